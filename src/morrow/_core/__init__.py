@@ -1,0 +1,1 @@
+"""The data containers that every other package shares. No torch."""

@@ -1,0 +1,1 @@
+"""Morrow inside other libraries: `morrow.adapters.tfb` and `morrow.adapters.sktime`."""
