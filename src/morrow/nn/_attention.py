@@ -1,0 +1,73 @@
+"""Multi-head attention."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from morrow.nn._dropout import Dropout
+
+
+@dataclass
+class ScoreCarry:
+    """Residual attention: each layer that is handed this adds its scores `[B, h, Lq, Lk]` to the sum so far."""
+
+    total: Tensor | None = None
+
+    def add(self, scores: Tensor) -> Tensor:
+        self.total = scores if self.total is None else self.total + scores
+        return self.total
+
+
+class Attention(nn.Module):
+    """Full multi-head attention: queries `[B, Lq, D]` and a source `[B, Lk, D]` → `[B, Lq, D]`.
+
+    The source defaults to the queries. `visible` `[B, Lk]` is false for keys to ignore, and must leave
+    each query at least one. If `causal`, query i sees keys up to i. `dropout` acts on the weights.
+    """
+
+    def __init__(
+        self, width: int, heads: int, *, bias: bool = True, causal: bool = False, dropout: float = 0.0
+    ) -> None:
+        super().__init__()
+        if width % heads:
+            raise ValueError(f"{heads} heads cannot share a width of {width} equally.")
+        self.heads = heads
+        self.causal = causal
+        self.query = nn.Linear(width, width, bias)
+        self.key = nn.Linear(width, width, bias)
+        self.value = nn.Linear(width, width, bias)
+        self.out = nn.Linear(width, width, bias)
+        self.dropout = Dropout(dropout)
+
+    def forward(
+        self,
+        x: Tensor,
+        source: Tensor | None = None,
+        visible: Tensor | None = None,
+        carry: ScoreCarry | None = None,
+    ) -> Tensor:
+        source = x if source is None else source
+        q, k, v = self._split(self.query(x)), self._split(self.key(source)), self._split(self.value(source))
+        return self.out(self._attend(q, k, v, visible, carry).flatten(2))
+
+    def _split(self, x: Tensor) -> Tensor:
+        """`[B, L, D]` → `[B, h, L, e]`, as a view."""
+        return x.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+
+    def _attend(
+        self, q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None, carry: ScoreCarry | None
+    ) -> Tensor:
+        """Three of `[B, h, L, e]` → `[B, Lq, h, e]`."""
+        allowed = None if visible is None else visible[:, None, None, :]
+        if self.causal:
+            earlier = torch.ones(q.shape[2], k.shape[2], dtype=torch.bool, device=q.device).tril()
+            allowed = earlier if allowed is None else allowed & earlier
+        if carry is None and not self.dropout.active:
+            return nn.functional.scaled_dot_product_attention(q, k, v, allowed).transpose(1, 2)
+        scores = (q * q.shape[-1] ** -0.5) @ k.mT
+        if carry is not None:
+            scores = carry.add(scores)
+        if allowed is not None:
+            scores = scores.masked_fill(~allowed, -torch.inf)
+        return (self.dropout(scores.softmax(-1)) @ v).transpose(1, 2)
