@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 
@@ -28,6 +29,11 @@ class Forecast:
     def concatenate(parts: Sequence["Forecast"]) -> "Forecast":
         means, quantiles = [part.mean for part in parts], [part.quantiles for part in parts]
         return Forecast(np.concatenate(means), np.concatenate(quantiles), parts[0].levels)
+
+
+def normal_scores(levels: Iterable[float]) -> np.ndarray:
+    """The standard normal distribution's quantiles."""
+    return np.array([NormalDist().inv_cdf(level) for level in levels])
 
 
 def quantile_levels(levels: Iterable[float] | float | None) -> tuple[float, ...]:

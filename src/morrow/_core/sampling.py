@@ -1,0 +1,97 @@
+"""Which windows to learn from, and which to hold out."""
+
+import numpy as np
+
+from morrow._core.panel import Panel
+from morrow._core.windows import Frames, Windows
+
+_HELD_SHARE = 0.12
+_VALIDATION_VALUES = 250_000
+_VALIDATION_WINDOWS = 12_000
+_VALIDATION_ORIGINS = 400
+
+
+class Sampler:
+    """Draws training windows at random.
+
+    A window has `history` steps before it and `horizon` after it where the series is long enough, and
+    what the series can spare where it is not.
+
+    Args:
+        recency: 0 draws origins evenly. At 1 the density rises linearly towards the end; at 2, as a square.
+        aligned: The share of origins that fall at the same time of day as the end of the history, which
+            is when later forecasts are most likely to be made.
+    """
+
+    def __init__(
+        self, panel: Panel, history: int, horizon: int, recency: float = 0.0, aligned: float = 0.0
+    ) -> None:
+        self.panel, self.recency, self.aligned = panel, recency, aligned
+        first = np.minimum(panel.first_observed, panel.lengths[:, None])
+        span = panel.lengths[:, None] - first
+        self._low = (first + np.clip(span // 3, 1, max(history, 1))).ravel()
+        self._high = (panel.lengths[:, None] - np.clip(span // 3, 1, horizon)).ravel()
+        counts = np.maximum(self._high - self._low + 1, 0)
+        self.count = int(counts.sum())
+        self._cumulative = np.cumsum(np.sqrt(counts))  # long series count for more, but do not drown the rest
+
+    def windows(self, rng: np.random.Generator, size: int) -> Windows:
+        series = np.searchsorted(self._cumulative, rng.random(size) * self._cumulative[-1], side="right")
+        item, channel = np.divmod(series, self.panel.channels)
+        low, high = self._low[series], self._high[series]
+        position = rng.random(size) ** (1 / (1 + self.recency))
+        origin = low + (position * (high - low + 1)).astype(np.int64)
+        moved = origin + (self.panel.lengths[item] - origin) % self.panel.calendar.steps_per_day
+        origin = np.where((rng.random(size) < self.aligned) & (moved <= high), moved, origin)
+        return Windows(self.panel, item, origin, channel)
+
+    def frames(self, rng: np.random.Generator, size: int) -> Frames:
+        windows = self.windows(rng, size)
+        return Frames(self.panel, windows.item, windows.origin)
+
+
+def hold_out(panel: Panel, horizon: int) -> tuple[Panel, Windows]:
+    """The panel without its newest rows, and rolling validation windows over those rows.
+
+    Items that end together share a cutoff, so that one cannot reveal another's future.
+    """
+    held = _held_steps(panel, horizon)
+    train = panel.until(panel.lengths - held)
+    room = np.maximum(held - horizon, 0)
+    usable = np.flatnonzero((held > 0) & (panel.first_observed < train.lengths[:, None]).any(axis=1))
+    if not len(usable):
+        return panel, Windows.at(panel, usable, usable)
+
+    budget = int(np.clip(_VALIDATION_VALUES // horizon, 500, _VALIDATION_WINDOWS))
+    count = int(np.clip(budget // (len(usable) * panel.channels), 4, _VALIDATION_ORIGINS))
+    back = _steps_back(int(room.max()), count, panel.calendar.steps_per_day)
+    rng = np.random.default_rng(0)
+    most = max(1, budget // (len(back) * panel.channels))
+    usable = usable if len(usable) <= most else np.sort(rng.choice(usable, most, replace=False))
+    row, column = np.nonzero(back <= room[usable, None])
+    item = usable[row]
+    windows = Windows.at(panel, item, train.lengths[item] + room[item] - back[column])
+    windows = windows[windows.age() > 0]
+    if len(windows) > 4 * budget:
+        windows = windows[np.sort(rng.choice(len(windows), 4 * budget, replace=False))]
+    return train, windows
+
+
+def _held_steps(panel: Panel, horizon: int) -> np.ndarray:
+    """[items]: a share of the typical length among the items that end at the same time."""
+    _, group = np.unique(panel.ends, return_inverse=True)
+    weight = np.bincount(group, panel.lengths)
+    typical = (np.bincount(group, panel.lengths.astype(float) ** 2) / np.maximum(weight, 1))[group]
+    wanted = np.maximum(_HELD_SHARE * typical, 1.25 * horizon)
+    return np.minimum(wanted, typical / 3).astype(np.int64)
+
+
+def _steps_back(room: int, count: int, day: int) -> np.ndarray:
+    """Up to `count` distances from the newest origin, oldest first."""
+    if day > 1 and room // day >= 100:  # enough days to judge forecasts made at the usual time of day
+        stride = day * -(-room // day // count)
+    else:
+        stride = max(1, -(-(room + 1) // count))
+    while stride % (7 * day) == 0 or (stride % day and np.gcd(stride, day) > 1):
+        stride += day if stride % day == 0 else 1  # or every origin would meet the same weekday or hours
+    return np.arange(0, room + 1, stride)[::-1]

@@ -1,0 +1,194 @@
+"""The one window cutter.
+
+A window is an index, gathered on demand. Its *origin* is the row of its first forecast step. Only `labels`
+reads a target at or after the origin, and no call reads a target or past covariate beyond the panel's
+history. Whatever cannot be read is NaN.
+"""
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Self
+
+import numpy as np
+
+from morrow._core.arrays import Array, beside, double, namespace
+from morrow._core.calendar import Calendar
+from morrow._core.panel import Panel
+
+_CLOCK_PAGE = 4096
+_MAX_CLOCK_TABLE = 1 << 20
+
+
+@dataclass(frozen=True, eq=False)
+class _Cut:
+    """What windows and frames share. In the shapes, `…` is nothing for Windows and `sites` for Frames."""
+
+    panel: Panel
+    item: np.ndarray
+    origin: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.item)
+
+    def history(self, length: int) -> Array:
+        """The last `length` targets in float64, oldest first: [n, length] or [n, length, sites, variables]."""
+        return self.lagged(np.arange(length, 0, -1))
+
+    def lagged(self, lags: np.ndarray) -> Array:
+        """The targets `lags` steps before the origin, where 1 is the newest. Shaped as `history`."""
+        if np.any(lags < 1):
+            raise ValueError("an input may not come from the origin or later")
+        return self._targets(-lags)
+
+    def labels(self, horizon: int) -> Array:
+        """The answers, shaped as `history`."""
+        return self._targets(np.arange(horizon))
+
+    def known(self, before: int, after: int) -> Array:
+        """[n, before + after, …, known]"""
+        stored = np.diff(self.panel.offsets)
+        return self._covariates(self.panel.known, np.arange(-before, after), stored)
+
+    def past(self, length: int) -> Array:
+        """[n, length, …, past]"""
+        return self._covariates(self.panel.past, np.arange(-length, 0), self.panel.lengths)
+
+    def static(self) -> Array:
+        """[n, …, static]"""
+        return self._sites(self.panel.static, beside(self.item[:, None], self.panel.static))[:, 0]
+
+    def ticks(self, before: int, after: int) -> Array:
+        """Positions on the calendar: [n, before + after], int64."""
+        return beside(self._ticks(before, after), self.panel.targets)
+
+    def clock(self, before: int, after: int) -> Array:
+        """The calendar's FIELDS: [n, before + after, fields], int32."""
+        ticks, calendar = self._ticks(before, after), self.panel.calendar
+        low = (int(self.panel.starts.min()) - before) // _CLOCK_PAGE * _CLOCK_PAGE
+        high = (int(self.panel.ends.max()) + after) // _CLOCK_PAGE * _CLOCK_PAGE + _CLOCK_PAGE
+        if high - low > _MAX_CLOCK_TABLE:
+            return beside(calendar.fields(ticks), self.panel.targets)
+        return beside(_clock_table(calendar, low, high).take(ticks - low, axis=0), self.panel.targets)
+
+    def _ticks(self, before: int, after: int) -> np.ndarray:
+        return (self.panel.starts[self.item] + self.origin)[:, None] + np.arange(-before, after)
+
+    def _targets(self, steps: np.ndarray) -> Array:
+        rows, readable = self._rows(steps, self.panel.lengths)
+        return _masked(self._channels(rows), readable)
+
+    def _covariates(self, array: Array, steps: np.ndarray, limits: np.ndarray) -> Array:
+        rows, readable = self._rows(steps, limits)
+        return _masked(self._sites(array, rows), readable)
+
+    def _rows(self, steps: np.ndarray, limits: np.ndarray) -> tuple[Array, Array | None]:
+        """Stored rows [n, steps], and which of them are within their item's `limits`, unless all are."""
+        limit, home = limits[self.item], self.panel.targets
+        first = self.panel.offsets[self.item] + self.origin
+        rows = beside(first[:, None], home) + beside(steps, home)
+        if not len(steps) or np.all((self.origin + steps.min() >= 0) & (self.origin + steps.max() < limit)):
+            return rows, None
+        low, high = beside(-self.origin[:, None], home), beside((limit - self.origin)[:, None], home)
+        readable = (beside(steps, home) >= low) & (beside(steps, home) < high)
+        return rows * readable, readable
+
+    def _channels(self, rows: Array) -> Array:
+        raise NotImplementedError
+
+    def _sites(self, array: Array, rows: Array) -> Array:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class Windows(_Cut):
+    """One series at one origin each: `item`, `origin` and `channel` are all [n]."""
+
+    channel: np.ndarray
+
+    @classmethod
+    def at(cls, panel: Panel, item: np.ndarray, origin: np.ndarray) -> "Windows":
+        """Every channel at each (item, origin), channels running fastest."""
+        channel = np.tile(np.arange(panel.channels), len(item))
+        return cls(panel, np.repeat(item, panel.channels), np.repeat(origin, panel.channels), channel)
+
+    @classmethod
+    def last(cls, panel: Panel) -> "Windows":
+        """Every series, at the end of its history."""
+        return cls.at(panel, np.arange(panel.items), panel.lengths)
+
+    def __getitem__(self, index: np.ndarray | slice) -> Self:
+        return replace(self, item=self.item[index], origin=self.origin[index], channel=self.channel[index])
+
+    @property
+    def series(self) -> np.ndarray:
+        """[n]: a number for each window's series."""
+        return self.item * self.panel.channels + self.channel
+
+    def age(self) -> np.ndarray:
+        """[n]: steps from the series' first value to the origin; 0 if it has had none."""
+        return np.maximum(self.origin - self.panel.first_observed[self.item, self.channel], 0)
+
+    def never_negative(self) -> Array:
+        """[n]: whether the series stayed at or above zero for all its history."""
+        return beside(self.panel.first_negative[self.item, self.channel] >= self.origin, self.panel.targets)
+
+    def frames(self) -> "Frames":
+        """The distinct (item, origin) pairs, for a model that reads all the channels of an item together."""
+        stride = int(self.origin.max()) + 1
+        pairs, index = np.unique(self.item * stride + self.origin, return_inverse=True)
+        return Frames(self.panel, pairs // stride, pairs % stride, chosen=(index, self.channel))
+
+    def _channels(self, rows: Array) -> Array:
+        targets = self.panel.targets
+        return targets.reshape(-1).take(rows * self.panel.channels + beside(self.channel[:, None], targets))
+
+    def _sites(self, array: Array, rows: Array) -> Array:
+        if array.shape[1] == 1 and isinstance(array, np.ndarray):
+            return array[:, 0].take(rows, axis=0)  # several times faster than indexing
+        site = self.channel // self.panel.variables % array.shape[1]
+        return array[rows, beside(site[:, None], array)]
+
+
+@dataclass(frozen=True, eq=False)
+class Frames(_Cut):
+    """All the channels of one item at one origin each: `item` and `origin` are [n].
+
+    `sites` [n or 1, k] narrows each frame to some sites, such as a tile. Covariates that do not vary by
+    site keep a site axis of 1.
+    """
+
+    sites: np.ndarray | None = None
+    chosen: tuple[np.ndarray, np.ndarray] | None = None
+
+    def __getitem__(self, index: np.ndarray | slice) -> Self:
+        sites = self.sites if self.sites is None or len(self.sites) == 1 else self.sites[index]
+        return replace(self, item=self.item[index], origin=self.origin[index], sites=sites, chosen=None)
+
+    def pick(self, block: Array) -> Array:
+        """From [n, steps, sites, variables, outputs] back to the [windows, steps, outputs] that were asked."""
+        if self.chosen is None:
+            raise ValueError("these frames did not come from windows")
+        frame, channel = self.chosen
+        site, variable = np.divmod(channel, self.panel.variables)
+        return block[frame, :, site, variable]
+
+    def _channels(self, rows: Array) -> Array:
+        return self._sites(self.panel.targets, rows)
+
+    def _sites(self, array: Array, rows: Array) -> Array:
+        if self.sites is None or array.shape[1] == 1:
+            return array[rows]
+        return array[rows[:, :, None], beside(self.sites[:, None, :], array)]
+
+
+def _masked(values: Array, readable: Array | None) -> Array:
+    values = double(np.asarray(values) if isinstance(values, np.ndarray) else values)
+    if readable is None:
+        return values
+    readable = readable.reshape(*readable.shape, *[1] * (values.ndim - 2))
+    return namespace(values).where(readable, values, float("nan"))
+
+
+@lru_cache(maxsize=16)
+def _clock_table(calendar: Calendar, low: int, high: int) -> np.ndarray:
+    return calendar.fields(np.arange(low, high))

@@ -1,0 +1,1 @@
+"""Scores of any predictor on any windows, shared by `auto`, backtests and benchmarks."""

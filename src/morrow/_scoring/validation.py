@@ -1,0 +1,68 @@
+"""Held-out windows with their answers: what early stopping, weighting and calibration are judged on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from morrow._core.forecast import Forecast
+from morrow._core.windows import Windows
+from morrow._scoring.metrics import quantile_loss, seasonal_error
+from morrow._scoring.streaming import Predicts, predict_all
+
+_SCALE_HISTORY = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Validation:
+    """`actual` is [windows, horizon], and `scale` [windows] makes the series' errors comparable."""
+
+    windows: Windows
+    actual: np.ndarray
+    scale: np.ndarray
+
+    @classmethod
+    def of(cls, windows: Windows, horizon: int) -> "Validation | None":
+        """None if the windows hold no answer."""
+        actual = windows.labels(horizon)
+        answered = np.isfinite(actual).any(axis=1)
+        if not answered.any():
+            return None
+        windows, actual = windows[answered], actual[answered]
+        _, first, series = np.unique(windows.series, return_index=True, return_inverse=True)
+        ends = Windows(
+            windows.panel,
+            windows.item[first],
+            windows.panel.lengths[windows.item[first]],
+            windows.channel[first],
+        )
+        season = next(iter(windows.panel.calendar.seasons), 1)
+        scale = seasonal_error(ends, season, _SCALE_HISTORY)[series]
+        # A series that repeats exactly has no seasonal error, yet must still tell good models from bad.
+        spread = np.maximum(np.nanstd(actual, axis=1), 1e-3 * np.nanmax(np.abs(actual), axis=1))
+        spread = np.where(spread > 0, spread, 1.0)
+        return cls(windows, actual, np.where(scale > 1e-9 * spread, scale, spread))
+
+    def __getitem__(self, index: np.ndarray) -> "Validation":
+        return Validation(self.windows[index], self.actual[index], self.scale[index])
+
+    def thinned(self, size: int, joint: bool = False) -> "Validation":
+        """About `size` windows, the same ones every time. With `joint`, whole frames are kept."""
+        windows = self.windows
+        if len(windows) <= size:
+            return self
+        unit = np.arange(len(windows))
+        if joint:
+            unit = np.unique(windows.item * (windows.origin.max() + 1) + windows.origin, return_inverse=True)[
+                1
+            ]
+        units = int(unit.max()) + 1
+        kept = np.random.default_rng(0).permutation(units)[: max(1, units * size // len(windows))]
+        return self[np.isin(unit, kept)]
+
+    def loss(self, forecast: Forecast) -> float:
+        """The scaled quantile loss of a forecast of these windows. NaN if the forecast has a gap."""
+        terms = quantile_loss(self.actual, forecast.quantiles, forecast.levels) / self.scale[:, None]
+        return float(terms[np.isfinite(self.actual)].mean())
+
+    def score(self, predictor: Predicts) -> float:
+        return self.loss(predict_all(predictor, self.windows))

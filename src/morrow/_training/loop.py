@@ -1,0 +1,185 @@
+"""The one training loop."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from morrow._core.errors import MorrowError, require
+from morrow._core.progress import progress_bar
+from morrow._training import ranks
+from morrow._training.devices import mixed_precision, private_randomness, reseed
+from morrow._training.run import Recipe, Run
+from morrow._training.state import Position, State
+
+_CHECKPOINT_SECONDS = 2.0
+_CHECKPOINT_SHARE = 0.02
+_VALIDATION_SHARE = 0.15
+_COMPILE_SECONDS = 300  # a shorter budget does not repay compiling
+
+
+@dataclass(frozen=True)
+class Objective:
+    """What to learn.
+
+    Attributes:
+        draw: Picks a batch of the given size: anything with a length that can be sliced, such as Windows.
+        gather: Turns a slice of that into tensors on the network's device, with examples on the first axis.
+        loss: The mean loss over the examples in those tensors.
+        validate: A held-out loss of the network as it stands, or None if nothing is held out.
+    """
+
+    draw: Callable[[np.random.Generator, int], Any]
+    gather: Callable[[Any], Sequence[Tensor]]
+    loss: Callable[..., Tensor]
+    validate: Callable[[], float] | None = None
+
+
+def train(network: nn.Module, objective: Objective, recipe: Recipe, run: Run) -> Position:
+    """Train `network` in place, and leave it in evaluation mode with its best weights.
+
+    A step's batch and dropout depend only on the seed and the step's number, so a run that resumes from
+    its checkpoint, or is spread over several processes, takes the same steps as a plain one.
+    """
+    trainer = _Trainer(network, objective, recipe, run)
+    with ExitStack() as stack:
+        stack.enter_context(private_randomness(run.seed, trainer.device))
+        stack.enter_context(torch.enable_grad())
+        show = stack.enter_context(progress_bar(run.name, run.progress if ranks.rank() == 0 else False))
+        if run.logs and ranks.rank() == 0:
+            tensorboard = require("torch.utils.tensorboard", "tensorboard", "Writing logs")
+            trainer.log = stack.enter_context(tensorboard.SummaryWriter(run.logs / run.name)).add_scalar
+        trainer.run_to_end(show)
+    return trainer.state.position
+
+
+def rate_factor(progress: float, warm_up: float) -> float:
+    """A linear rise over the first `warm_up` of the schedule, then half a cosine down to 2 %."""
+    if progress < warm_up:
+        return progress / warm_up
+    return 0.02 + 0.49 * (1 + math.cos(math.pi * min(1.0, (progress - warm_up) / (1 - warm_up))))
+
+
+class _Loss(nn.Module):
+    """The network and its loss as one module, which is what DDP and the compiler wrap."""
+
+    def __init__(self, network: nn.Module, loss: Callable[..., Tensor]) -> None:
+        super().__init__()
+        self.network, self.loss = network, loss
+
+    def forward(self, *tensors: Tensor) -> Tensor:
+        return self.loss(*tensors)
+
+
+class _Trainer:
+    def __init__(self, network: nn.Module, objective: Objective, recipe: Recipe, run: Run) -> None:
+        self.network, self.objective, self.recipe, self.run = network, objective, recipe, run
+        self.device = next(network.parameters()).device
+        self.precision = mixed_precision(network, self.device)
+        self.state = State(network, recipe)
+        self.steps = run.budget.steps or recipe.steps
+        self.log: Callable[[str, float, int], None] = lambda name, value, step: None
+        self.checkpoint = run.checkpoints / f"{run.name}.safetensors" if run.checkpoints else None
+        if self.checkpoint and self.checkpoint.exists():
+            self.state.restore(self.checkpoint)
+        self.next_checkpoint = time.monotonic() + _CHECKPOINT_SECONDS
+        self.check_seconds = self.checked_seconds = 0.0
+        self.last_loss = torch.zeros((), device=self.device)
+        self.forward: Any = _Loss(network, objective.loss)
+        if ranks.size() > 1:
+            ranks.join()
+            self.forward = DistributedDataParallel(self.forward, find_unused_parameters=True)
+        elif self.device.type == "cuda" and _COMPILE_SECONDS < run.budget.remaining() < math.inf:
+            self.forward = torch.compile(self.forward, mode="reduce-overhead")
+
+    def run_to_end(self, show: Callable[[float, str], None]) -> None:
+        position, budget = self.state.position, self.run.budget
+        if position.step == 0:
+            self.check()  # the starting weights compete too, so that tuning never makes a model worse
+        self.enter_training_mode()
+        seconds, resumed_at = budget.remaining() - self.check_seconds, position.progress
+        while not position.finished and (left := budget.remaining() - self.check_seconds) > 0:
+            spent = 1 - left / seconds if math.isfinite(seconds) and not budget.steps else 0.0
+            position.progress = max((position.step + 1) / self.steps, resumed_at + (1 - resumed_at) * spent)
+            self.step(self.recipe.learning_rate * rate_factor(position.progress, self.recipe.warm_up))
+            affordable = budget.steps or self.checked_seconds <= _VALIDATION_SHARE * (seconds - left)
+            due = position.progress * self.recipe.checks >= position.checks + 1
+            if position.step >= self.steps or (due and (affordable or math.isinf(seconds))):
+                self.check()
+                self.enter_training_mode()
+                stale = position.stale_checks >= self.recipe.patience and not budget.steps
+                position.finished = stale or position.step >= self.steps
+            if time.monotonic() > self.next_checkpoint:
+                self.save()
+            best = "" if position.best_loss is None else f", validation loss {position.best_loss:.4g}"
+            show(position.progress, f"step {position.step}{best}")
+        if not position.finished:
+            self.save()  # before the last check, which an unbroken run would not have made
+            self.check()
+            position.finished = not ranks.largest(budget.interrupt.is_set())
+        if position.finished:
+            self.save()
+        self.state.release()
+        self.network.eval()
+
+    def step(self, rate: float) -> None:
+        rng = np.random.default_rng([self.run.seed, self.state.position.step])
+        batch = self.objective.draw(rng, max(self.recipe.batch_size, ranks.size()))
+        reseed(int(rng.integers(1 << 62)) + ranks.rank(), self.device)
+        start, stop = (len(batch) * rank // ranks.size() for rank in (ranks.rank(), ranks.rank() + 1))
+        tensors = self.objective.gather(batch[start:stop])
+        size = self.recipe.micro_batch if self.device.type == "cpu" else None
+        pieces = math.ceil(len(tensors[0]) / size) if size else 1
+        share = (stop - start) * ranks.size() / len(batch) / len(tensors[0])
+        self.last_loss.zero_()
+        for number, piece in enumerate(zip(*(t.tensor_split(pieces) for t in tensors), strict=True), 1):
+            with self.forward.no_sync() if ranks.size() > 1 and number < pieces else nullcontext():
+                with self.precision:
+                    loss = self.forward(*piece) * (len(piece[0]) * share)
+                loss.backward()
+            self.last_loss += loss.detach()
+        self.state.update(rate)
+
+    def check(self) -> None:
+        """Validate the averaged weights, and remember them if they are the best so far."""
+        state, position, started = self.state, self.state.position, time.monotonic()
+        if not state.weights.isfinite().all():
+            raise MorrowError(
+                f"The loss of {self.run.name} stopped being finite by step {position.step}. "
+                "Lower its learning_rate, or look for extreme values in the data."
+            )
+        self.network.eval()
+        state.swap_average()
+        loss = ranks.largest(self.objective.validate()) if self.objective.validate else None
+        if loss is None or position.best_loss is None or not loss >= position.best_loss:
+            state.remember_best()
+            position.best_loss, position.best_step, position.stale_checks = loss, position.step, 0
+        else:
+            position.stale_checks += 1
+        state.swap_average()
+        position.checks = int(position.progress * self.recipe.checks)
+        self.log("training loss", float(self.last_loss), position.step)
+        if loss is not None:
+            self.log("validation loss", loss, position.step)
+        self.check_seconds = ranks.largest(time.monotonic() - started)
+        self.checked_seconds += self.check_seconds
+
+    def enter_training_mode(self) -> None:
+        self.network.train()
+        for module in self.network.modules():
+            if isinstance(module, nn.BatchNorm1d) and not any(p.requires_grad for p in module.parameters()):
+                module.eval()  # frozen means its statistics too
+
+    def save(self) -> None:
+        started = time.monotonic()
+        if self.checkpoint and ranks.rank() == 0:
+            self.state.save(self.checkpoint)
+        now = time.monotonic()
+        self.next_checkpoint = now + max(_CHECKPOINT_SECONDS, (now - started) / _CHECKPOINT_SHARE)

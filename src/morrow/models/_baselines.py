@@ -1,0 +1,65 @@
+"""Repeating the last value, or the last season."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from morrow._core.arrays import Array, beside, filled, last_observed, namespace, observed_mean
+from morrow._core.forecast import DECILES, Forecast, normal_scores
+from morrow._core.windows import Windows
+from morrow.models._base import Model, Predictor, Saved, Task, option
+from morrow.models._shape import MAX_CONTEXT, Shape
+
+
+@dataclass(frozen=True, kw_only=True)
+class Naive(Model):
+    """The last observed value, with a random walk's intervals."""
+
+    name: ClassVar[str] = "naive"
+
+    def _fit(self, task: Task) -> Predictor:
+        return _Repeat(self, Shape.of(task.train, task.horizon, task.context or 256), 1)
+
+    def _restore(self, saved: Saved) -> Predictor:
+        return _Repeat(self, saved.shape, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SeasonalNaive(Model):
+    """The last observed value at the same point of the season, or else the last value of all."""
+
+    name: ClassVar[str] = "seasonal-naive"
+
+    season: int | None = option(
+        None, "Steps in a season. By default the calendar's shortest.", 1, MAX_CONTEXT // 4
+    )
+
+    def _fit(self, task: Task) -> Predictor:
+        season = self.season or next(iter(task.train.calendar.seasons), 1)
+        seasons = max(task.context // season, 1) if task.context else max(4, 256 // season)
+        shape = Shape.of(task.train, task.horizon, seasons * season)
+        return _Repeat(SeasonalNaive(season=season), shape, season)
+
+    def _restore(self, saved: Saved) -> Predictor:
+        return _Repeat(self, saved.shape, self.season or 1)
+
+
+class _Repeat(Predictor):
+    def __init__(self, model: Model, shape: Shape, season: int) -> None:
+        super().__init__(model, shape)
+        self.season = season
+
+    def predict(self, windows: Windows) -> Forecast:
+        history, season = windows.history(self.context), self.season
+        xp, steps = namespace(history), np.arange(self.horizon)
+        by_slot = xp.permute_dims(history.reshape(-1, self.context // season, season), (0, 2, 1))
+        mean = filled(last_observed(by_slot), last_observed(history)[:, None])[:, steps % season]
+        deviation = filled(_typical_change(history, season), filled(_typical_change(history, 1)))
+        growth = np.sqrt(1 + steps // season)[:, None] * normal_scores(DECILES)
+        return Forecast(mean, mean[..., None] + deviation[:, None, None] * beside(growth, history), DECILES)
+
+
+def _typical_change(history: Array, lag: int) -> Array:
+    """[n]: the root mean square of the changes over `lag` steps."""
+    return namespace(history).sqrt(observed_mean((history[:, lag:] - history[:, :-lag]) ** 2, 1))

@@ -1,0 +1,85 @@
+"""The options that every network model shares. No torch here: `_network_predictor` holds the rest."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from morrow._core.arrays import Array
+from morrow._core.errors import MorrowError
+from morrow._core.forecast import DECILES
+from morrow._core.panel import Panel
+from morrow._core.sampling import Sampler
+from morrow._training.run import Recipe
+from morrow.models._base import Model, Predictor, Saved, Task, option
+from morrow.models._scaling import Scale
+from morrow.models._shape import Shape
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from morrow.models._network_predictor import NetworkPredictor
+
+OUTPUTS = 1 + len(DECILES)  # a network's last axis: the mean, then the deciles
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkModel(Model):
+    """A model says how to size, build, feed and train its network; the rest is shared.
+
+    `network(*inputs)` returns normalised outputs, [n, horizon, outputs]. A joint model is fed Frames in
+    place of Windows, and returns [n, horizon, sites, variables, outputs].
+    """
+
+    _trains: ClassVar[bool] = True
+
+    learning_rate: float | None = option(None, "The peak rate. By default the model's own.", 1e-8, 10)
+    batch_size: int | None = option(None, "Examples in a training step.", 1, 1 << 20)
+
+    @abstractmethod
+    def _plan(self, task: Task) -> tuple[Self, Shape]:
+        """These options with every size settled from the data's shape, as a model file will hold them."""
+
+    @abstractmethod
+    def _build(self, shape: Shape) -> "nn.Module":
+        """The network, untrained. It must also build on the meta device."""
+
+    @abstractmethod
+    def _inputs(self, shape: Shape, windows: Any) -> tuple[Scale, Sequence[Array]]:
+        """The scale of each window, and the network's arguments, with windows on their first axis."""
+
+    @abstractmethod
+    def _recipe(self, shape: Shape, task: Task) -> Recipe:
+        """The defaults; `learning_rate` and `batch_size` override them."""
+
+    def _sampler(self, shape: Shape, panel: Panel) -> Sampler:
+        return Sampler(panel, shape.context, shape.horizon)
+
+    def _predictor_class(self) -> "type[NetworkPredictor]":
+        """A subclass may change the loss, the objective, or how frames are predicted."""
+        from morrow.models._network_predictor import NetworkPredictor
+
+        return NetworkPredictor
+
+    def _start(self, task: Task) -> "NetworkPredictor":
+        """The predictor that training begins from: a new one, or a copy of `task.init`."""
+        kind = self._predictor_class()
+        if task.init is None:
+            return kind.new(*self._plan(task), task.run)
+        if task.init.horizon != task.horizon:
+            raise MorrowError(
+                f"The starting {self.name} forecasts {task.init.horizon} steps, and cannot be tuned for "
+                f"{task.horizon}. Ask for the same horizon, or fit without init."
+            )
+        saved = task.init.save()
+        tuned = replace(task.init.model, learning_rate=self.learning_rate, batch_size=self.batch_size)  # type: ignore[call-arg]
+        return kind.restored(tuned, saved)  # type: ignore[arg-type]
+
+    def _fit(self, task: Task) -> Predictor:
+        return self._start(task).trained([task])
+
+    def _pretrain(self, tasks: Sequence[Task]) -> Predictor:
+        return self._start(tasks[0]).trained(tasks)
+
+    def _restore(self, saved: Saved) -> Predictor:
+        return self._predictor_class().restored(self, saved)

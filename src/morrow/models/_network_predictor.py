@@ -1,0 +1,160 @@
+"""A network with its scaling: how it predicts, learns, and is saved."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from morrow._core.arrays import Array
+from morrow._core.errors import MorrowError, unknown
+from morrow._core.forecast import DECILES, Forecast
+from morrow._core.windows import Frames, Windows
+from morrow._training import devices
+from morrow._training.loop import Objective, train
+from morrow._training.run import Recipe, Run
+from morrow.models._base import Predictor, Saved, Task
+from morrow.models._network import NetworkModel
+from morrow.models._scaling import as_forecast
+from morrow.models._shape import Shape
+
+_CPU = torch.device("cpu")
+_MEAN_WEIGHT = 0.25
+_OUTLIER = 10.0  # spreads; beyond this the mean's loss grows only linearly
+
+
+class NetworkPredictor(Predictor):
+    """Set `joint` in a subclass to be fed Frames."""
+
+    model: NetworkModel
+    checked_windows = 3000  # how many validation windows a check during training scores
+    inference_batch = 256  # examples that go through the network at once on a CPU
+
+    def __init__(self, model: NetworkModel, shape: Shape, network: nn.Module) -> None:
+        super().__init__(model, shape)
+        self.network = network.eval()
+        self.frozen: tuple[str, ...] = ()
+        self.useful_steps = 0
+
+    @classmethod
+    def new(cls, model: NetworkModel, shape: Shape, run: Run) -> Self:
+        with devices.private_randomness(run.seed, _CPU):
+            return cls(model, shape, model._build(shape))
+
+    @classmethod
+    def restored(cls, model: NetworkModel, saved: Saved) -> Self:
+        with torch.device("meta"):
+            sizes = {name: t.shape for name, t in model._build(saved.shape).state_dict().items()}
+        if sizes != {name: array.shape for name, array in saved.arrays.items()}:
+            raise ValueError(f"the weights do not fit the {model.name} that its options describe")
+        predictor = cls.new(model, saved.shape, Run())
+        predictor.network.load_state_dict({name: torch.tensor(a) for name, a in saved.arrays.items()})
+        return predictor
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {name: tensor.cpu().numpy() for name, tensor in self.network.state_dict().items()}
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.network.parameters()).device
+
+    def predict(self, windows: Windows) -> Forecast:
+        if not self.joint:
+            return as_forecast(self.outputs(windows))
+        frames = windows.frames()
+        return as_forecast(frames.pick(self.outputs(frames)))
+
+    def outputs(self, windows: Windows | Frames) -> Array:
+        """The network's outputs, in the data's units."""
+        scale, inputs = self.model._inputs(self.shape, windows)
+        if isinstance(scale.centre, Tensor):  # being exported
+            return scale.restore(self.network(*inputs))
+        size = self.inference_batch * (1 if self.device.type == "cpu" else 32)
+        pieces = zip(*(tensor.split(size) for tensor in self.tensors(inputs)), strict=True)
+        with torch.no_grad():
+            return scale.restore(torch.cat([self.network(*piece) for piece in pieces]).cpu().numpy())
+
+    def tensors(self, arrays: Sequence[Array]) -> list[Tensor]:
+        return [torch.as_tensor(array).to(self.device, non_blocking=True) for array in arrays]
+
+    def examples(self, windows: Windows | Frames) -> list[Tensor]:
+        """The arguments of `loss`: normalised labels, then the network's inputs."""
+        scale, inputs = self.model._inputs(self.shape, windows)
+        return self.tensors([scale.labels(windows.labels(self.horizon)), *inputs])
+
+    def loss(self, labels: Tensor, *inputs: Tensor) -> Tensor:
+        return forecast_loss(self.network(*inputs), labels).mean()
+
+    def objective(self, tasks: Sequence[Task]) -> Objective | None:
+        """Forecasting, with each batch drawn from one of the tasks. None if there is nothing to learn from."""
+        samplers = [self.model._sampler(self.shape, task.train) for task in tasks]
+        samplers = [sampler for sampler in samplers if sampler.count]
+        for sampler in samplers:
+            sampler.panel = devices.resident(sampler.panel, self.device)
+        size = self.checked_windows // len(tasks)
+        held = [task.validation.thinned(size, self.joint) for task in tasks if task.validation]
+
+        def draw(rng: np.random.Generator, size: int) -> Any:
+            sampler = samplers[rng.integers(len(samplers))]
+            return sampler.frames(rng, size) if self.joint else sampler.windows(rng, size)
+
+        def validate() -> float:
+            return float(np.mean([validation.score(self) for validation in held]))
+
+        return Objective(draw, self.examples, self.loss, validate if held else None) if samplers else None
+
+    def parts(self) -> dict[str, list[nn.Parameter]]:
+        """What `freeze` can name."""
+        return {name: list(module.parameters()) for name, module in self.network.named_children()}
+
+    def trained(self, tasks: Sequence[Task], recipe: Recipe | None = None) -> Self:
+        """Train in place."""
+        task = tasks[0]
+        self.network.to(devices.resolve(task.run.device))
+        self._freeze(task.freeze)
+        if objective := self.objective(tasks):
+            self.useful_steps = train(
+                self.network, objective, recipe or self.recipe(task), task.run
+            ).best_step
+        return self
+
+    def updated(self, task: Task) -> Self:
+        """A copy, trained on gently, for fewer steps the sooner the first run stopped gaining."""
+        if not self.useful_steps:
+            return self
+        recipe = self.recipe(task)
+        gentle = replace(recipe, steps=self.useful_steps // 2 + 1, learning_rate=recipe.learning_rate * 0.4)
+        return copy.deepcopy(self).trained([replace(task, freeze=self.frozen)], gentle)
+
+    def recipe(self, task: Task) -> Recipe:
+        recipe, model = self.model._recipe(self.shape, task), self.model
+        rate, size = model.learning_rate or recipe.learning_rate, model.batch_size or recipe.batch_size
+        return replace(recipe, learning_rate=rate, batch_size=size)
+
+    def _freeze(self, names: tuple[str, ...]) -> None:
+        self.frozen, parts = names, self.parts()
+        for name in names:
+            if name not in parts:
+                raise unknown(f"part of {self.model.name} called", name, parts)
+            for parameter in parts[name]:
+                parameter.requires_grad_(False)
+        if not any(parameter.requires_grad for parameter in self.network.parameters()):
+            raise MorrowError("Every part is frozen, so there is nothing to train. Freeze fewer parts.")
+
+
+def forecast_loss(outputs: Tensor, labels: Tensor) -> Tensor:
+    """Each label's loss, 0 where it is NaN: pinball for the deciles, and squared error for the mean.
+
+    `outputs` is [..., 1 + deciles] and `labels` is [...].
+    """
+    seen = labels.isfinite()
+    error = torch.where(seen, labels, 0.0).unsqueeze(-1) - outputs.float()
+    with torch.no_grad():  # both losses are a slope times the error, which spares the backward pass a graph
+        levels = torch.arange(len(DECILES) + 1, device=error.device) / (len(DECILES) + 1)
+        slope = (levels - (error < 0).float()).mul_(2 / len(DECILES))
+        slope[..., 0] = _MEAN_WEIGHT * error[..., 0].clamp(-_OUTLIER, _OUTLIER)
+        slope *= seen.unsqueeze(-1)
+    return (slope * error).sum(-1)

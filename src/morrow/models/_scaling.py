@@ -1,0 +1,48 @@
+"""Centring and rescaling each window, in float64, so that 1e9 + sin(t) is as easy as sin(t)."""
+
+from dataclasses import dataclass
+
+from morrow._core.arrays import Array, double, filled, namespace, observed_mean, single
+from morrow._core.forecast import DECILES, Forecast
+
+_RESOLUTION = 1e-13  # below this share of the level, a deviation is rounding
+
+
+@dataclass(frozen=True)
+class Scale:
+    """`centre` and `spread` have the history's shape, with a time axis of 1.
+
+    A flat history has a spread of 0: it is forecast as itself, and teaches nothing.
+    """
+
+    centre: Array
+    spread: Array
+
+    @classmethod
+    def of(cls, history: Array) -> "Scale":
+        """The mean and deviation of the observed values of `history`, [n, time, ...]."""
+        xp = namespace(history)
+        centre = observed_mean(history, 1, keepdims=True)
+        spread = xp.sqrt(observed_mean((history - centre) ** 2, 1, keepdims=True))
+        return cls(centre, xp.where(spread > _RESOLUTION * xp.abs(centre), spread, 0.0))
+
+    def inputs(self, values: Array) -> Array:
+        """Normalised, in float32. Missing values stay NaN."""
+        xp = namespace(values)
+        return single((values - self.centre) / xp.where(self.spread > 0, self.spread, 1.0))
+
+    def labels(self, values: Array) -> Array:
+        """As `inputs`, but NaN throughout where the history was flat."""
+        return namespace(values).where(self.spread > 0, self.inputs(values), float("nan"))
+
+    def restore(self, outputs: Array) -> Array:
+        """From normalised [n, horizon, ..., outputs] to the data's units. NaN where the history is empty."""
+        return self.centre[..., None] + filled(self.spread)[..., None] * double(outputs)
+
+
+def as_forecast(outputs: Array) -> Forecast:
+    """From [n, horizon, outputs]: a mean and then the deciles, or one value that stands for them all."""
+    xp = namespace(outputs)
+    if outputs.shape[-1] == 1:
+        return Forecast(outputs[..., 0], xp.concat([outputs] * len(DECILES), axis=-1), DECILES)
+    return Forecast(outputs[..., 0], xp.sort(outputs[..., 1:], axis=-1, stable=False), DECILES)
