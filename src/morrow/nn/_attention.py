@@ -10,7 +10,7 @@ from morrow.nn._dropout import Dropout
 
 @dataclass
 class ScoreCarry:
-    """Residual attention: each layer that is handed this adds its scores `[B, h, Lq, Lk]` to the sum so far."""
+    """Residual attention: each layer that gets this adds its scores `[B, h, Lk, Lq]` to the sum so far."""
 
     total: Tensor | None = None
 
@@ -59,15 +59,26 @@ class Attention(nn.Module):
         self, q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None, carry: ScoreCarry | None
     ) -> Tensor:
         """Three of `[B, h, L, e]` → `[B, Lq, h, e]`."""
-        allowed = None if visible is None else visible[:, None, None, :]
-        if self.causal:
-            earlier = torch.ones(q.shape[2], k.shape[2], dtype=torch.bool, device=q.device).tril()
-            allowed = earlier if allowed is None else allowed & earlier
-        if carry is None and not self.dropout.active:
+        allowed = self._allowed(q, k, visible)
+        if carry is None and not self.dropout.active and _fused_is_faster(q, k):
             return nn.functional.scaled_dot_product_attention(q, k, v, allowed).transpose(1, 2)
-        scores = (q * q.shape[-1] ** -0.5) @ k.mT
+        # With time as the last axis of q and v, the products vectorise however narrow a head is.
+        scores = k @ (q.mT.contiguous() * q.shape[-1] ** -0.5)
         if carry is not None:
             scores = carry.add(scores)
         if allowed is not None:
-            scores = scores.masked_fill(~allowed, -torch.inf)
-        return (self.dropout(scores.softmax(-1)) @ v).transpose(1, 2)
+            scores = scores.masked_fill(~allowed.mT, -torch.inf)
+        return (v.mT.contiguous() @ self.dropout(scores.softmax(-2))).permute(0, 3, 1, 2)
+
+    def _allowed(self, q: Tensor, k: Tensor, visible: Tensor | None) -> Tensor | None:
+        """Which query may see which key, as a mask that broadcasts to `[B, h, Lq, Lk]`."""
+        allowed = None if visible is None else visible[:, None, None, :]
+        if not self.causal:
+            return allowed
+        earlier = torch.ones(q.shape[2], k.shape[2], dtype=torch.bool, device=q.device).tril()
+        return earlier if allowed is None else allowed & earlier
+
+
+def _fused_is_faster(q: Tensor, k: Tensor) -> bool:
+    """Torch's fused CPU kernel takes up to twice as long as plain products on short, narrow heads."""
+    return q.device.type != "cpu" or q.shape[-1] > 8 or k.shape[-2] > 64

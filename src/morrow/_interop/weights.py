@@ -1,0 +1,95 @@
+"""Other code bases' weights, read without running anything and loaded strictly."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from morrow._core.errors import MorrowError
+
+Tensors = dict[str, Tensor]
+Renaming = Sequence[tuple[str, str]]
+"""Substitutions (pattern, replacement) that, applied in turn, make one of our tensor names into theirs."""
+
+Network = TypeVar("Network", bound=nn.Module)
+
+_WRAPPERS = ("state_dict", "model_state_dict", "model")
+_NAMED = 8
+
+
+def read_weights(path: Path) -> Tensors:
+    """The tensors of a safetensors file or of a saved state dictionary, less any `module.` prefix."""
+    if not path.is_file():
+        raise MorrowError(f"There is no checkpoint at {path}. Check the path.")
+    try:
+        if path.suffix == ".safetensors":
+            state = safetensors.torch.load_file(path)
+        else:
+            state = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # a damaged pickle can raise nearly anything
+        raise MorrowError(
+            f"{path} is damaged, or holds more than weights, and nothing else is ever loaded. "
+            "Save it with torch.save(model.state_dict(), path), or as a .safetensors file."
+        ) from error
+    if isinstance(state, Mapping):
+        state = next((state[key] for key in _WRAPPERS if isinstance(state.get(key), Mapping)), state)
+    if not isinstance(state, Mapping) or not all(isinstance(value, Tensor) for value in state.values()):
+        raise MorrowError(
+            f"{path} is not a state dictionary. Save it with torch.save(model.state_dict(), path)."
+        )
+    return {str(name).removeprefix("module."): tensor for name, tensor in state.items()}
+
+
+def load_strictly(build: Callable[[], Network], tensors: Tensors, renaming: Renaming) -> Network:
+    """The network that `build` makes, holding `tensors`, in evaluation mode.
+
+    Every absent, extra or misshapen tensor is named, before any memory is spent on the network.
+    """
+    with torch.device("meta"):
+        ours = build().state_dict()
+    theirs = {name: _renamed(name, renaming) for name in ours}
+    _check({theirs[name]: tensor.shape for name, tensor in ours.items()}, tensors)
+    with torch.random.fork_rng(devices=[]):
+        network = build()
+    network.load_state_dict({name: tensors[theirs[name]].reshape(ours[name].shape) for name in ours})
+    return network.eval()
+
+
+def without(tensors: Tensors, pattern: str) -> Tensors:
+    """`tensors` less those whose names match, such as constant tables that we compute."""
+    return {name: tensor for name, tensor in tensors.items() if not re.search(pattern, name)}
+
+
+def _renamed(name: str, renaming: Renaming) -> str:
+    for pattern, replacement in renaming:
+        name = re.sub(pattern, replacement, name)
+    return name
+
+
+def _check(wanted: dict[str, torch.Size], tensors: Tensors) -> None:
+    faults = {
+        "Absent": [name for name in wanted if name not in tensors],
+        "Extra": [name for name in tensors if name not in wanted],
+        "Misshapen": [
+            f"{name} is {list(tensors[name].shape)}, not {list(shape)}"
+            for name, shape in wanted.items()
+            # A convolution of width 1 is a linear map with one more axis.
+            if name in tensors and tensors[name].shape not in (shape, (*shape, 1))
+        ],
+        "Not finite": [name for name, tensor in tensors.items() if not tensor.isfinite().all()],
+    }
+    found = [f"{fault}: {_listed(names)}." for fault, names in faults.items() if names]
+    if found:
+        raise MorrowError(
+            f"The checkpoint does not fit the options. {' '.join(found)} "
+            "Give the family and the options that it was trained with."
+        )
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
+    return "; ".join(names[:_NAMED]) + more

@@ -1,0 +1,168 @@
+"""PatchTST (Nie et al., 2023): every published form, and its masked-patch pretraining."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from morrow.nn._attention import Attention, ScoreCarry
+from morrow.nn._dropout import Dropout
+from morrow.nn._layers import Activation, EncoderLayer, Norm, make_norm
+from morrow.nn._normalisation import InstanceNorm, moving_average
+from morrow.nn._patches import Alignment, FlattenHead, PatchEmbedding, Patching
+
+
+@dataclass(frozen=True, kw_only=True)
+class PatchTSTConfig:
+    """A network from `context` steps of each channel to `outputs` numbers for each."""
+
+    context: int
+    outputs: int
+    channels: int = 1
+    patch: int
+    stride: int
+    width: int
+    heads: int
+    layers: int
+    hidden: int
+    align: Alignment = "pad"
+    patch_bias: bool = True
+    learned_positions: bool = True
+    activation: Activation = "relu"
+    norm: Norm = "layer"
+    pre_norm: bool = False
+    final_norm: Norm | None = None
+    residual_attention: bool = False
+    dropout: float = 0.0
+    attention_dropout: float = 0.0
+    head_dropout: float = 0.0
+    revin: bool = True
+    affine: bool = False
+    subtract_last: bool = False
+    individual: bool = False
+    decomposition: int = 0  # the moving average's width
+    gaps: bool = False  # whether tokens are told which steps are missing
+
+
+class _NormFirstLayer(EncoderLayer):
+    """The authors' pre-norm, whose skips start after the norm."""
+
+    def forward(self, x: Tensor, visible: Tensor | None = None, carry: ScoreCarry | None = None) -> Tensor:
+        x = self.attention_norm(x)
+        x = self.feed_forward_norm(x + self.dropout(self.attention(x, None, visible, carry)))
+        return x + self.dropout(self.feed_forward(x))
+
+
+class PatchEncoder(nn.Module):
+    """Patches `[B, C, N, P]` → encodings `[B, C, N, D]`. `missing`, shaped like the patches, is 1 in gaps."""
+
+    def __init__(self, config: PatchTSTConfig, tokens: int) -> None:
+        super().__init__()
+        self.residual_attention = config.residual_attention
+        self.embedding = PatchEmbedding(
+            config.patch,
+            config.width,
+            bias=config.patch_bias,
+            learned_positions=tokens if config.learned_positions else 0,
+            dropout=config.dropout,
+        )
+        self.gaps = nn.Parameter(torch.zeros(config.patch, config.width)) if config.gaps else None
+        self.layers = nn.ModuleList(
+            (_NormFirstLayer if config.pre_norm else EncoderLayer)(
+                Attention(config.width, config.heads, dropout=config.attention_dropout),
+                config.hidden,
+                activation=config.activation,
+                norm=config.norm,
+                dropout=config.dropout,
+            )
+            for _ in range(config.layers)
+        )
+        self.norm = make_norm(config.final_norm, config.width) if config.final_norm else nn.Identity()
+
+    def forward(self, patches: Tensor, missing: Tensor | None = None) -> Tensor:
+        z = self.embedding(patches)
+        if self.gaps is not None and missing is not None:
+            z = z + missing.flatten(0, 1).contiguous() @ self.gaps
+        carry = ScoreCarry() if self.residual_attention else None
+        for layer in self.layers:
+            z = layer(z, carry=carry)
+        return self.norm(z).unflatten(0, patches.shape[:2])
+
+
+class PatchTSTNetwork(nn.Module):
+    """History `[B, L, C]` → `[B, outputs, C]`. `missing` `[B, L, C]` is 1 where the history was filled in."""
+
+    def __init__(self, config: PatchTSTConfig) -> None:
+        super().__init__()
+        affine_channels = config.channels * config.affine
+        revin = InstanceNorm(affine_channels=affine_channels, subtract_last=config.subtract_last)
+        self.revin = revin if config.revin else None
+        self.patching = Patching(config.patch, config.stride, config.align)
+        tokens = self.patching.count(config.context)
+        self.encoder = PatchEncoder(config, tokens)
+        self.head = FlattenHead(
+            config.width * tokens,
+            config.outputs,
+            individual_channels=config.channels * config.individual,
+            dropout=config.head_dropout,
+        )
+
+    def forward(self, x: Tensor, missing: Tensor | None = None) -> Tensor:
+        if self.revin is None:
+            return self._forecast(x, missing)
+        x, statistics = self.revin(x)
+        return self.revin.inverse(self._forecast(x, missing), statistics)
+
+    def _forecast(self, x: Tensor, missing: Tensor | None) -> Tensor:
+        encoding = self.encoder(self.patching(x), None if missing is None else self.patching(missing))
+        return self.head(encoding.mT).mT
+
+
+class DecomposedPatchTST(nn.Module):
+    """The sum of two networks, for the trend and for the remainder: `[B, L, C]` → `[B, outputs, C]`."""
+
+    def __init__(self, config: PatchTSTConfig) -> None:
+        super().__init__()
+        self.window = config.decomposition
+        self.trend = PatchTSTNetwork(config)
+        self.remainder = PatchTSTNetwork(config)
+
+    def forward(self, x: Tensor, missing: Tensor | None = None) -> Tensor:
+        trend = moving_average(x, self.window)
+        return self.trend(trend, missing) + self.remainder(x - trend, missing)
+
+
+def patchtst_network(config: PatchTSTConfig) -> nn.Module:
+    return (DecomposedPatchTST if config.decomposition else PatchTSTNetwork)(config)
+
+
+class MaskedPatchTST(nn.Module):
+    """Rebuild hidden patches. History `[B, L, C]` and `hidden` `[B, C, N]` → two of `[B, C, N, P]`.
+
+    They are the reconstruction and the normalised patches that it should equal.
+    """
+
+    def __init__(self, config: PatchTSTConfig) -> None:
+        super().__init__()
+        self.revin = InstanceNorm()
+        self.patching = Patching(config.patch, config.stride, config.align)
+        self.tokens = self.patching.count(config.context)
+        self.encoder = PatchEncoder(config, self.tokens)
+        self.dropout = Dropout(config.head_dropout)
+        self.rebuild = nn.Linear(config.width, config.patch)
+
+    def forward(self, x: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        patches = self.patching(self.revin(x)[0])
+        encoding = self.encoder(patches.masked_fill(hidden[..., None], 0.0))
+        return self.rebuild(self.dropout(encoding)), patches
+
+
+def hide_patches(order: Tensor, ratio: float) -> Tensor:
+    """From random numbers `[..., N]`, a mask that keeps ⌊N(1 − ratio)⌋ patches of each series."""
+    return order.argsort(-1) >= int(order.shape[-1] * (1 - ratio))
+
+
+def reconstruction_loss(rebuilt: Tensor, patches: Tensor, scored: Tensor) -> Tensor:
+    """The mean squared error of `[B, C, N, P]` where the mask `scored`, which broadcasts to it, is true."""
+    scored = scored.expand_as(patches)
+    return ((rebuilt - patches).square() * scored).sum() / scored.sum().clamp(min=1)
