@@ -1,0 +1,243 @@
+"""The two ways in which steps follow one another: by a fixed length, and by the months."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from morrow._core.calendar_clock import DAY, HOUR, MINUTE, SECOND, WEEK, Clock, weekday
+
+WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
+LAST_DAY = 31
+_PLACES = ("days", "middle", "middle day", "first weekday", "last weekday")
+_UNITS = (
+    (WEEK, "W", "week"),
+    (DAY, "D", "day"),
+    (HOUR, "h", "hour"),
+    (MINUTE, "min", "minute"),
+    (SECOND, "s", "second"),
+    (1000, "ms", "millisecond"),
+    (1, "us", "microsecond"),
+)
+
+
+def commonest(values: np.ndarray) -> int:
+    """The most frequent value; the smallest of those that tie."""
+    distinct, counts = np.unique(values, return_counts=True)
+    return int(distinct[counts.argmax()])
+
+
+@dataclass(frozen=True)
+class Fixed:
+    """A stamp every `step` readings, `phase` after a multiple of it.
+
+    A week has `WEEK // step` slots. If only some are open, `runs` lists them as (first, past the last).
+    """
+
+    step: int
+    phase: int = 0
+    runs: tuple[tuple[int, int], ...] = ()
+
+    def __post_init__(self) -> None:
+        edges = [edge for run in self.runs for edge in run]
+        if not 0 <= self.phase < self.step < 2**62:
+            raise ValueError("a step must be positive, and longer than its phase")
+        if edges and (
+            self.step < SECOND
+            or DAY % self.step
+            or edges != sorted(set(edges))
+            or not 0 <= edges[0] < edges[-1] <= self.slots
+        ):
+            raise ValueError("the open hours do not fit in a week")
+
+    @property
+    def slots(self) -> int:
+        return WEEK // self.step
+
+    @cached_property
+    def open_slots(self) -> np.ndarray:
+        return np.concatenate([np.arange(first, stop) for first, stop in self.runs])
+
+    @cached_property
+    def open_by_weekday(self) -> np.ndarray:
+        """[7]: how many steps each weekday has, when not all are open."""
+        return np.bincount(weekday(self.open_slots * self.step // DAY), minlength=7)
+
+    def only(self, is_open: np.ndarray) -> "Fixed":
+        """This rule, kept to the slots marked in `is_open` [slots]."""
+        edges = np.flatnonzero(np.diff(is_open, prepend=False, append=False)).reshape(-1, 2)
+        return replace(self, runs=() if is_open.all() else tuple(map(tuple, edges.tolist())))
+
+    def floor(self, readings: np.ndarray, clock: Clock) -> np.ndarray:
+        if self.step == WEEK:  # as in pandas, a week is named after its last day
+            return (readings // DAY + 6 - self.phase // DAY) // 7
+        counts = (readings - self.phase) // self.step
+        if not self.runs:
+            return counts
+        weeks, slot = np.divmod(counts, self.slots)
+        return weeks * len(self.open_slots) + np.searchsorted(self.open_slots, slot, side="right") - 1
+
+    def stamps(self, ticks: np.ndarray, clock: Clock) -> np.ndarray:
+        if self.runs:
+            weeks, rank = np.divmod(ticks, len(self.open_slots))
+            ticks = weeks * self.slots + self.open_slots[rank]
+        return ticks * self.step + self.phase
+
+    def anchored(self, readings: np.ndarray, clock: Clock) -> "Fixed":
+        """The same step, placed to meet as many of `readings` as it can."""
+        return replace(self, phase=commonest(readings % self.step))
+
+    def length(self, clock: Clock) -> float:
+        return self.step
+
+    def label(self) -> str:
+        if self.step == DAY and self.runs:
+            return "B" if self.open_by_weekday.tolist() == [1, 1, 1, 1, 1, 0, 0] else "C"
+        count, code, _ = self._in_units()
+        return f"{count if count > 1 else ''}{code}" + (f"-{self._day()[:3].upper()}" if code == "W" else "")
+
+    def describe(self) -> str:
+        count, code, unit = self._in_units()
+        text = _every(count, unit) + (f" on {self._day()}" if code == "W" else "")
+        if not self.runs:
+            return text
+        days = [name[:3] for name, steps in zip(WEEKDAYS, self.open_by_weekday, strict=True) if steps]
+        text += f" on {', '.join(days)}" if len(days) < 7 else ""
+        hours = np.unique(self.open_slots * self.step % DAY) + self.phase
+        if len(hours) < DAY // self.step:
+            first, last = (f"{at // HOUR:02}:{at % HOUR // MINUTE:02}" for at in hours[[0, -1]])
+            text += f" from {first} to {last}"
+        return text
+
+    def _in_units(self) -> tuple[int, str, str]:
+        return next((self.step // size, code, unit) for size, code, unit in _UNITS if self.step % size == 0)
+
+    def _day(self) -> str:
+        return WEEKDAYS[weekday(np.array(self.phase // DAY))]
+
+
+@dataclass(frozen=True)
+class Monthly:
+    """Stamps in every `stride`-th month, `phase` months after a multiple of it.
+
+    Attributes:
+        place: where in the month; "days" means on `days`, where a day that a month lacks is its last.
+        time: microseconds into the day.
+        loose: whether any time in the right month counts as its stamp.
+    """
+
+    stride: int = 1
+    phase: int = 0
+    place: str = "days"
+    days: tuple[int, ...] = (1,)
+    time: int = 0
+    loose: bool = False
+
+    def __post_init__(self) -> None:
+        if not (
+            0 <= self.phase < self.stride <= 12_000
+            and self.place in _PLACES
+            and 0 <= self.time < DAY
+            and self.days
+            and list(self.days) == sorted(set(self.days) & set(range(1, LAST_DAY + 1)))
+            and (len(self.days) == 1 or (self.stride == 1 and self.place == "days"))
+        ):
+            raise ValueError("these are no days of a month")
+
+    @property
+    def at_end(self) -> bool:
+        return self.days == (LAST_DAY,) or self.place == "last weekday"
+
+    def floor(self, readings: np.ndarray, clock: Clock) -> np.ndarray:
+        days = readings // DAY
+        months = clock.months.containing(days)
+        if len(self.days) > 1:
+            reached = np.searchsorted(self.days, day_of_month(days, clock), side="right")
+            return months * len(self.days) + reached - 1
+        return (months - self.phase + (self.stride - 1) * self.at_end) // self.stride
+
+    def stamps(self, ticks: np.ndarray, clock: Clock) -> np.ndarray:
+        periods, which = np.divmod(ticks, len(self.days))
+        months = periods * self.stride + self.phase
+        first, after = clock.months.first_day(months), clock.months.first_day(months + 1)
+        match self.place:
+            case "middle":
+                return (first + after) * (DAY // 2)
+            case "middle day":
+                day = (first + after) // 2
+            case "first weekday":
+                day = first + np.where(weekday(first) > 4, 7 - weekday(first), 0)
+            case "last weekday":
+                day = after - 1 - np.maximum(weekday(after - 1) - 4, 0)
+            case _:
+                day = np.minimum(first + np.array(self.days)[which], after) - 1
+        return day * DAY + self.time
+
+    def anchored(self, readings: np.ndarray, clock: Clock) -> "Monthly":
+        """The same step, placed to meet as many of `readings` as it can."""
+        days, time = np.divmod(readings, DAY)
+        months = clock.months.containing(days)
+        base = replace(self, phase=commonest(months % self.stride), time=commonest(time))
+        if len(self.days) > 1:
+            return base
+        dates = days - clock.months.first_day(months) + 1
+        choices = [("days", LAST_DAY), ("days", commonest(dates)), ("days", int(dates.max()))]
+        best, most = base, -1
+        for place, day in choices + [(place, 1) for place in _PLACES[1:]]:
+            rule = replace(base, place=place, days=(day,))
+            met = int((rule.stamps(rule.floor(readings, clock), clock) == readings).sum())
+            if met > most:
+                best, most = rule, met
+            if most == len(readings):
+                break
+        return best
+
+    def length(self, clock: Clock) -> float:
+        return self.stride * clock.months.mean_days * DAY / len(self.days)
+
+    def label(self) -> str:
+        if len(self.days) > 1:
+            return {2: "SMS" if self.days[0] == 1 else "SME"}.get(len(self.days), "10D")
+        count, unit = self._in_units()
+        code = ("B" if "weekday" in self.place else "") + unit[0].upper() + ("E" if self.at_end else "S")
+        usual = self.phase == (self.stride - 1) * self.at_end or unit == "month"
+        return f"{count if count > 1 else ''}{code}" + ("" if usual else f"-{MONTHS[self.phase % 12]}")
+
+    def describe(self) -> str:
+        days = " and ".join("the last day" if day == LAST_DAY else f"day {day}" for day in self.days)
+        where = {"days": f"on {days}", "middle": "in the middle"}.get(self.place, f"on the {self.place}")
+        month = f" of {MONTHS[self.phase % 12].title()}" if self.stride % 12 == 0 else ""
+        return f"{_every(*self._in_units())}, {'roughly ' if self.loose else ''}{where}{month}"
+
+    def _in_units(self) -> tuple[int, str]:
+        if self.stride % 12 == 0:
+            return self.stride // 12, "year"
+        return (1, "quarter") if self.stride == 3 else (self.stride, "month")
+
+
+Rule = Fixed | Monthly
+
+
+def day_of_month(days: np.ndarray, clock: Clock) -> np.ndarray:
+    """Each day's date, with `LAST_DAY` for the last of any month."""
+    months = clock.months.containing(days)
+    is_last = days + 1 == clock.months.first_day(months + 1)
+    return np.where(is_last, LAST_DAY, days - clock.months.first_day(months) + 1)
+
+
+def locate(rule: Rule, readings: np.ndarray, clock: Clock) -> tuple[np.ndarray, np.ndarray]:
+    """The tick of each reading, and whether the reading is that tick's stamp."""
+    ticks = rule.floor(readings, clock)
+    stamps = rule.stamps(ticks, clock)
+    if isinstance(rule, Monthly) and rule.loose:
+        return ticks, clock.months.containing(stamps // DAY) == clock.months.containing(readings // DAY)
+    met = stamps == readings
+    if clock.local and not met.all():  # where the clocks skip midnight, a day begins at 01:00
+        late = np.flatnonzero(readings - stamps == HOUR)
+        met[late] = clock.read(clock.times(stamps[late])) == readings[late]
+    return ticks, met
+
+
+def _every(count: int, unit: str) -> str:
+    return f"every {unit}" if count == 1 else f"every {count} {unit}s"
