@@ -1,0 +1,132 @@
+"""What each column holds: numbers, labels or ids."""
+
+import re
+from collections import Counter
+from contextlib import suppress
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_string_dtype
+
+from morrow._core.errors import MorrowError
+from morrow._core.notes import Note
+from morrow._io.options import ReadOptions
+from morrow._io.tables.numbers import TextColumn
+from morrow._io.tables.sources import Source
+
+_SENTINEL = re.compile(
+    r"-(9+(\.9+)?|[12]00+|32768|32767|999+0|[\d.]+e\+\d\d)|9{2,}(\.9+)?|32767|65535|[\d.]+e\+[23]\d"
+)
+
+
+class Columns:
+    """The columns of a source other than its time. Text is only examined when it is asked about."""
+
+    def __init__(self, source: Source, options: ReadOptions, notes: list[Note]) -> None:
+        self.frame, self._source, self._options, self._notes = source.frame, source, options, notes
+        self._texts: dict[str, TextColumn] = {}
+
+    def is_label(self, name: str) -> bool:
+        if (text := self._text(name)) is None:
+            return self.frame[name].dtype.kind in "Ob"
+        return text.is_code or not text.mostly_numbers
+
+    def is_whole(self, name: str) -> bool:
+        if (text := self._text(name)) is None:
+            column = self.frame[name]
+            return column.dtype.kind in "iuf" and bool((column.iloc[:1000] % 1 == 0).all())
+        return bool(text.cells) and all(
+            re.fullmatch(r"-?\d+(\.0)?|\d+[A-Za-z]+", cell) for cell in text.cells
+        )
+
+    def as_id(self, name: str) -> pd.Series:
+        """Ids keep their type. Text from a file becomes whole numbers only where that loses nothing."""
+        column = self.frame[name]
+        if not self._source.typed and re.fullmatch(r"\d+", column.iloc[0]):
+            codes, distinct = pd.factorize(column)
+            if all(re.fullmatch(r"0|[1-9][0-9]{0,14}", cell) for cell in distinct.tolist()):
+                return pd.Series(np.array(distinct, dtype=np.int64)[codes])
+        if column.hasnans and not _is_text(column):
+            raise MorrowError(f"The id column {name!r} has empty cells. Fill them in, or drop those rows.")
+        return column.fillna("") if column.hasnans else column
+
+    def as_values(self, name: str) -> pd.Series:
+        """Numbers where the column holds them, with NaN for what is missing; otherwise labels."""
+        options, text = self._options, self._text(name)
+        if text is None:
+            column = self.frame[name]
+        elif name in (options.target or ()):
+            column = self._numbers(text) if not text.is_truth else text.labels()
+        elif self.is_label(name):
+            column = text.labels()
+        else:
+            covariate = name in (*(options.known or ()), *(options.past or ()), *(options.static or ()))
+            # A few numbers beside some words are categories; and a column that is not used may hold anything.
+            needed = len(text.cells) > 12 if covariate else options.target is None
+            try:
+                column = self._numbers(text)
+            except MorrowError:
+                if needed:
+                    raise
+                column = text.labels()
+        if name in (options.target or ()) and column.dtype.kind not in "iuf":
+            column = self._target(name, column)
+        return self._masked(column) if options.na_values and column.dtype.kind in "iuf" else column
+
+    def _target(self, name: str, column: pd.Series) -> pd.Series:
+        if column.dtype.kind == "b":
+            return pd.Series(column.to_numpy(float, na_value=np.nan))
+        return self._numbers(TextColumn(column.astype("string").rename(name), self._options.na_values or ()))
+
+    def _text(self, name: str) -> TextColumn | None:
+        if name not in self._texts and _is_text(column := self.frame[name]):
+            self._texts[name] = TextColumn(column, self._options.na_values or ())
+        return self._texts.get(name)
+
+    def _numbers(self, text: TextColumn) -> pd.Series:
+        decimal = None if text.decimal else self._options.decimal or self._decimal
+        return pd.Series(text.numbers(decimal, self._source.separator, self._notes), copy=False)
+
+    @cached_property
+    def _decimal(self) -> str | None:
+        """The decimal mark of the file, if the columns that show theirs agree."""
+        texts = filter(None, map(self._text, self.frame.columns))
+        marks = Counter(text.decimal for text in texts if text.decimal)
+        return next(iter(marks)) if len(marks) == 1 else None
+
+    def _masked(self, column: pd.Series) -> pd.Series:
+        values, absent = column.to_numpy(), np.zeros(len(column), bool)
+        for mark in self._options.na_values or ():
+            with suppress(ValueError):  # a word, which was matched as text
+                absent |= values == float(mark.replace(",", "."))
+        return column.mask(absent) if absent.any() else column
+
+
+def _is_text(column: pd.Series) -> bool:
+    return is_string_dtype(column.dtype)
+
+
+def note_sentinels(frame: pd.DataFrame, names: list[str], notes: list[Note]) -> None:
+    """Point out an extreme that is spelt like -999 and lies well apart from the other values."""
+    found: dict[str, list[str]] = {}
+    for name in names:
+        values = frame[name].to_numpy()
+        for extreme in (np.fmin.reduce(values), np.fmax.reduce(values)) if values.dtype.kind in "if" else ():
+            if not _SENTINEL.fullmatch(
+                spelt := f"{extreme:.10g}" if abs(extreme) > 1e10 else str(extreme).removesuffix(".0")
+            ):
+                continue
+            rest = np.unique(values[(values != extreme) & ~np.isnan(values)]).astype(float)
+            gap = np.abs(rest - extreme).min() if len(rest) > 2 else 0
+            if gap > (0.1 if extreme < 0 <= rest.min(initial=0) else 0.5) * np.ptp(
+                rest if len(rest) else [0]
+            ):
+                found.setdefault(spelt, []).append(name)
+    for spelt, holders in found.items():
+        text = f"{spelt} lies far from the other values of {listed(holders)}, and may stand for 'missing'."
+        notes.append(Note(text, "na_values", warning=True))
+
+
+def listed(names: list[str] | tuple[str, ...]) -> str:
+    return ", ".join(map(repr, names[:8])) + (f" and {len(names) - 8} more" if len(names) > 8 else "")

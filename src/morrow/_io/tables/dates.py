@@ -1,0 +1,143 @@
+"""The date part of times written as text. One format must fit a whole column."""
+
+import re
+from collections.abc import Sequence
+from datetime import date, timedelta
+from functools import lru_cache
+
+import numpy as np
+
+from morrow._core.errors import MorrowError
+from morrow._core.notes import Note
+from morrow._io.tables.words import DATE_FILLER, MONTH_NUMBERS, PERIOD_LETTERS, plain
+
+_FIELDS = {
+    "Y": r"(?P<year>\d{4})",
+    "y": r"(?P<year>\d{4}|\d\d)",
+    "m": r"(?P<month>\d\d?)",
+    "b": r"@(?P<month>\d\d?)",
+    "d": r"(?P<day>\d\d?)",
+    "j": r"(?P<yearday>\d{3})",
+    "n": r"(?P<count>\d\d?)",
+    "z": r"(?P<next>\d{4}|\d\d)",
+    "Q": "(?P<unit>[qwh])",
+    "M": "m",
+}
+_REMARK = r"(?: [^\W\d]{2}.*| [^\W\d])?"  # "May 27, 2019Memorial Day"
+_DAY_FIRST, _MONTH_FIRST, _YEAR_FIRST, _TWO_YEARS = "d m y", "m d y", "y m d", "Y z"
+_FORMATS = {
+    layout: re.compile(" ".join(_FIELDS[field] for field in layout.split()) + _REMARK * ("d" in layout))
+    for layout in [
+        *(_YEAR_FIRST, _DAY_FIRST, _MONTH_FIRST, "d b y", "b d y", "Y b d", "Y j"),
+        *(_TWO_YEARS, "Y m", "Y M m", "m Y", "b y", "Y b", "Y Q n", "Q n y", "n Q y", "Y n Q", "Y"),
+    ]
+}
+_UNTIL = re.compile(r"(?<=.{6})(?:\s+(?:-|to|bis|au)\s+|\s*[–—]\s*|(?<=\d{4}-\d\d-\d\d)/)(?=.{6}).*")
+
+
+@lru_cache(maxsize=1 << 16)
+def _tokens(text: str) -> str:
+    """Numbers and words between single spaces, with a month's name as @ and its number."""
+    found = re.findall(r"\d+|[^\W\d_]+", plain(_UNTIL.sub("", text)))
+    return " ".join(
+        f"@{MONTH_NUMBERS[token]}" if token in MONTH_NUMBERS else PERIOD_LETTERS.get(token, token)
+        for token in found
+        if token not in DATE_FILLER
+    )
+
+
+def _read(text: str, layout: str) -> date | None:
+    if not (match := _FORMATS[layout].fullmatch(_tokens(text))):
+        return None
+    fields = match.groupdict()
+    year, count = int(fields["year"]), int(fields.get("count", 0))
+    if len(fields["year"]) == 2:
+        year += 2000 if 2000 + year <= date.today().year + 15 else 1900
+    try:
+        if "next" in fields:
+            return date(year, 1, 1) if int(fields["next"]) in (year + 1, (year + 1) % 100) else None
+        if "yearday" in fields:
+            day = date(year, 1, 1) + timedelta(int(fields["yearday"]) - 1)
+            return day if day.year == year else None
+        if fields.get("unit") == "w":
+            return date.fromisocalendar(year, count, 1)
+        if "unit" in fields:
+            return date(year, (count - 1) * (3 if fields["unit"] == "q" else 6) + 1, 1)
+        return date(year, int(fields.get("month", 1)), int(fields.get("day", 1)))
+    except (ValueError, OverflowError):
+        return None
+
+
+def is_date(text: str) -> bool:
+    return any(_read(text, layout) for layout in _FORMATS)
+
+
+def read_dates(texts: Sequence[str], name: str, dayfirst: bool | None, notes: list[Note]) -> np.ndarray:
+    """The datetime64[D] of each of `texts`, which are distinct and in the order of the file."""
+    layouts = [layout for layout in _FORMATS if _read(texts[0], layout)]
+    if dayfirst is not None and {_DAY_FIRST, _MONTH_FIRST} & set(layouts):
+        layouts = [_DAY_FIRST if dayfirst else _MONTH_FIRST]
+    tried = {layout: [_read(text, layout) for text in texts] for layout in layouts}
+    readings = {layout: np.array(days, "datetime64[D]") for layout, days in tried.items() if all(days)}
+    if not readings:
+        best = min(tried.values(), key=lambda days: days.count(None), default=[None])
+        stray = texts[best.index(None)]
+        unlike = f" written like {texts[0]!r}" if stray != texts[0] else ""
+        asked = ", or check dayfirst (--dayfirst)" if dayfirst is not None else ""
+        raise MorrowError(
+            f"In the column {name!r}, {stray[:60]!r} is not a date{unlike}. "
+            f"Write every date one way, such as 2024-12-31{asked}; or name another column as time (--time)."
+        )
+    layout = _choose(readings, texts, name)
+    if layout in (_DAY_FIRST, _MONTH_FIRST):
+        order = "day" if layout == _DAY_FIRST else "month"
+        notes.append(Note(f"Dates such as {texts[0]} are read {order} first.", "dayfirst"))
+    return readings[layout]
+
+
+def _choose(readings: dict[str, np.ndarray], texts: Sequence[str], name: str) -> str:
+    if _TWO_YEARS in readings and len(texts) > 1:  # 2010-11, 2011-12
+        return _TWO_YEARS
+    readings = {layout: days for layout, days in readings.items() if layout != _TWO_YEARS} or readings
+    if "b y" in readings and _lacks_year(readings["b y"], texts):
+        raise MorrowError(f"In the column {name!r}, {texts[0]!r} has no year. Write it with four digits.")
+    if _YEAR_FIRST in readings and len(readings) > 1:
+        readings = _place_short_year(readings)
+    if _DAY_FIRST in readings and re.match(r"\d+\.\s?\d+\.", texts[0]):  # nobody writes month.day.year
+        readings.pop(_MONTH_FIRST, None)
+    readings = {layout: days for layout, days in readings.items() if _is_even(days)} or readings
+    (layout, days), *others = readings.items()
+    for _, rival in others:
+        if (differs := np.flatnonzero(days != rival)).size:
+            at = differs[0]
+            raise MorrowError(
+                f"In the column {name!r}, {texts[at]} may be {days[at]} or {rival[at]}. Say which with "
+                "dayfirst=True or False (--dayfirst or --no-dayfirst), or write the dates as 2024-12-31."
+            )
+    return layout
+
+
+def _place_short_year(readings: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """In 20-01-05 the year is last, unless that scatters over decades what would else lie together."""
+    last = {layout: days for layout, days in readings.items() if layout != _YEAR_FIRST}
+    first = readings[_YEAR_FIRST]
+    in_order = any(_is_sorted(days) for days in last.values())
+    if any(np.ptp(days) <= np.ptp(first) for days in last.values()) or (in_order and not _is_sorted(first)):
+        return last
+    return {_YEAR_FIRST: first} if _is_sorted(first) and not in_order else readings
+
+
+def _is_sorted(days: np.ndarray) -> bool:
+    return len(np.unique(np.sign(np.diff(days).astype(int)))) <= 1
+
+
+def _is_even(days: np.ndarray) -> bool:
+    """Read the wrong way round, the firsts of 24 months are two runs of 12 days, a year apart."""
+    gaps = np.diff(np.unique(days)).astype(int)
+    return len(gaps) > 3 and gaps.max() <= 6 * gaps.min()
+
+
+def _lacks_year(days: np.ndarray, texts: Sequence[str]) -> bool:
+    """Jan 01, Jan 02, Jan 03 are days, and not the Januaries of three years."""
+    months = days.astype("datetime64[M]").astype(int)
+    return not re.search(r"\d{4}", texts[0]) and 2 * np.sum(np.abs(np.diff(months)) == 12) > len(days)

@@ -1,0 +1,134 @@
+"""Which columns tell one series from another."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from morrow._io.tables import words
+from morrow._io.tables.columns import Columns
+
+_LAYOUT_IDS = ("unique_id", "item_id")  # Nixtla's and AutoGluon's
+_MAX_CANDIDATES = 12
+# Rows that repeat within a series are rare accidents, such as the hour of a clock change.
+_ACCIDENTS = 0.02
+
+
+def numbered(columns: Iterable[pd.Series], rows: int) -> np.ndarray:
+    """[rows]: the rank of each row's values among the distinct ones."""
+    ranks = np.zeros(rows, np.int64)
+    for depth, column in enumerate(columns):
+        codes, distinct = pd.factorize(column, sort=True, use_na_sentinel=False)
+        ranks = pd.factorize(ranks * len(distinct) + codes, sort=True)[0] if depth else codes
+    return ranks
+
+
+def is_called_id(name: str) -> bool:
+    parts = words.words(name)
+    return words.is_called(name, words.ID) or (len(parts) > 1 and parts[-1] in words.ID_ENDING)
+
+
+class IdSearch:
+    """Looks among the columns `free` for the fewest that leave one row per series and time."""
+
+    def __init__(self, columns: Columns, times: pd.Series, free: list[str]) -> None:
+        self._columns, self._free, self._rows = columns, free, len(times)
+        self._times, distinct = pd.factorize(times, sort=True)
+        self._steps = len(distinct)
+        self._codes: dict[str, np.ndarray] = {}
+
+    def ids(self, merging: bool) -> tuple[str, ...]:
+        layout = [name for name in _LAYOUT_IDS if name in self._free][:1]
+        if layout and (merging or self._separates(layout)):
+            return tuple(layout)
+        if not self._separates([]):
+            found = self._fewest()
+            if found and self._separates(found) and self._is_plausible(found):
+                return tuple(name for name in self._free if name in found)
+            return ()
+        # Series need not overlap in time, so a column that says it is an id is believed.
+        named = [name for name in self._free if words.is_called(name, words.ID) and not merging]
+        return tuple(name for name in named if self._is_blocks(name))[:1]
+
+    def lattice(self) -> tuple[str, str] | None:
+        """Latitude and longitude, if they tell the series apart."""
+        pair = [name for called in (words.LATITUDE, words.LONGITUDE) for name in self._called(called)[:1]]
+        if len(pair) < 2 or self._separates([]) or not self._separates(pair):
+            return None
+        return (pair[0], pair[1]) if 2 * self._count(pair) <= self._rows else None
+
+    def likeliest(self) -> list[str]:
+        """For a message: the columns that come nearest to telling the series apart."""
+        return self._fewest()
+
+    def _called(self, vocabulary: frozenset[str]) -> list[str]:
+        return [name for name in self._free if words.is_called(name, vocabulary)]
+
+    def _fewest(self) -> list[str]:
+        free = [name for name in self._free if not words.is_called(name, words.PLACE)]
+        labels = [name for name in free if is_called_id(name) or self._columns.is_label(name)]
+        labels.sort(key=lambda name: not is_called_id(name))
+        whole = (name for name in free if name not in labels and self._columns.is_whole(name))
+        chosen = self._fewest_of(labels)
+        if self._separates(chosen):
+            return chosen
+        # Whole numbers may be measurements, and these also differ from row to row.
+        few = [name for name in list(whole)[:_MAX_CANDIDATES] if self._count([name]) <= self._crowd]
+        return self._fewest_of(labels + few[: len(free) - len(labels) - 1]) or chosen
+
+    def _fewest_of(self, names: list[str]) -> list[str]:
+        names = [name for name in names[:_MAX_CANDIDATES] if self._count([name]) < self._rows]
+        for name in names:
+            if self._separates([name]) and self._is_plausible([name]):
+                return [name]
+        chosen: list[str] = []
+        for name in sorted(names, key=lambda name: self._count([name]) > 3 * self._crowd):
+            if not self._separates(chosen) and self._keys([*chosen, name]) > self._keys(chosen):
+                chosen.append(name)
+        for name in reversed(list(chosen)):
+            if self._keys(others := [other for other in chosen if other != name]) == self._keys(chosen):
+                chosen = others
+        return chosen
+
+    def _is_plausible(self, names: list[str]) -> bool:
+        """Series are longer than one row, and unless they are named as such, they run side by side."""
+        count = self._count(names)
+        if all(map(is_called_id, names)):
+            return count < self._rows or self._steps == 1
+        return count < self._rows and count <= 3 * self._crowd and self._rows >= 1.2 * self._steps
+
+    def _is_blocks(self, name: str) -> bool:
+        """Whether the values of a column follow one another in time, and never come back."""
+        codes = self._series([name])[np.argsort(self._times, kind="stable")]
+        count = self._count([name])
+        return np.count_nonzero(np.diff(codes)) < count <= max(1, self._rows // 2)
+
+    def _separates(self, names: list[str]) -> bool:
+        return self._keys(names) >= self._rows - int(_ACCIDENTS * self._rows)
+
+    def _series(self, names: list[str]) -> np.ndarray:
+        for name in set(names) - set(self._codes):
+            self._codes[name] = numbered([self._columns.frame[name]], self._rows)
+        if len(names) == 1:
+            return self._codes[names[0]]
+        return numbered((pd.Series(self._codes[name]) for name in names), self._rows)
+
+    def _count(self, names: list[str]) -> int:
+        return int(self._series(names).max()) + 1
+
+    def _keys(self, names: list[str]) -> int:
+        """How many distinct pairs of series and time there are."""
+        if not names:
+            return self._steps
+        keys = self._series(names) * self._steps + self._times
+        if keys.max() > 20 * self._rows:
+            return len(pd.unique(keys))
+        seen = np.zeros(keys.max() + 1, bool)
+        seen[keys] = True
+        return int(np.count_nonzero(seen))
+
+    @cached_property
+    def _crowd(self) -> int:
+        """The most rows that share a time."""
+        return int(np.bincount(self._times).max())

@@ -1,0 +1,201 @@
+"""Columns of text to columns of numbers."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from morrow._core.errors import MorrowError
+from morrow._core.notes import Note
+from morrow._io.tables.words import MISSING, MONTH_NUMBERS, plain
+
+_SAMPLE = 150
+_SCALES = {"k": 3, "K": 3, "M": 6, "B": 9, "bn": 9}
+_TRUTH = {"true": True, "false": False, "wahr": True, "falsch": False, "vrai": True, "faux": False}
+_GAPS = " \u00a0\u202f\u2009'’"
+_CURRENCY = r"[A-Z]{0,2}[$€£¥₹₩₽₺]|(?:USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|Rs\.?|kr\.?)"
+_NUMBER = re.compile(
+    rf"(?P<before>[-+(<]?)\s*(?P<currency>{_CURRENCY})?\s*(?P<sign>[-+(]?)"
+    rf"(?P<digits>(?:\d|[.,]\d)(?:[\d.,]|[{_GAPS}]\d{{3}})*)(?P<exponent>[eE][-+]?\d{{1,3}})?"
+    r"(?P<scale>[kKMB]\b|bn\b)?(?P<after>[-)]?)\s*(?P<unit>(?:[^\d\s.,:/()+-][^\d\s()]{0,9}\d?)?)(?P<end>\)?)"
+)
+_SPELLINGS = {  # by decimal mark; groups of two are Indian lakhs
+    mark: re.compile(rf"(?:\d*|[1-9]\d{{0,2}}(?:(?:[{group}]\d\d)*[{group}]\d{{3}})+)(?:[{mark}]\d*)?")
+    for mark, group in {".": "," + _GAPS, ",": "." + _GAPS}.items()
+}
+_QUALITY_FLAG = re.compile(r"[bcdefnprsu]{1,3}|[EPR]|\*+")
+_DASHES = str.maketrans("−–", "--")
+
+
+def is_missing(cell: str) -> bool:
+    return cell.lower() in MISSING or (cell.startswith(": ") and len(cell) <= 5)  # ": c" is confidential
+
+
+def split_number(cell: str) -> re.Match[str] | None:
+    parts = _NUMBER.fullmatch(cell.translate(_DASHES))
+    return parts if parts and any(form.fullmatch(parts["digits"]) for form in _SPELLINGS.values()) else None
+
+
+def is_quantity(cell: str) -> bool:
+    """Whether a cell is a number. "2024 Q1" and "2024 Jan" only look like one with a unit."""
+    parts = split_number(cell)
+    if parts is None or not parts["unit"]:
+        return parts is not None
+    return not re.fullmatch(r"[A-Za-z]\d", parts["unit"]) and plain(parts["unit"]) not in MONTH_NUMBERS
+
+
+def as_text(column: pd.Series) -> pa.Array | pa.ChunkedArray:
+    """The column in Arrow's strings, with "" for an absent value."""
+    if not isinstance(column.dtype, pd.StringDtype):
+        column = column.astype("string")
+    return pa.array(column, from_pandas=True).fill_null("")
+
+
+def sample(column: pd.Series) -> list[str]:
+    """Some distinct cells that are not missing, from all along the column."""
+    cells = column.iloc[:: max(1, len(column) // _SAMPLE)].dropna().unique()
+    if present := [cell for cell in (str(cell).strip() for cell in cells) if not is_missing(cell)]:
+        return present
+    return [cell for cell in (str(cell).strip() for cell in column.dropna().unique()) if not is_missing(cell)]
+
+
+class TextColumn:
+    """One column of text, which is numbers only if every cell that is not missing can be read one way."""
+
+    def __init__(self, column: pd.Series, na_values: Iterable[str] = ()) -> None:
+        self.name, self.column, self.marks = str(column.name), column, frozenset(na_values)
+        self.cells = [cell for cell in sample(column) if cell not in self.marks]
+        self.sampled = [parts for cell in self.cells[:_SAMPLE] if (parts := split_number(cell))]
+
+    @property
+    def mostly_numbers(self) -> bool:
+        units = Counter(parts["unit"] for parts in self.sampled)
+        bare = units.pop("", 0)
+        return 2 * (bare + max(units.values(), default=0)) >= len(self.cells[:_SAMPLE]) + (
+            not bare and len(units) > 1
+        )
+
+    @property
+    def is_truth(self) -> bool:
+        return bool(self.cells) and all(cell.lower() in _TRUTH for cell in self.cells)
+
+    @property
+    def is_code(self) -> bool:
+        """Leading zeros mark a label, such as 007."""
+        return any(re.fullmatch(r"0\d+", cell) for cell in self.cells)
+
+    @cached_property
+    def decimal(self) -> str | None:
+        """The decimal mark, if some cell can be read with only one."""
+        proof = _proven_mark(self.sampled)
+        if proof or not self.mostly_numbers or not any(re.search("[.,]", cell) for cell in self.cells):
+            return proof
+        return _proven_mark(self._parts.values())
+
+    def numbers(self, decimal: str | None, separator: str | None, notes: list[Note]) -> np.ndarray:
+        """The values. `decimal` and `separator` only settle cells such as 1,234."""
+        if self.decimal == "." or all(cell.lstrip("-").isdigit() for cell in self.cells):
+            values = self._cast()
+            if values is not None:
+                return values
+        mark = self.decimal or _proven_mark(self._parts.values()) or decimal or self._guess(separator, notes)
+        if stray := self._stray(mark):
+            raise MorrowError(
+                f"The column {self.name!r} holds the text {stray[:60]!r} where a number should be. "
+                "Correct it; or, if it means 'missing', give it as na_values (--na-values); "
+                "or choose another target."
+            )
+        if any(parts and parts["before"] == "<" for parts in self._parts.values()):
+            notes.append(Note(f"In {self.name!r}, '<x' is read as half of x.", "na_values", warning=True))
+        codes, distinct = self._encoded
+        read = {cell: _value(parts, mark) if parts else float(cell) for cell, parts in self._parts.items()}
+        values = np.array([read.get(cell, np.nan) for cell in distinct], dtype=float)
+        whole = np.all((np.abs(values) < 2**53) & (values == np.round(values)))
+        return (values.astype(np.int64) if whole and not self.decimal else values)[codes]
+
+    def labels(self) -> pd.Series:
+        """The column as truth values if it holds nothing else, or as text; missing cells are absent."""
+        codes, distinct = self._encoded
+        absent = [cell in self.marks or cell == "" for cell in distinct]
+        if all(cell.lower() in _TRUTH or is_missing(cell) for cell in distinct):
+            truth = pd.array([_TRUTH.get(cell.lower()) for cell in distinct], dtype="boolean")
+            return pd.Series(truth[codes], dtype="boolean" if truth.isna().any() else bool)
+        return self.column.mask(np.array(absent)[codes]) if any(absent) else self.column
+
+    def _cast(self) -> np.ndarray | None:
+        """Arrow's exact and quick reading of plain numbers."""
+        text = as_text(self.column)
+        empty = pc.is_in(text, pa.array(["", "NA", *self.marks], text.type))
+        text = pc.if_else(empty, None, text) if pc.any(empty).as_py() else text
+        try:
+            return np.asarray(text.cast(pa.float64() if self.decimal else pa.int64()))
+        except pa.ArrowInvalid:
+            return None
+
+    @cached_property
+    def _encoded(self) -> tuple[np.ndarray, list[str]]:
+        codes, distinct = pd.factorize(self.column, use_na_sentinel=False)
+        return codes, ["" if pd.isna(cell) else str(cell).strip() for cell in distinct.tolist()]
+
+    @cached_property
+    def _parts(self) -> dict[str, re.Match[str] | None]:
+        present = (cell for cell in self._encoded[1] if cell not in self.marks and not is_missing(cell))
+        return {cell: split_number(cell) for cell in present}
+
+    def _stray(self, mark: str) -> str | None:
+        """A cell that is no number, or not in the same unit as the others."""
+        units = {
+            cell: (parts["currency"] or "") + parts["unit"] for cell, parts in self._parts.items() if parts
+        }
+        flagged = "" in units.values()
+        named = [unit for unit in units.values() if unit and not (flagged and _QUALITY_FLAG.fullmatch(unit))]
+        # One "12a" among bare numbers is a slip, whereas one "$12" or "12%" is the same number.
+        usual = named[0] if named and (2 * len(named) >= len(units) or not named[0].isalpha()) else ""
+        odd = set(named) - {usual}
+        for cell, parts in self._parts.items():
+            if parts is None:
+                if not re.fullmatch(r"[-+]?inf(inity)?", cell, re.IGNORECASE):
+                    return cell
+            elif units[cell] in odd or not _SPELLINGS[mark].fullmatch(parts["digits"]):
+                return cell
+        return None
+
+    def _guess(self, separator: str | None, notes: list[Note]) -> str:
+        """The decimal mark of a column in which every point or comma could also group thousands."""
+        digits = [parts["digits"] for parts in self._parts.values() if parts]
+        example = next((cell for cell in digits if re.search("[.,]", cell)), None)
+        if example is None or (separator == "," and "." in example):
+            return "."
+        seen, other = (".", ",") if "." in example else (",", ".")
+        if separator == "," or any(len(cell) == 3 for cell in digits):  # 987 beside 1,234
+            mark = other
+        elif (seen == ",") == (separator == ";"):
+            mark = seen
+        else:
+            raise MorrowError(
+                f"In the column {self.name!r}, {example} may have three decimals or be in the thousands. "
+                "Give the decimal mark: decimal='.' or ',' (--decimal)."
+            )
+        meaning = "three decimals" if mark == seen else "a thousands separator"
+        notes.append(Note(f"In {self.name!r}, {example} is read as having {meaning}.", "decimal"))
+        return mark
+
+
+def _proven_mark(numbers: Iterable[re.Match[str] | None]) -> str | None:
+    for parts in filter(None, numbers):
+        fitting = [mark for mark, form in _SPELLINGS.items() if form.fullmatch(parts["digits"])]
+        if len(fitting) == 1:
+            return fitting[0]
+    return None
+
+
+def _value(parts: re.Match[str], mark: str) -> float:
+    digits = re.sub(rf"[^\d{mark}]", "", parts["digits"]).replace(",", ".")
+    power = int((parts["exponent"] or "e0")[1:]) + _SCALES.get(parts["scale"], 0)
+    value = float(f"{digits}e{power}") / (2 if parts["before"] == "<" else 1)
+    return -value if {"-", "("} & {parts["before"], parts["sign"], parts["after"]} else value

@@ -1,0 +1,139 @@
+"""The steps from a file or a frame to a clean table, in order."""
+
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+import pandas as pd
+
+from morrow._core.calendar import Calendar
+from morrow._core.calendar_inference import infer_calendar
+from morrow._core.errors import MorrowError
+from morrow._core.notes import Note
+from morrow._io.options import ReadOptions
+from morrow._io.tables import tidy
+from morrow._io.tables.columns import Columns, listed, note_sentinels
+from morrow._io.tables.ids import IdSearch, numbered
+from morrow._io.tables.roles import Roles, check_names, default_targets, named, recalled, remember
+from morrow._io.tables.sources import load
+from morrow._io.tables.tidy import Sorted
+from morrow._io.tables.time_column import read_times
+from morrow._io.tables.timing import Timed, timed
+from morrow._io.tables.zones import in_zone
+
+
+@dataclass(frozen=True)
+class Table:
+    """`frame` has a default index and one row per series and time, sorted by both."""
+
+    frame: pd.DataFrame
+    roles: Roles
+    calendar: Calendar
+    notes: list[Note]
+
+
+@dataclass(frozen=True)
+class Rows:
+    frame: pd.DataFrame
+    time: str
+    notes: list[Note]
+
+
+def read_rows(data: object, options: ReadOptions) -> Rows:
+    """The rows as they come, with numbers and times parsed. Named columns other than time may be absent."""
+    notes: list[Note] = []
+    found = timed(load(data, options, notes), options, notes)
+    options = replace(
+        found.options, target=found.options.target or (found.time,)
+    )  # so no column must be numbers
+    ids = tuple(name for name in options.id or () if name in found.source.frame)
+    frame, _ = _parsed(found, Columns(found.source, options, notes), ids)
+    if "cutoff" in found.source.frame:
+        cutoffs = read_times(found.source.frame["cutoff"], options, [])
+        zoned = options.timezone and cutoffs.dtype.kind == "M"
+        frame["cutoff"] = in_zone(cutoffs, np.arange(len(frame)), str(options.timezone)) if zoned else cutoffs
+    return Rows(frame, found.time, notes)
+
+
+def read_table(data: object, options: ReadOptions, *, calendar: Calendar | None = None) -> Table:
+    """A path ("-" is standard input) or a frame as a clean table. A `calendar` is used, and not inferred."""
+    notes: list[Note] = []
+    options = recalled(data, options)
+    found = timed(load(data, options, notes), options, notes, counted=bool(calendar and not calendar.dated))
+    options, names = found.options, found.source.frame.columns
+    check_names(options, names.union([options.time or found.time], sort=False))
+    columns = Columns(found.source, options, notes)
+    free = list(names.difference(named(options), sort=False))
+    search = cache(lambda: IdSearch(columns, found.times, [*(options.id or ()), *free]))
+    ids, lattice = (options.id, None) if options.id is not None else _infer_ids(found, search(), notes)
+
+    rows = Sorted.of(*_parsed(found, columns, ids, lattice), found.time)
+    free = [name for name in free if name not in ids]
+    roles = Roles(
+        time=found.time,
+        ids=ids,
+        targets=options.target or default_targets(rows.frame, found.time, free, rows.series, notes),
+        known=options.known or (),
+        past=options.past or (),
+        static=options.static or (),
+        lattice=lattice,
+    )
+    _check_values(rows.frame, roles, notes)
+    if options.aggregate is None:
+        rows = tidy.without_repeats(rows, roles, lambda: search().likeliest(), notes)
+    rows, calendar = _on_calendar(rows, roles, options, calendar, notes)
+    remember(rows.frame, roles, options)
+    return Table(rows.frame, roles, calendar, notes)
+
+
+def _infer_ids(
+    found: Timed, search: IdSearch, notes: list[Note]
+) -> tuple[tuple[str, ...], tuple[str, str] | None]:
+    merging = found.options.aggregate is not None
+    ids = found.source.ids or search.ids(merging)
+    lattice = None if ids else search.lattice()
+    if ids := ids or lattice or ():
+        notes.append(Note(f"Series are told apart by {listed(ids)}.", "id"))
+    elif merging and (suspects := search.likeliest()):
+        notes.append(Note(f"Rows are merged into one series, whatever their {listed(suspects)}.", "id"))
+    return ids, lattice
+
+
+def _parsed(
+    found: Timed, columns: Columns, ids: tuple[str, ...], lattice: tuple[str, str] | None = None
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """The frame of ids, time and values, and the number of each row's series."""
+    keys = {name: columns.as_values(name) if lattice else columns.as_id(name) for name in ids}
+    series, times = numbered(keys.values(), len(found.times)), found.times
+    if found.options.timezone and times.dtype.kind == "M":
+        times = in_zone(times, series, found.options.timezone)
+    values = {name: columns.as_values(name) for name in columns.frame.columns if name not in ids}
+    arrays = {name: column.array for name, column in (keys | {found.time: times} | values).items()}
+    return pd.DataFrame(arrays, copy=found.source.typed), series
+
+
+def _check_values(frame: pd.DataFrame, roles: Roles, notes: list[Note]) -> None:
+    for name in roles.targets:
+        if np.isnan(frame[name].to_numpy()).all():
+            raise MorrowError(f"The target {name!r} has no values. Fill it in, or choose another (--target).")
+    note_sentinels(frame, [*roles.targets, *roles.known, *roles.past], notes)
+
+
+def _on_calendar(
+    rows: Sorted, roles: Roles, options: ReadOptions, calendar: Calendar | None, notes: list[Note]
+) -> tuple[Sorted, Calendar]:
+    """Find the calendar; merge rows into its steps and fill its gaps, if that was asked for."""
+    binning = options.aggregate and (options.freq or calendar)
+    if options.aggregate and not binning:
+        rows = tidy.merged(rows, options.aggregate, roles)
+    if calendar is None:
+        calendar, decisions = infer_calendar(rows.times, rows.series, options.freq)
+        notes += decisions
+        tidy.note_skipped_hour(rows, calendar, notes)
+    if options.aggregate and binning:
+        steps = calendar.times(calendar.floor(rows.times)).astype(rows.times.dtype)
+        rows = Sorted.of(rows.frame.assign(**{roles.time: steps}), rows.series, roles.time)
+        rows = tidy.merged(rows, options.aggregate, roles)
+    if options.missing == "zero":
+        rows = tidy.with_zeros(rows, calendar, roles, notes)
+    return rows, calendar

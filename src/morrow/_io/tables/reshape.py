@@ -1,0 +1,81 @@
+"""Tables with time running across the header become long rows."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from morrow._io.options import ReadOptions
+from morrow._io.tables import words
+from morrow._io.tables.layout import Kind, kind
+from morrow._io.tables.numbers import sample
+from morrow._io.tables.stamps import time_of_day
+
+
+def lengthen(frame: pd.DataFrame, options: ReadOptions) -> tuple[pd.DataFrame, str] | None:
+    """The long table and a word for what ran across the header; None if nothing did."""
+    names = list(frame.columns)
+    named = {*(options.target or ()), *(options.known or ()), *(options.past or ())}
+    if len(names) < 3 or named & (set(names) - {"value"}):
+        return None
+    months = [name for name in names if words.plain(name).rstrip(".") in words.MONTH_NUMBERS]
+    months = months or [name for name in names if re.fullmatch(r"0?[1-9]|1[0-2]", name)]
+    quarters = [name for name in names if re.fullmatch(r"(?i)(q|qtr|t) ?[1-4]", name)]
+    year = (
+        next((name for name in names[:8] if _holds_years(frame[name])), None) if months or quarters else None
+    )
+    parts = any(words.is_called(name, words.MONTH | words.DATE) for name in names if name != year)
+    if year and not parts and (len(months) == 12 or len(quarters) == 4):
+        across, part = (months, "month") if len(months) == 12 else (quarters, "quarter")
+        # Other numbers beside the months are the year's summaries.
+        labels = [name for name in names[: names.index(across[0])] if name != year]
+        return _stack(frame.rename(columns={year: "year"}), [*labels, "year"], across, part), f"{part}s"
+    if options.time in names:
+        return None
+    clocks = [name for name in names if ":" in name and time_of_day(name) is not None]
+    if len(clocks) >= 12:
+        return _stack(frame, names[: names.index(clocks[0])], clocks, "hour"), "times of day"
+    dated = {name: label for name in names if (label := _date_label(name))}
+    labels = [name for name in names if name not in dated]
+    if len(dated) < 3 or any(
+        _holds_dates(frame[name]) for name in labels[:3] if words.is_called(name, words.TIME)
+    ):
+        return None
+    # Columns to the right of the dates are totals or remarks.
+    labels = [
+        name
+        for name in labels
+        if names.index(name) < names.index(next(iter(dated))) or name in (options.id or ())
+    ]
+    long = _stack(
+        frame.rename(columns={name: f"{name}_" for name in labels if name == "time"}),
+        [f"{name}_" if name == "time" else name for name in labels],
+        list(dated),
+        "date",
+    )
+    return long.assign(date=long["date"].map(dated)), "dates"
+
+
+def _date_label(name: str) -> str | None:
+    """The date in a column's name, as in "1/22/20" or "1990 [YR1990]"."""
+    if year := re.fullmatch(r"(?:[XYF]|YR)?((?:1[6-9]|2[01])\d\d)(?: \[.*\])?", name):
+        return year[1]
+    return name if any(map(str.isdigit, name)) and kind(name) is Kind.DATE else None
+
+
+def _holds_years(column: pd.Series) -> bool:
+    cells = sample(column)
+    return bool(cells) and all(re.fullmatch(r"[12]\d{3}(\.0)?", cell) for cell in cells)
+
+
+def _holds_dates(column: pd.Series) -> bool:
+    return any(kind(cell) is not Kind.TEXT for cell in sample(column)[:5])
+
+
+def _stack(frame: pd.DataFrame, labels: list[str], across: list[str], name: str) -> pd.DataFrame:
+    rows = np.tile(np.arange(len(frame)), len(across))
+    long = frame[labels].iloc[rows].reset_index(drop=True)
+    long = long.rename(columns={name: f"{name}_", "value": "value_"})
+    long[name] = pd.Series(across).repeat(len(frame)).array
+    long["value"] = pd.concat([frame[column] for column in across], ignore_index=True)
+    return long

@@ -1,0 +1,203 @@
+"""A file or a frame of any kind, as a pandas frame with distinct text labels and a default index."""
+
+import bz2
+import gzip
+import io
+import json
+import lzma
+import os
+import sys
+import zipfile
+import zlib
+from collections import Counter
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import narwhals as nw
+import pandas as pd
+import pyarrow as pa
+from pandas.api.types import infer_dtype, is_integer_dtype, is_object_dtype
+from pyarrow import feather, parquet
+
+from morrow._core.errors import MorrowError
+from morrow._core.notes import Note
+from morrow._io.options import ReadOptions
+from morrow._io.tables.limits import check_columns, check_unpacked
+from morrow._io.tables.text import read_text, to_utf8
+from morrow._io.tables.tsf import is_tsf, read_tsf
+from morrow._io.tables.workbooks import check_extent, read_workbook
+
+_PACKINGS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
+_DAMAGE = (
+    *(OSError, EOFError, ValueError, LookupError, RuntimeError),
+    *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, pa.ArrowException),
+)
+
+
+@dataclass(frozen=True)
+class Source:
+    """`typed` is False where every cell came as text. `ids` are those that the format itself declares."""
+
+    frame: pd.DataFrame
+    typed: bool = True
+    separator: str | None = None
+    ids: tuple[str, ...] | None = None
+
+
+def load(data: object, options: ReadOptions, notes: list[Note]) -> Source:
+    if isinstance(data, str | os.PathLike):
+        source = _load_file(os.fspath(data), options, notes)
+    else:
+        source = Source(_to_pandas(data))
+    check_columns(source.frame.shape[1])
+    frame = _plain_frame(source.frame, notes)
+    if frame.empty:
+        raise MorrowError("The table has no rows of data. Check that this is the file or frame you meant.")
+    return replace(source, frame=frame)
+
+
+def _load_file(path: str, options: ReadOptions, notes: list[Note]) -> Source:
+    file = Path(path).expanduser()
+    try:
+        if path != "-":
+            check_unpacked(size := file.stat().st_size, size)
+        content = sys.stdin.buffer.read() if path == "-" else file.read_bytes()
+    except FileNotFoundError:
+        raise MorrowError(f"There is no file {path}. Check its name and folder.") from None
+    except OSError as error:
+        raise MorrowError(f"Cannot read {path}: {error.strerror}. Give a file that you can open.") from None
+    try:
+        return _parse(_unpacked(content), options, notes)
+    except _DAMAGE as error:
+        reason = str(error).partition("\n")[0][:150]
+        raise MorrowError(f"{path} is damaged or cut short ({reason}). Save or download it again.") from error
+
+
+def _parse(content: bytes, options: ReadOptions, notes: list[Note]) -> Source:
+    """Go by the content, since endings lie: many a site's .xls is text."""
+    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        return Source(read_workbook(content, options, notes), typed=False)
+    if content.startswith(b"PAR1"):
+        file = parquet.ParquetFile(pa.BufferReader(content))
+        check_columns(file.metadata.num_columns)
+        check_unpacked(file.metadata.num_rows * file.metadata.num_columns // 8, len(content))
+        return Source(file.read().to_pandas(date_as_object=False))
+    if content.startswith(b"ARROW1"):
+        return Source(feather.read_table(pa.BufferReader(content)).to_pandas(date_as_object=False))
+    content = to_utf8(content, options.encoding, notes)
+    start = b"".join(content[:1000].split())
+    if not start:
+        raise MorrowError("The file is empty. Check that this is the file you meant.")
+    if start.startswith((b"[{", b'{"', b"[]")):
+        return Source(_read_json(content), separator=",")
+    if is_tsf(content):
+        frame, name = read_tsf(content)
+        return Source(frame, ids=(name,))
+    frame, separator = read_text(content, options, notes)
+    return Source(frame, typed=False, separator=separator)
+
+
+def _unpacked(content: bytes) -> bytes:
+    if content.startswith(b"PK\x03\x04"):
+        return _zip_member(content)
+    opener = next((opener for magic, opener in _PACKINGS.items() if content.startswith(magic)), None)
+    if opener is None:
+        return content
+    packed, unpacked = io.BytesIO(content), io.BytesIO()
+    with opener(packed) as stream:
+        while unpacked.write(stream.read(1 << 24)):
+            check_unpacked(unpacked.tell(), packed.tell())
+    return unpacked.getvalue()
+
+
+def _zip_member(content: bytes) -> bytes:
+    """The one table in a zip file; or the zip itself, if it is a workbook."""
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        check_unpacked(sum(member.file_size for member in archive.infolist()), len(content))
+        if {"[Content_Types].xml", "content.xml"} & set(archive.namelist()):
+            check_extent(archive)
+            return content
+        files = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
+        asides = (".", "readme", "licen", "metadat")
+        tables = [name for name in files if not PurePosixPath(name).name.lower().startswith(asides)]
+        if len(tables) != 1:
+            raise MorrowError(
+                f"The zip file holds {len(tables)} tables, not one: {', '.join(tables[:8])}. "
+                "Unpack it, and give the file that you want."
+            )
+        member = archive.read(tables[0])
+    if member.startswith(b"PK\x03\x04"):
+        with zipfile.ZipFile(io.BytesIO(member)) as book:
+            check_unpacked(sum(part.file_size for part in book.infolist()), len(content))
+            check_extent(book)
+    return member
+
+
+def _read_json(content: bytes) -> pd.DataFrame:
+    """A list of records, alone or inside an object; an object of columns; or one record a line."""
+    lines = content.strip().splitlines()
+    if len(lines) > 1 and lines[0].rstrip().endswith(b"}") and lines[0].startswith(b"{"):
+        return pd.DataFrame([json.loads(line) for line in lines if line.strip()])
+    parsed = json.loads(content)
+    if isinstance(parsed, dict):
+        lists = [
+            part for part in parsed.values() if isinstance(part, list) and part and isinstance(part[0], dict)
+        ]
+        parsed = lists[0] if len(lists) == 1 else parsed
+    if isinstance(parsed, list) and not all(isinstance(record, dict) for record in parsed):
+        raise ValueError("not every item is a record")
+    return pd.json_normalize(parsed) if isinstance(parsed, list) else pd.DataFrame(parsed)
+
+
+def _to_pandas(data: Any) -> pd.DataFrame:
+    if isinstance(data, pd.Series):
+        return data.to_frame("value" if data.name is None else data.name)
+    if isinstance(data, pd.DataFrame):
+        return data
+    frame = nw.from_native(data, pass_through=True)
+    if not isinstance(frame, nw.DataFrame | nw.LazyFrame):
+        raise MorrowError(f"Cannot read a {type(data).__name__}. Give a path, or a pandas or polars frame.")
+    eager = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
+    return eager.to_arrow().to_pandas(date_as_object=False)
+
+
+def _plain_frame(frame: pd.DataFrame, notes: list[Note]) -> pd.DataFrame:
+    """A new frame, so that the caller's is never changed. An index that means something becomes columns."""
+    labels = [
+        " ".join(map(str, label)).strip() if isinstance(label, tuple) else str(label)
+        for label in frame.columns
+    ]
+    columns = [_plain_column(column) for _, column in frame.items()]
+    for level in reversed(range(frame.index.nlevels)):
+        values = frame.index.get_level_values(level)
+        if values.name is None and is_integer_dtype(values) and frame.index.nlevels == 1:
+            continue
+        dated = isinstance(values, pd.DatetimeIndex | pd.PeriodIndex) or frame.index.nlevels == 1
+        label = str(values.name) if values.name is not None else "time" if dated else f"level_{level}"
+        if label not in labels:
+            labels, columns = [label, *labels], [_plain_column(pd.Series(values)), *columns]
+    seen: Counter[str] = Counter()
+    for at, label in enumerate(labels):
+        seen[label] += 1
+        if seen[label] > 1:
+            labels[at] = f"{label}_{seen[label]}"
+            notes.append(Note(f"Another column is called {label!r}; it is now {labels[at]!r}.", warning=True))
+    return pd.DataFrame(dict(zip(labels, columns, strict=True)), copy=False)
+
+
+def _plain_column(column: pd.Series) -> Any:
+    """The values in the types that the rest of the reader knows."""
+    dtype = column.dtype
+    if isinstance(dtype, pd.PeriodDtype):
+        return column.dt.start_time.array
+    if isinstance(dtype, pd.ArrowDtype):
+        return pa.array(column).to_pandas(date_as_object=False).array
+    if dtype.kind in "iuf" and isinstance(dtype, pd.api.extensions.ExtensionDtype):
+        return (
+            column.to_numpy(float, na_value=float("nan")) if column.hasnans else column.to_numpy(dtype.type)
+        )
+    if is_object_dtype(dtype) and infer_dtype(column) != "string":
+        inferred = column.infer_objects()
+        return (column.map(str, na_action="ignore") if is_object_dtype(inferred) else inferred).array
+    return column.array

@@ -1,0 +1,153 @@
+"""Columns of text or numbers to columns of times."""
+
+import re
+from contextlib import suppress
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from morrow._core.errors import MorrowError
+from morrow._core.notes import Note
+from morrow._io.options import ReadOptions
+from morrow._io.tables.dates import is_date, read_dates
+from morrow._io.tables.numbers import as_text, is_missing
+from morrow._io.tables.zones import OFFSET_HOURS, with_offsets
+
+_LONGEST = 100
+_DATE = r"\d{1,4}[-./]\d\d?[-./]\d{1,4}"
+_RESPELLINGS = [  # the ways to write a time of day without a colon
+    (re.compile(pattern), replacement)
+    for pattern, replacement in [
+        (r"^(\d{4})(\d\d)(\d\d)(?:$|[t :_]|(?=\d\d))", r"\1-\2-\3 "),
+        (rf"^({_DATE}[ t_]+|)(\d\d?)[.-](\d\d)[.-](\d\d)$(?<=.{{11}})", r"\1\2:\3:\4"),
+        (rf"^({_DATE}[ t_]+)(\d\d)(\d\d)(\d\d)(?!\d)", r"\1\2:\3:\4"),
+        (rf"^({_DATE}[ t_]+)(\d\d?)\.?(\d\d)(?![\d:])", r"\1\2:\3"),
+        (rf"^({_DATE}[ t_]+)(\d\d?)(?=h?$|z$|\+)h?", r"\1\2:00"),
+        (r"(?<![\d:])(\d\d?)\s?([ap]\.?m\b)", r"\1:00 \2"),
+    ]
+]
+_CLOCK = re.compile(
+    r"t?(?<![\d+])(?P<hour>\d\d?)[:h](?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:[.,]\d+)?))?(?!\d)"
+    r"\s*(?:(?P<half>[ap])\.?\s?m\b\.?)?\s*(?:\(?(?P<zone>(?!to\b|bis\b)[a-z]{1,4})\b\)?)?"
+    r"\s?(?:(?P<sign>[-+])(?P<hours>[01]?\d):?(?P<minutes>[0-5]\d)?(?![\d./-]))?"
+)
+_AFTER_CLOCK = re.compile(r"(?:[-–—/]|to\b|bis\b|[(\[]).*|[a-z_/]*")
+
+
+class Stamp(NamedTuple):
+    date: str
+    seconds: float | None = None
+    offset: int | None = None  # minutes east of UTC
+
+
+@lru_cache(maxsize=4096)
+def split_stamp(text: str) -> Stamp:
+    """Part a time into its date, time of day and offset. Of "from – to", the start counts."""
+    text = text.lower().strip()
+    for pattern, replacement in [] if re.search(r"[ t]\d\d?:\d\d", text) else _RESPELLINGS:
+        text = pattern.sub(replacement, text)
+    if not (clock := _CLOCK.search(text)):
+        return Stamp(text.strip())
+    before, after = text[: clock.start()].strip(), text[clock.end() :].strip()
+    hour = int(clock["hour"])
+    if hour > (12 if clock["half"] else 24):
+        return Stamp(text)
+    if clock["half"]:
+        hour = hour % 12 + 12 * (clock["half"] == "p")
+    seconds = 3600 * hour + 60 * int(clock["minute"]) + float((clock["second"] or "0").replace(",", "."))
+    offset = 60 * OFFSET_HOURS[clock["zone"]] if clock["zone"] in OFFSET_HOURS else None
+    if clock["sign"]:
+        offset = int(clock["sign"] + "1") * (60 * int(clock["hours"]) + int(clock["minutes"] or 0))
+    return Stamp(before if _AFTER_CLOCK.fullmatch(after) else f"{before} {after}", seconds, offset)
+
+
+def is_stamp(text: str) -> bool:
+    return len(text) < _LONGEST and any(map(str.isdigit, text)) and is_date(split_stamp(text).date)
+
+
+def time_of_day(text: str) -> float | None:
+    """The seconds since midnight, if `text` is a time of day and no more."""
+    stamp = split_stamp(re.sub(r"^(\d\d?)\.(\d\d)\.(\d\d)$", r"\1:\2:\3", text[:_LONGEST]))
+    return None if stamp.date else stamp.seconds
+
+
+def read_stamps(column: pd.Series, options: ReadOptions, notes: list[Note]) -> pd.Series:
+    """The times in a column of text; NaT where a cell is missing."""
+    if re.fullmatch(r"\d{4}-\d\d-\d\d([ T][\d:.]+Z?)?", first := str(column.iloc[0])):
+        with suppress(pa.ArrowInvalid):  # Arrow reads the usual case a hundred times as fast
+            kind = pa.timestamp("us", "UTC" if first.endswith("Z") else None)
+            return as_text(column).cast(kind).to_pandas()
+    codes, distinct = pd.factorize(column)
+    texts = [str(text).strip() for text in distinct.tolist()]
+    present = np.flatnonzero([not is_missing(text) for text in texts])
+    if not len(present):
+        raise MorrowError(f"The column {column.name!r} is empty. Name another column as time (--time).")
+    times = _read_distinct([texts[at] for at in present], str(column.name), options, notes)
+    return pd.Series(times, index=present).reindex(codes).reset_index(drop=True)
+
+
+def _read_distinct(texts: list[str], name: str, options: ReadOptions, notes: list[Note]) -> pd.DatetimeIndex:
+    stamps = [split_stamp(text[:_LONGEST]) for text in texts]
+    codes, dates = pd.factorize(np.array([stamp.date for stamp in stamps], dtype=object))
+    if "" in dates:
+        raise MorrowError(f"In the column {name!r}, a time of day has no date. Add the dates to the table.")
+    days = read_dates(list(dates), name, options.dayfirst, notes)[codes]
+    micros = np.round([1e6 * (stamp.seconds or 0) for stamp in stamps]).astype("timedelta64[us]")
+    clock = pd.DatetimeIndex(days + micros)
+    offsets = {stamp.offset for stamp in stamps}
+    if offsets == {None} or len(offsets) > 12:  # in 08:00-09:00, what looks like an offset is the end
+        return clock
+    if None in offsets:
+        bare = next(text for text, stamp in zip(texts, stamps, strict=True) if stamp.offset is None)
+        raise MorrowError(
+            f"In the column {name!r}, some times have an offset from UTC and {bare!r} has none. "
+            "Write all of them one way."
+        )
+    return with_offsets(clock, np.array([stamp.offset for stamp in stamps]), options.timezone, notes)
+
+
+def dates_in_numbers(column: pd.Series, options: ReadOptions, notes: list[Note]) -> pd.Series | None:
+    """The times in a column of numbers such as 20241231 or 1735603200; None if they are no such thing."""
+    low, high = column.min(), column.max()
+    if (column.dropna() % 1 == 0).all():
+        for digits in (6, 8, 10, 12, 14):
+            if 1800 <= low // 10 ** (digits - 4) <= high // 10 ** (digits - 4) <= 2200:
+                text = column.astype("Int64").astype("string") + ("01" if digits == 6 else "")
+                with suppress(MorrowError):
+                    return read_stamps(text.rename(column.name), options, notes)
+    for power, unit in enumerate(["seconds", "milliseconds", "microseconds", "nanoseconds"]):
+        if 1e8 <= low / 1000**power <= high / 1000**power < 5e9:
+            notes.append(Note(f"{column.name!r} is read as Unix time in {unit}, in UTC.", "timezone"))
+            times = _after("1970-01-01", (column * 1000.0 ** (1 - power)).round())
+            return times.dt.tz_localize("UTC") if options.timezone else times
+    return None
+
+
+def serial_dates(column: pd.Series, notes: list[Note]) -> pd.Series | None:
+    """The times in a column of a spreadsheet's day numbers, from 1927 to 2119."""
+    if not 10_000 <= column.min() <= column.max() < 80_000:
+        return None
+    notes.append(Note(f"{column.name!r} is read as Excel's day numbers.", "time"))
+    seconds = column * 86_400.0
+    minutes = (seconds / 60).round() * 60  # a serial that is cut to five decimals is 0.4 s off
+    return _after("1899-12-30", 1000 * (minutes if (seconds - minutes).abs().max() < 5 else seconds.round()))
+
+
+def year_dates(column: pd.Series) -> pd.Series | None:
+    """The times in a column of years: 1990, or months as 1990.01 to 1990.12, or as 1990.042 to 1990.958."""
+    if not 1000 <= column.min() <= column.max() < 3000:
+        return None
+    years, fractions = column // 1, column % 1
+    hundredths = (100 * fractions).round(6)
+    months = hundredths - 1 if hundredths.dropna().isin(range(1, 13)).all() else (12 * fractions + 0.1) // 1
+    counts = 12 * (years - 1970) + months
+    if counts.nunique() < column.nunique():
+        return None
+    return pd.Series((np.datetime64("1970-01") + counts.to_numpy(float).astype("m8[M]")).astype("M8[us]"))
+
+
+def _after(origin: str, milliseconds: pd.Series) -> pd.Series:
+    return pd.Series(np.datetime64(origin, "us") + milliseconds.to_numpy(float).astype("timedelta64[ms]"))

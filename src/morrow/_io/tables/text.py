@@ -1,0 +1,126 @@
+"""Delimited text to a frame of text cells."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from charset_normalizer import from_bytes
+from pyarrow import csv as arrow_csv
+
+from morrow._core.errors import MorrowError
+from morrow._core.notes import Note
+from morrow._io.options import ReadOptions
+from morrow._io.tables.layout import HEAD_ROWS, Kind, Row, cut_body, find_layout, kind, pad
+from morrow._io.tables.limits import MAX_CELL_LENGTH, check_cell_length, check_columns
+
+_HEAD_BYTES = 8 << 20
+# What spreadsheets save. On a few accented letters, a wider choice only adds wrong answers.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251", "cp932", "gb18030"]
+
+
+def to_utf8(content: bytes, encoding: str | None, notes: list[Note]) -> bytes:
+    if encoding is None:
+        if content.isascii() and b"\0" not in content[:100]:
+            return content
+        match = from_bytes(content, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
+        if match is None:
+            raise MorrowError(
+                "The file is not a table in any known format. If it is text, give its encoding (--encoding)."
+            )
+        encoding = match.encoding
+        if not encoding.startswith("utf"):
+            notes.append(Note(f"The text is read as {encoding}.", "encoding"))
+    try:
+        return content.decode(encoding).removeprefix("\ufeff").encode()
+    except UnicodeError:
+        raise MorrowError(f"The file is not {encoding} text. Give another encoding (--encoding).") from None
+
+
+def read_text(content: bytes, options: ReadOptions, notes: list[Note]) -> tuple[pd.DataFrame, str]:
+    """The table in UTF-8 `content`, and its separator."""
+    lines = content[:_HEAD_BYTES].splitlines(keepends=True)
+    lines = lines[: min(HEAD_ROWS, max(1, len(lines) - (len(content) > _HEAD_BYTES)))]
+    head = [line.decode(errors="ignore") for line in lines]
+    separator = options.separator or _separator(head)
+    check_columns(max(line.count(separator) + 1 for line in head) if separator != " " else 0)
+    # Line by line, so that a stray quote in a title cannot swallow the table.
+    rows = [next(_parse([line], separator), []) for line in _with_whole_names(head)]
+    layout = find_layout(rows, options.header, notes)
+    body = memoryview(content)[sum(map(len, lines[: layout.start])) :]
+    # Arrow is many times as fast, but takes only tidy rows of one length.
+    tidy = separator != " " and not any(f'{separator} "' in line for line in head)
+    tidy = tidy and content.count(b'"', len(content) - len(body)) % 2 == 0
+    cells = _parse_tidy(body, separator, len(rows[layout.start])) if tidy else None
+    if cells is None:
+        cells = pad(list(_parse(io.StringIO(str(body, "utf-8"), newline=""), separator)))
+    _check_quotes(cells, separator)
+    return cut_body(cells, layout, notes), separator
+
+
+def _with_whole_names(head: list[str]) -> list[str]:
+    """Join each quoted cell that runs over a few lines. Empty lines keep the count."""
+    lines = list(head)
+    for at, line in enumerate(lines):
+        if line.count('"') % 2:
+            closing = next((n for n in range(at + 1, min(at + 9, len(lines))) if lines[n].count('"') % 2), at)
+            lines[at : closing + 1] = [
+                " ".join(map(str.strip, lines[at : closing + 1])),
+                *[""] * (closing - at),
+            ]
+    return lines
+
+
+def _separator(head: list[str]) -> str:
+    """The one that cuts out the most dates and numbers. Sniffers go by regularity, which titles upset."""
+    lines = [line[:1000] for line in islice(head, 0, None, max(1, len(head) // 40))]
+
+    def merit(separator: str) -> int:
+        rows = [row[:40] for line in lines for row in _parse([line], separator) if len(row) > 1]
+        worth = {Kind.DATE: 3, Kind.NUMBER: 1}
+        return sum(worth.get(kind(cell), 0) for row in rows for cell in row)
+
+    merits = {
+        separator: merit(separator) for separator in "\t;|," if any(separator in line for line in lines)
+    }
+    best = max(merits, key=merits.__getitem__, default=",")
+    if 2 * merits.get(best, 0) > len(lines):
+        return best
+    # Spaces part columns only where they also part the first line.
+    return " " if merit(" ") > merits.get(best, 0) and len(head[0].split()) > 1 else best
+
+
+def _parse(lines: list[str] | io.StringIO, separator: str) -> Iterator[Row]:
+    spaced = (re.sub(r"[ \t]+", " ", line).strip() for line in lines) if separator == " " else lines
+    try:
+        for row in csv.reader(spaced, delimiter=separator, skipinitialspace=separator != " "):
+            yield [cell.strip() for cell in row]
+    except csv.Error as error:
+        check_cell_length(MAX_CELL_LENGTH + ("field limit" in str(error)))
+        raise MorrowError(f"The text cannot be read as a table: {error}. Save it again as CSV.") from None
+
+
+def _parse_tidy(body: memoryview, separator: str, width: int) -> pa.Table | None:
+    names = [str(at) for at in range(width)]
+    try:
+        return arrow_csv.read_csv(
+            pa.BufferReader(body),
+            arrow_csv.ReadOptions(column_names=names, block_size=max(1 << 22, 1000 * width)),
+            arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=True),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+    except pa.ArrowInvalid:
+        return None
+
+
+def _check_quotes(cells: pa.Table, separator: str) -> None:
+    """An unclosed quote turns the rows after it into one cell, and they would be lost."""
+    for column in cells.columns:
+        for cell in column.filter(pc.match_substring(column, "\n")).to_pylist():
+            rows = list(_parse(cell.splitlines()[1:], separator))
+            if any(len(row) == cells.num_columns and Kind.DATE in map(kind, row) for row in rows):
+                raise MorrowError(f"The quote before {cell[:40]!r} is never closed. Close or remove it.")

@@ -1,0 +1,86 @@
+"""Giving every row of a source its time."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from morrow._core.calendar_inference import infer_calendar
+from morrow._core.errors import MorrowError, unknown
+from morrow._core.notes import Note
+from morrow._io.options import ReadOptions
+from morrow._io.tables import words
+from morrow._io.tables.columns import listed
+from morrow._io.tables.reshape import lengthen
+from morrow._io.tables.roles import respelt
+from morrow._io.tables.sources import Source
+from morrow._io.tables.stamps import read_stamps
+from morrow._io.tables.time_column import Found, find_times
+
+
+@dataclass(frozen=True)
+class Timed:
+    """`source` no longer has the columns that `times` came from. `options` spell names as it does."""
+
+    source: Source
+    times: pd.Series
+    time: str
+    options: ReadOptions
+
+
+def timed(source: Source, options: ReadOptions, notes: list[Note], counted: bool = False) -> Timed:
+    """With `counted`, whole numbers are steps even where they could be dates."""
+    frame, options = source.frame, respelt(options, source.frame.columns)
+    if long := lengthen(frame, options):
+        frame, options = long[0], replace(options, time="date" if long[1] == "dates" else None)
+        notes.append(
+            Note(f"The {long[1]} across the header become rows, with their cells in 'value'.", "target")
+        )
+    if options.time is not None and options.time not in frame:
+        raise unknown("column", options.time, frame.columns)
+    if counted and options.time and frame[options.time].dtype.kind == "i":
+        times, used = frame[options.time], [options.time]
+    elif options.start is not None and options.time is None:
+        times, used = _from_start(frame, options)
+    else:
+        times, used = find_times(frame, options, notes)
+    kept = len(used) == 1 or (used and used[0] == options.time and not words.is_called(used[0], words.YEAR))
+    name = used[0] if kept and not long else "time"
+    if used and not long and used != [options.time]:
+        notes.append(Note(f"Time is read from {listed(used)}.", "time"))
+    frame = frame.drop(columns=used)
+    while name in frame:
+        name += "_"
+    if times.hasnans:
+        frame, times = _without_untimed(frame, times, used, notes)
+    times = times if times.dtype.kind == "M" else times.astype(np.int64)
+    return Timed(replace(source, frame=frame), times, name, replace(options, time=None) if long else options)
+
+
+def _from_start(frame: pd.DataFrame, options: ReadOptions) -> Found:
+    if options.freq is None:
+        raise MorrowError("start needs freq, the step between rows, such as freq='D' (--freq D).")
+    first = pd.Index(read_stamps(pd.Series([options.start], name="start"), options, []))
+    calendar, _ = infer_calendar(first, None, options.freq)
+    ids = [name for name in options.id or () if name in frame]
+    steps = (
+        frame.groupby(ids, dropna=False, observed=True).cumcount().to_numpy()
+        if ids
+        else np.arange(len(frame))
+    )
+    return pd.Series(calendar.times(calendar.floor(first) + steps)), []
+
+
+def _without_untimed(
+    frame: pd.DataFrame, times: pd.Series, used: list[str], notes: list[Note]
+) -> tuple[pd.DataFrame, pd.Series]:
+    present = times.notna().to_numpy()
+    lost = frame[~present]
+    count = int((lost.notna() & (lost.astype("string") != "")).any(axis=1).sum())
+    if count > max(1, 0.05 * len(frame)) or not present.any():
+        raise MorrowError(
+            f"{np.sum(~present)} row(s) have no time in {listed(used)}. Fill it in, or drop those rows."
+        )
+    if count:
+        notes.append(Note(f"{count} row(s) have no time, and are left out.", warning=True))
+    return frame[present].reset_index(drop=True), times[present].reset_index(drop=True)

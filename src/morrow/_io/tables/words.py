@@ -1,0 +1,107 @@
+"""What headers, dates and empty cells are called, in the languages that exports usually come in."""
+
+import re
+import unicodedata
+from functools import lru_cache
+
+
+@lru_cache(maxsize=4096)
+def plain(text: str) -> str:
+    """`text` without case, accents or outer spaces."""
+    letters = unicodedata.normalize("NFKD", text.casefold())
+    return "".join(letter for letter in letters if not unicodedata.combining(letter)).strip()
+
+
+@lru_cache(maxsize=4096)
+def words(name: str) -> tuple[str, ...]:
+    """The words of a column's name: "orderDate (UTC)" has order, date and utc."""
+    return tuple(re.findall(r"[^\W_]+|#", plain(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))))
+
+
+def is_called(name: str, choices: frozenset[str]) -> bool:
+    """Whether the whole name, less a remark in brackets, is one of `choices`."""
+    return "".join(words(re.sub(r"\s*[(\[].*", "", name))) in choices
+
+
+def mentions(name: str, choices: frozenset[str]) -> bool:
+    return not choices.isdisjoint(words(name))
+
+
+def _set(text: str) -> frozenset[str]:
+    return frozenset(plain(text).split())
+
+
+YEAR = _set("year yr yyyy yy jahr année an año ano anno jaar år rok год 年 fiscalyear calendaryear")
+QUARTER = _set("quarter qtr q quartal trimestre kwartaal kvartal")
+MONTH = _set("month mo mon mm monat mois mes mese maand månad месяц 月 monthname")
+WEEK = _set("week wk kw woche kalenderwoche semaine semana settimana isoweek weekofyear weeknumber")
+DAY = _set("day dy dd da tag jour día giorno dag день 日 dayofmonth")
+DAY_OF_YEAR = _set("doy dayofyear yday")
+HOUR = _set("hour hr hh he hourending hourofday stunde heure hora ora uur час")
+MINUTE = _set("minute mi mn minuto minuut")
+WEEKDAY = _set("weekday dow dayofweek wochentag")
+CALENDAR_PART = YEAR | QUARTER | MONTH | WEEK | DAY | DAY_OF_YEAR | HOUR | MINUTE | WEEKDAY
+CLOCK = HOUR | _set("time zeit uhrzeit tijd tid hhmm timeofday starttime время")
+DATE = _set(
+    "date datetime timestamp time ds dt ts datum zeit zeitstempel zeitpunkt fecha data dato tarih "
+    "дата 日期 日付 时间 yearmonth yyyymm yyyymmdd epoch unix unixtime timeperiod period periode periodo"
+)
+COUNTER = _set("t step timestep timeidx timeindex tick")
+TIME = DATE | COUNTER | YEAR | QUARTER | MONTH | WEEK | DAY | HOUR
+
+ID = _set(
+    "id series store shop item sku product station site sensor meter device ticker symbol cols "
+    "country region branch location"
+)
+ID_ENDING = _set("id code key nbr no nr number")
+ROW_NUMBER = _set("# no nr n id idx index row rowid rownames rownumber record instant unnamed0 column1")
+LATITUDE = _set("lat latitude breitengrad latitud")
+LONGITUDE = _set("lon long lng longitude längengrad longitud")
+PLACE = LATITUDE | LONGITUDE | _set("elevation altitude")
+TOTAL = _set(
+    "total totals subtotal sum summe gesamt insgesamt gesamtergebnis totale totaal average mean 合计"
+)
+
+MONTH_NUMBERS = {
+    name: number
+    for number, names in enumerate(
+        [
+            "jan january januar jänner jän janvier janv enero ene gennaio gen janeiro januari",
+            "feb february februar février févr fév febrero febbraio fevereiro februari",
+            "mar march märz mrz maerz mars marzo março maart mrt marts",
+            "apr april avril avr abril abr aprile",
+            "may mai mayo maggio mag maio mei maj",
+            "jun june juni juin junio giugno giu junho",
+            "jul july juli juillet juil julio luglio lug julho",
+            "aug august août agosto ago augustus augusti",
+            "sep sept september septembre septiembre settembre set setembro",
+            "oct october oktober okt octobre octubre ottobre ott outubro out",
+            "nov november novembre noviembre novembro",
+            "dec december dezember dez décembre diciembre dic dicembre dezembro",
+        ],
+        start=1,
+    )
+    for name in _set(names)
+}
+# Words that a date may hold and that add nothing to it.
+DATE_FILLER = _set(
+    "monday tuesday wednesday thursday friday saturday sunday mon tue tues wed thu thur thurs fri sat sun "
+    "montag dienstag mittwoch donnerstag freitag samstag sonntag mo di mi do fr sa so "
+    "lundi mardi mercredi jeudi vendredi samedi dimanche lun mer jeu ven sam dim "
+    "lunes martes miércoles jueves viernes sábado domingo st nd rd th er of de del at um à fy 年 月 日"
+)
+PERIOD_LETTERS = {
+    name: letter
+    for letter, names in {"q": QUARTER | {"t", "k"}, "w": WEEK | {"cw"}, "h": {"h", "s"}}.items()
+    for name in names
+}
+
+MISSING = frozenset(
+    {"", "not available", "no data", "not applicable", "#n/a n/a", "k. a."}
+    | _set(
+        "na n/a n.a. n.a nan -nan nat <na> null (null) none nil missing nd n.d. n/d n/e k.a. \\n x ? : / "
+        "- -- --- – — − . .. ... * ** *** **** ***** "
+        "#n/a #na #nv #div/0! #value! #wert! #ref! #num! #name? #null!"
+    )
+    | {"…"}
+)
