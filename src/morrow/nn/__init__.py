@@ -7,6 +7,18 @@ M calendar marks and H steps ahead.
 from morrow.nn._attention import Attention, ScoreCarry
 from morrow.nn._dropout import Dropout
 from morrow.nn._embedding import DataEmbedding, ValueEmbedding
+from morrow.nn._grid import (
+    GridEmbedding,
+    GridMask,
+    GridPatchEmbedding,
+    GridPositions,
+    GridTimeEmbedding,
+    MemoryPool,
+    UniSTConfig,
+    UniSTNetwork,
+    sincos_1d,
+    sincos_2d,
+)
 from morrow.nn._layers import DecoderLayer, Distilling, EncoderLayer, FeedForward
 from morrow.nn._marks import calendar_marks
 from morrow.nn._normalisation import InstanceNorm
@@ -23,13 +35,23 @@ __all__ = [
     "EncoderLayer",
     "FeedForward",
     "FlattenHead",
+    "GridEmbedding",
+    "GridMask",
+    "GridPatchEmbedding",
+    "GridPositions",
+    "GridTimeEmbedding",
     "InstanceNorm",
     "LearnedPositions",
+    "MemoryPool",
     "PatchEmbedding",
     "Patching",
     "ProbSparseAttention",
     "ScoreCarry",
     "SinusoidalPositions",
+    "UniSTConfig",
+    "UniSTNetwork",
     "ValueEmbedding",
     "calendar_marks",
+    "sincos_1d",
+    "sincos_2d",
 ]

@@ -79,7 +79,7 @@ class EncoderLayer(nn.Module):
 
 
 class DecoderLayer(nn.Module):
-    """Self-attention, attention to a memory `[B, M, D]`, and a feed-forward block: `[B, N, D]` → `[B, N, D]`."""
+    """Self-attention, attention to a memory `[B, Lk, D]`, then feed-forward: `[B, N, D]` → `[B, N, D]`."""
 
     def __init__(
         self,

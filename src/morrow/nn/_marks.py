@@ -18,11 +18,11 @@ _RANGES = {
     "hour": (0, 23),
     "weekday": (0, 6),
     "day": (1, 31),
-    "dayofyear": (1, 366),
+    "day_of_year": (1, 366),
     "week": (1, 53),
     "month": (1, 12),
 }
-_DAILY = ("weekday", "day", "dayofyear")
+_DAILY = ("weekday", "day", "day_of_year")
 _FIELDS_BY_UNIT = {
     r"s|ms|us|ns|S": ("second", "minute", "hour", *_DAILY),
     r"t|T|min": ("minute", "hour", *_DAILY),
@@ -47,7 +47,11 @@ def mark_fields(freq: str, form: CalendarForm = "timeF") -> tuple[str, ...]:
 def calendar_marks(times: Iterable[object], freq: str, form: CalendarForm = "timeF") -> Tensor:
     """The marks `[L, M]` of L timestamps: real numbers in [−½, ½] for "timeF", else whole numbers."""
     index = pd.DatetimeIndex(list(times))
-    derived = {"week": index.isocalendar().week, "quarter_hour": index.minute // 15}
+    derived = {
+        "weekday": index.day_of_week,
+        "week": index.isocalendar().week,
+        "quarter_hour": index.minute // 15,
+    }
     fields = mark_fields(freq, form)
     columns = [derived[name] if name in derived else getattr(index, name) for name in fields]
     marks = torch.tensor(np.array(columns, dtype=np.int64).reshape(len(fields), len(index)).T)

@@ -1,0 +1,132 @@
+"""The options of Informer and of the plain Transformer, and how their sizes follow from the data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+
+from morrow._core.arrays import Array
+from morrow._core.errors import MorrowError
+from morrow._training.run import Recipe
+from morrow.models._base import Task, option
+from morrow.models._network import OUTPUTS
+from morrow.models._paper import PaperModel, typical_length, volume
+from morrow.models._scaling import Scale
+from morrow.models._shape import MAX_CONTEXT, Shape
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from morrow.nn._informer import EncoderDecoderConfig
+
+Freq = Literal["s", "t", "h", "d", "b", "w", "m", "q"]
+
+_DAY = 86_400
+_FREQ_BELOW: dict[int, Freq] = {60: "s", 3600: "t", _DAY: "h", 7 * _DAY: "d", 27 * _DAY: "w", 350 * _DAY: "m"}
+_CACHED_VALUES = 1 << 20  # in the largest tensor of a micro-batch
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transformer(PaperModel):
+    """An encoder-decoder over single steps, which decodes the whole horizon at once from a label segment.
+
+    A starting model has the parts "encoder", "decoder" and "head" to `freeze`.
+    """
+
+    name: ClassVar[str] = "transformer"
+
+    decoder_layers: int = option(1, "Decoder layers.", 1, 256)
+    label: int | None = option(None, "Steps of history that start the decoder.", 0, MAX_CONTEXT)
+    calendar: Literal["timeF", "learned", "fixed", "none"] = option(
+        "timeF",
+        "The calendar term: a linear map of time features, tables that are learned or fixed, or none.",
+    )
+    circular: bool = option(False, "Whether the value embedding joins a window's ends, as published.")
+    window_norm: bool = option(True, "Whether to scale each window by its own mean and deviation.")
+
+    _freq: Freq | None = option(None, "The step that chooses the calendar's fields.")
+    _release: Literal["tslib", "authors", "authors-mixed"] | None = option(None, "Whose faults to reproduce.")
+    _decoder_channels: tuple[int, int] | None = option(None, "An imported decoder's inputs and outputs.")
+
+    def _plan(self, task: Task) -> tuple[Self, Shape]:
+        self._refuse_faults(self._release, self._decoder_channels)
+        season = next(iter(task.train.calendar.seasons), 1)
+        wanted = min(max(task.horizon, 2 * season, 32), 192)
+        spare = (typical_length(task.train) - task.horizon) // 3
+        context = task.context or max(2, min(wanted, spare), self.label or 0)
+        if (self.label or 0) > context:
+            raise MorrowError(
+                f"The label segment ({self.label}) cannot be longer than the context ({context})."
+            )
+        shape = Shape.of(task.train, task.horizon, context)
+        step = shape.step_seconds
+        freq = next((freq for limit, freq in _FREQ_BELOW.items() if step and step < limit), None)
+        model = self._settled(
+            32, 16, layers=2, dropout=0.05, activation="relu", label=context // 2, _freq=freq
+        )
+        return model if self.window_norm else model._standardising(task.train), shape
+
+    def _attention(self) -> dict[str, Any]:
+        """Where the network's configuration departs from full attention."""
+        return {}
+
+    def _network_config(self, shape: Shape) -> "EncoderDecoderConfig":
+        from morrow.nn._informer import EncoderDecoderConfig
+
+        variables = shape.variables if self._joint else 1
+        channels = variables if self._imported else 2 * variables  # ours is told where the gaps are
+        decoder_channels, outputs = self._decoder_channels or (channels, OUTPUTS * variables)
+        return self._config(
+            EncoderDecoderConfig,
+            channels=channels,
+            decoder_channels=decoder_channels,
+            outputs=outputs,
+            calendar="timeF" if self.calendar == "none" else self.calendar,
+            freq=None if self.calendar == "none" else self._freq,
+            embedding_bias=self._release in ("authors", "authors-mixed"),
+            normalise_encoder_only=self._imported and self.window_norm,
+            **self._attention(),
+        )
+
+    def _build(self, shape: Shape) -> "nn.Module":
+        from morrow.models._paper_networks import StepForecaster
+
+        return StepForecaster(self._network_config(shape), self.label or 0, point_only=self._imported)
+
+    def _inputs(self, shape: Shape, windows: Any) -> tuple[Scale, Sequence[Array]]:
+        scale, *inputs = self._history(shape, windows)
+        return scale, [*inputs, windows.clock(shape.context, shape.horizon)]
+
+    def _recipe(self, shape: Shape, task: Task) -> Recipe:
+        config = self._network_config(shape)
+        sites = task.train.channels // shape.variables if self._joint else 1
+        largest = max(shape.context, (self.label or 0) + shape.horizon) * config.hidden * sites
+        return Recipe(
+            steps=int(min(max(volume(task) / 30, 300), 20_000)),
+            batch_size=max(1, 32 // sites),
+            learning_rate=3e-3 * 32 / max(config.width, 32),
+            micro_batch=max(1, _CACHED_VALUES // largest),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Informer(Transformer):
+    """The Transformer with ProbSparse self-attention and a distilling encoder (Zhou et al., 2021)."""
+
+    name: ClassVar[str] = "informer"
+
+    factor: int = option(5, "ProbSparse attends with factor · ln(length) queries.", 1, 1000)
+    distil: bool = option(True, "Whether to halve the sequence between encoder layers.")
+
+    def _attention(self) -> dict[str, Any]:
+        encoder, decoder, cross = {
+            None: ("sparse", "sparse", "full"),
+            "authors": ("released", "released", "full"),
+            "authors-mixed": ("released", "mixed", "full"),
+            "tslib": ("mixed", "mixed", "mixed"),
+        }[self._release]
+        return {
+            "encoder_attention": encoder,
+            "decoder_attention": decoder,
+            "cross_attention": cross,
+            "distil_padding": 2 if self._release == "tslib" else 1,
+        }

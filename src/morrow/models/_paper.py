@@ -1,0 +1,115 @@
+"""What PatchTST, Informer and the Transformer share: sizes, scaling, and the faults of imported weights."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from morrow._core.arrays import Array, beside, filled, namespace, single
+from morrow._core.errors import MorrowError
+from morrow._core.panel import Panel
+from morrow._core.windows import Frames, Windows
+from morrow.models._base import Task, option
+from morrow.models._network import NetworkModel
+from morrow.models._scaling import Scale
+from morrow.models._shape import Shape
+
+_SAMPLED_ROWS = 200_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class PaperModel(NetworkModel):
+    """Sizes that are left out are chosen from the data's shape."""
+
+    width: int | None = option(None, "Features in a token.", 1, 8192)
+    heads: int | None = option(None, "Attention heads. They must divide the width.", 1, 512)
+    layers: int | None = option(None, "Encoder layers.", 1, 256)
+    hidden: int | None = option(None, "Features inside a feed-forward block.", 1, 32768)
+    dropout: float | None = option(None, "The share of features dropped in training.", 0, 0.99)
+    activation: Literal["relu", "gelu"] | None = option(None, "The feed-forward blocks' activation.")
+
+    _centres: tuple[float, ...] = option((), "Each variable's fixed centre, in place of each window's own.")
+    _spreads: tuple[float, ...] = option((), "Each variable's fixed spread.")
+    _imported: bool = option(False, "Whether the network is another code base's, with a point forecast.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.width and self.heads and self.width % self.heads:
+            raise MorrowError(f"{self.name}'s heads ({self.heads}) must divide its width ({self.width}).")
+        if len(self._centres) != len(self._spreads) or not all(spread > 0 for spread in self._spreads):
+            raise MorrowError(f"{self.name}'s fixed scaling needs a positive spread for each centre.")
+
+    @property
+    def _joint(self) -> bool:
+        """Whether the network tells variables apart, and so reads all those of a site together."""
+        return bool(self._centres)
+
+    def _refuse_faults(self, *faults: object) -> None:
+        if self._imported or any(faults):
+            raise MorrowError(
+                f"These {self.name} options reproduce another code base's faults, which only its weights need. "
+                "Start from the imported model with init, or fit a new one without them."
+            )
+
+    def _settled(self, width: int, head_size: int, **defaults: Any) -> Self:
+        """A copy with `defaults` for the options that were left out, and a width and heads that agree."""
+        width = self.width or -(-width // (self.heads or 1)) * (self.heads or 1)
+        heads = next(count for count in range(max(1, width // head_size), 0, -1) if width % count == 0)
+        defaults = {"width": width, "heads": heads, "hidden": 2 * width, **defaults}
+        return replace(
+            self, **{name: value for name, value in defaults.items() if getattr(self, name) is None}
+        )
+
+    def _standardising(self, panel: Panel) -> Self:
+        """A copy that scales each variable by its mean and deviation over the history in `panel`."""
+        centres, spreads = variable_statistics(panel)
+        return replace(self, _centres=tuple(centres.tolist()), _spreads=tuple(spreads.tolist()))
+
+    def _config(self, kind: Any, **others: Any) -> Any:
+        """A network's configuration, from the options of the same names and `others`."""
+        shared = {entry.name for entry in fields(kind)} & {entry.name for entry in fields(self)}
+        return kind(**{**{name: getattr(self, name) for name in shared}, **others})
+
+    def _history(self, shape: Shape, windows: Windows | Frames) -> tuple[Scale, Array, Array]:
+        """The scale, the normalised history with its gaps filled, and 1 where they were."""
+        if self._joint and windows.panel.variables != shape.variables:
+            raise MorrowError(
+                f"This {self.name} has weights for each of {shape.variables} variables, and the data has "
+                f"{windows.panel.variables}. Give it the variables that it was trained on."
+            )
+        history = windows.history(shape.context)
+        scale = Scale.of(history)
+        level: Array = 0.0
+        if self._centres:
+            fixed = Scale(
+                *(beside(np.array(v), history) + 0 * scale.centre for v in (self._centres, self._spreads))
+            )
+            scale, level = fixed, filled(fixed.inputs(scale.centre))
+        values = scale.inputs(history)
+        return scale, filled(values, level), single(namespace(values).isnan(values))
+
+    def _predictor_class(self) -> Any:
+        from morrow.models._paper_networks import PaperPredictor
+
+        return PaperPredictor
+
+
+def variable_statistics(panel: Panel) -> tuple[np.ndarray, np.ndarray]:
+    """Each variable's mean and population deviation over the history; a constant one has a deviation of 1."""
+    stride = 1 + int(panel.lengths.sum()) // _SAMPLED_ROWS
+    blocks = [
+        panel.targets[start : start + n : stride]
+        for start, n in zip(panel.offsets, panel.lengths, strict=False)
+    ]
+    scale = Scale.of(np.concatenate(blocks, dtype=float).reshape(1, -1, panel.variables))
+    return filled(scale.centre[0, 0]), np.where(scale.spread > 0, scale.spread, 1.0)[0, 0]
+
+
+def typical_length(panel: Panel) -> int:
+    """The length of the item that a typical value belongs to."""
+    return int((panel.lengths.astype(float) ** 2).sum() / max(panel.lengths.sum(), 1))
+
+
+def volume(task: Task) -> int:
+    """How many values there are to learn from."""
+    return int(task.train.lengths.sum()) * task.train.channels

@@ -1,0 +1,135 @@
+"""The papers' networks, fitted to the model contract: windows or frames in, a mean and deciles out."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from morrow._core.calendar import FIELDS
+from morrow._core.forecast import DECILES, normal_scores
+from morrow.models._base import Task
+from morrow.models._network import OUTPUTS
+from morrow.models._network_predictor import NetworkPredictor
+from morrow.models._shape import Shape
+from morrow.nn._informer import EncoderDecoder, EncoderDecoderConfig
+from morrow.nn._marks import centred, mark_fields
+from morrow.nn._patchtst import PatchTSTConfig, patchtst_network
+
+_SPREAD_FEATURES = 16
+_MEDIAN = 1 + DECILES.index(0.5)
+
+
+class PaperPredictor(NetworkPredictor):
+    def __init__(self, model: Any, shape: Shape, network: nn.Module) -> None:
+        super().__init__(model, shape, network)
+        self.joint = model._joint
+        self.inference_batch = max(1, 128 // (shape.variables if self.joint else 1))
+
+    def parts(self) -> dict[str, list[nn.Parameter]]:
+        parts: dict[str, list[nn.Parameter]] = {}
+        for name, parameter in self.network.named_parameters():
+            parts.setdefault(_part(name), []).append(parameter)
+        return parts
+
+
+def _part(tensor_name: str) -> str:
+    return next((part for part in ("encoder", "decoder") if f".{part}" in tensor_name), "head")
+
+
+def with_new_head(start: NetworkPredictor, task: Task) -> NetworkPredictor:
+    """A predictor for the task's horizon, with the encoder of `start`."""
+    model: Any = start.model
+    fresh = start.new(replace(model, _imported=False), replace(start.shape, horizon=task.horizon), task.run)
+    encoder = {
+        name: tensor for name, tensor in start.network.state_dict().items() if _part(name) == "encoder"
+    }
+    fresh.network.load_state_dict(fresh.network.state_dict() | encoder)
+    return fresh
+
+
+def _by_site(history: Tensor) -> Tensor:
+    """Windows `[n, L]` or frames `[n, L, sites, variables]` → `[n · sites, L, variables]`."""
+    return history[..., None] if history.ndim == 2 else history.transpose(1, 2).flatten(0, 1)
+
+
+def _like(outputs: Tensor, history: Tensor) -> Tensor:
+    """`[n · sites, H, variables, outputs]` → laid out as the windows or frames of `history`."""
+    return (
+        outputs[:, :, 0]
+        if history.ndim == 2
+        else outputs.unflatten(0, (-1, history.shape[2])).transpose(1, 2)
+    )
+
+
+def _standard_outputs() -> Tensor:
+    return torch.tensor([0.0, *normal_scores(DECILES)], dtype=torch.float32)
+
+
+class Distribution(nn.Module):
+    """A median for each step and a few features of the window `[..., H + F]` → `[..., H, mean + deciles]`.
+
+    Ten flatten heads would cost more than the encoder. Here each output is the median, plus an offset
+    that is linear in the median and in the features.
+    """
+
+    def __init__(self, horizon: int) -> None:
+        super().__init__()
+        self.horizon = horizon
+        self.offsets = nn.Parameter(0.6 * _standard_outputs().repeat(horizon))
+        self.by_feature = nn.Parameter(torch.zeros(horizon * OUTPUTS, _SPREAD_FEATURES))
+        self.by_median = nn.Parameter(torch.zeros(OUTPUTS))
+
+    def forward(self, x: Tensor) -> Tensor:
+        median, features = x.split([self.horizon, _SPREAD_FEATURES], dim=-1)
+        offsets = nn.functional.linear(features, self.by_feature, self.offsets).unflatten(-1, (-1, OUTPUTS))
+        return torch.addcmul(offsets, median[..., None], 1 + self.by_median)
+
+
+class PatchForecaster(nn.Module):
+    def __init__(self, config: PatchTSTConfig, *, point_only: bool) -> None:
+        super().__init__()
+        self.distribution = None if point_only else Distribution(config.outputs)
+        extra = 0 if point_only else _SPREAD_FEATURES
+        self.body = patchtst_network(replace(config, outputs=config.outputs + extra))
+
+    def forward(self, history: Tensor, missing: Tensor) -> Tensor:
+        y = self.body(_by_site(history), _by_site(missing))
+        return _like(
+            y[..., None] if self.distribution is None else self.distribution(y.mT).transpose(1, 2), history
+        )
+
+
+class StepForecaster(nn.Module):
+    def __init__(self, config: EncoderDecoderConfig, label: int, *, point_only: bool) -> None:
+        super().__init__()
+        self.label, self.point_only = label, point_only
+        self.fields = mark_fields(config.freq, config.calendar) if config.freq else ()
+        self.real_marks = config.calendar == "timeF"
+        self.body = EncoderDecoder(config)
+        if not point_only:
+            self.body.head.weight.data.mul_(0.1)
+            self.body.head.bias.data.copy_(0.6 * _standard_outputs().repeat(config.outputs // OUTPUTS))
+
+    def forward(self, history: Tensor, missing: Tensor, clock: Tensor) -> Tensor:
+        """`clock` is `[n, L + H, FIELDS]`."""
+        x = _by_site(history)
+        context, variables = x.shape[1:]
+        horizon, first = clock.shape[1] - context, context - self.label
+        if not self.point_only:
+            x = torch.cat([x, _by_site(missing)], dim=-1)
+        blank = x.new_zeros(x.shape[0], horizon, x.shape[2])
+        blank[..., variables:] = 1  # the steps ahead are a gap like any other
+        start = torch.cat([x[:, first:], blank], dim=1)
+        if self.fields:
+            marks = self._marks(clock).repeat_interleave(1 if history.ndim == 2 else history.shape[2], dim=0)
+            y = self.body(x, marks[:, :context], start, marks[:, first:])
+        else:
+            y = self.body(x, None, start, None)
+        return _like(y[:, self.label :].unflatten(-1, (variables, -1)), history)
+
+    def _marks(self, clock: Tensor) -> Tensor:
+        columns = dict(zip(FIELDS, clock.unbind(-1), strict=True))
+        columns["quarter_hour"] = columns["minute"] // 15
+        marks = torch.stack([columns[name] for name in self.fields], dim=-1)
+        return centred(marks, self.fields) if self.real_marks else marks

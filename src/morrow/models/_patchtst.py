@@ -1,0 +1,174 @@
+"""PatchTST's options, and how its sizes and training follow from the data."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+
+from morrow._core.arrays import Array
+from morrow._core.errors import MorrowError
+from morrow._training.run import Recipe
+from morrow.models._base import Predictor, Task, option
+from morrow.models._paper import PaperModel, typical_length, volume
+from morrow.models._scaling import Scale
+from morrow.models._shape import MAX_CONTEXT, Shape
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from morrow.models._network_predictor import NetworkPredictor
+    from morrow.nn._patchtst import PatchTSTConfig
+
+_LIBRARY = {"norm": "layer", "activation": "gelu", "patch_bias": False, "learned_positions": False}
+_PRESETS: dict[str, dict[str, Any]] = {
+    "morrow": {"norm": "layer", "activation": "relu"},
+    "authors": {"norm": "batch", "activation": "gelu", "residual_attention": True},
+    "tslib": {**_LIBRARY, "final_norm": "batch"},
+    "tfb": {**_LIBRARY, "final_norm": "layer"},
+}
+_MOST_TOKENS = 4096
+_CACHED_VALUES = 1 << 20  # in the largest tensor of a micro-batch
+
+
+@dataclass(frozen=True, kw_only=True)
+class PatchTST(PaperModel):
+    """A transformer over patches of each series alone (Nie et al., 2023).
+
+    A starting model has two parts to `freeze`: "encoder", which makes a fit a linear probe, and "head".
+    """
+
+    name: ClassVar[str] = "patchtst"
+
+    preset: Literal["morrow", "authors", "tslib", "tfb"] = option(
+        "morrow", "The network's form: ours, the paper's, Time-Series-Library's or TFB's."
+    )
+    patch: int | None = option(None, "Steps in a patch.", 1, MAX_CONTEXT)
+    stride: int | None = option(None, "Steps from one patch to the next.", 1, MAX_CONTEXT)
+    padding: bool | None = option(None, "Whether to add a patch by repeating the last value.")
+    norm: Literal["layer", "batch"] | None = option(None, "The normalisation inside each layer.")
+    pre_norm: bool = option(False, "Whether to normalise before each block and not after it.")
+    residual_attention: bool | None = option(None, "Whether attention scores carry from layer to layer.")
+    head_dropout: float = option(0.0, "Dropout before the head.", 0, 0.99)
+    revin: bool = option(True, "Whether to scale each window by its own mean and deviation.")
+    affine: bool = option(False, "Whether RevIN learns a gain and a shift for each variable.")
+    subtract_last: bool = option(False, "Whether RevIN centres on the last value and not on the mean.")
+    individual: bool = option(False, "Whether each variable has a head of its own.")
+    decomposition: int = option(
+        0, "The odd width of a moving average to forecast apart; 0 for none.", 0, 9999
+    )
+    mask_ratio: float = option(0.4, "The share of patches hidden in pretraining.", 0.01, 0.99)
+
+    _drops_newest: bool = option(
+        False, "Whether the steps that fill no patch are the newest, not the oldest."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.decomposition and self.decomposition % 2 == 0:
+            raise MorrowError(f"patchtst's decomposition must be odd, such as 25; got {self.decomposition}.")
+        if not self.revin and (self.affine or self.subtract_last):
+            raise MorrowError("affine and subtract_last are options of RevIN. Drop them, or turn revin on.")
+
+    @property
+    def _joint(self) -> bool:
+        return super()._joint or self.affine or self.individual
+
+    def _plan(self, task: Task) -> tuple[Self, Shape]:
+        self._refuse_faults(self._drops_newest)
+        width = _default_width(task)
+        context = task.context or max(_default_context(task), self.patch or 1)
+        published = self.preset != "morrow"
+        patch = self.patch or (min(16, context) if published else _default_patch(context, task))
+        stride = self.stride or (-(-patch // 2) if published else patch)
+        if patch > context or context // stride > _MOST_TOKENS:
+            raise MorrowError(
+                f"A context of {context} must hold from 1 to {_MOST_TOKENS} patches of {patch} steps, "
+                f"{stride} apart. Change context, patch or stride."
+            )
+        form = {"residual_attention": False, **_PRESETS[self.preset]}
+        model = self._settled(
+            width,
+            head_size=4 if (self.width or width) < 32 else 16,
+            layers=3,
+            dropout=0.2 if width == 16 else 0.1,
+            patch=patch,
+            stride=stride,
+            padding=published,
+            **{name: form[name] for name in ("norm", "activation", "residual_attention")},
+        )
+        return model if self.revin else model._standardising(task.train), Shape.of(
+            task.train, task.horizon, context
+        )
+
+    def _network_config(self, shape: Shape) -> "PatchTSTConfig":
+        from morrow.nn._patchtst import PatchTSTConfig
+
+        form = {name: value for name, value in _PRESETS[self.preset].items() if not hasattr(self, name)}
+        return self._config(
+            PatchTSTConfig,
+            **form,
+            context=shape.context,
+            outputs=shape.horizon,
+            channels=shape.variables,
+            align="pad" if self.padding else "start" if self._drops_newest else "end",
+            attention_dropout=self.dropout if self.preset in ("tslib", "tfb") else 0.0,
+            # Windows arrive standardised, so plain RevIN would have nothing left to do.
+            revin=self.revin and any([self._centres, self.affine, self.subtract_last, self.decomposition]),
+            gaps=not self._imported and self.preset == "morrow",
+        )
+
+    def _build(self, shape: Shape) -> "nn.Module":
+        from morrow.models._paper_networks import PatchForecaster
+
+        return PatchForecaster(self._network_config(shape), point_only=self._imported)
+
+    def _inputs(self, shape: Shape, windows: Any) -> tuple[Scale, Sequence[Array]]:
+        scale, *inputs = self._history(shape, windows)
+        return scale, inputs
+
+    def _recipe(self, shape: Shape, task: Task) -> Recipe:
+        config = self._network_config(shape)
+        series = task.train.channels if self._joint else 1
+        tokens = shape.context // config.stride + 1
+        largest = tokens * max(config.hidden, config.heads * tokens) * series
+        return Recipe(
+            steps=int(min(max(volume(task) / 50, 200), 40_000)),
+            batch_size=max(1, 128 // series),
+            learning_rate=3e-3 * math.sqrt(16 / max(config.width, 16)),
+            micro_batch=max(1, _CACHED_VALUES // largest),
+        )
+
+    def _start(self, task: Task) -> "NetworkPredictor":
+        """For another horizon, a new head goes on the starting model's encoder."""
+        if task.init is None or task.init.horizon == task.horizon:
+            return super()._start(task)
+        from morrow.models._paper_networks import with_new_head
+
+        return with_new_head(super()._start(replace(task, horizon=task.init.horizon)), task)
+
+    def _pretrain(self, tasks: Sequence[Task]) -> Predictor:
+        from morrow.models._patchtst_pretraining import pretrained
+
+        if self.decomposition or self._joint:
+            raise MorrowError(
+                "Masked pretraining learns one encoder for any series. "
+                "Leave out decomposition, individual, affine and revin."
+            )
+        apart = replace(self, stride=self.stride or self.patch, padding=self.padding or False)
+        return pretrained(apart._start(tasks[0]), tasks, self.mask_ratio)
+
+
+def _default_context(task: Task) -> int:
+    """Several horizons and seasons, as far as the series leave windows to learn from."""
+    season = next(iter(task.train.calendar.seasons), 1)
+    wanted = min(max(3.5 * task.horizon, 14 * season, 48), max(512, task.horizon))
+    spare = (typical_length(task.train) - task.horizon) // 3
+    return int(max(2, min(wanted, spare)))
+
+
+def _default_patch(context: int, task: Task) -> int:
+    return max(1, round(context / 14))
+
+
+def _default_width(task: Task) -> int:
+    return 16
