@@ -14,6 +14,7 @@ from morrow._core.notes import Note
 from morrow._io.options import ReadOptions
 from morrow._io.tables.numbers import TextColumn
 from morrow._io.tables.sources import Source
+from morrow._io.tables.words import listed
 
 _SENTINEL = re.compile(
     r"-(9+(\.9+)?|[12]00+|32768|32767|999+0|[\d.]+e\+\d\d)|9{2,}(\.9+)?|32767|65535|[\d.]+e\+[23]\d"
@@ -126,7 +127,3 @@ def note_sentinels(frame: pd.DataFrame, names: list[str], notes: list[Note]) -> 
     for spelt, holders in found.items():
         text = f"{spelt} lies far from the other values of {listed(holders)}, and may stand for 'missing'."
         notes.append(Note(text, "na_values", warning=True))
-
-
-def listed(names: list[str] | tuple[str, ...]) -> str:
-    return ", ".join(map(repr, names[:8])) + (f" and {len(names) - 8} more" if len(names) > 8 else "")

@@ -50,9 +50,7 @@ def _read(text: str, layout: str) -> date | None:
     if not (match := _FORMATS[layout].fullmatch(_tokens(text))):
         return None
     fields = match.groupdict()
-    year, count = int(fields["year"]), int(fields.get("count", 0))
-    if len(fields["year"]) == 2:
-        year += 2000 if 2000 + year <= date.today().year + 15 else 1900
+    year, count = full_year(fields["year"]), int(fields.get("count", 0))
     try:
         if "next" in fields:
             return date(year, 1, 1) if int(fields["next"]) in (year + 1, (year + 1) % 100) else None
@@ -68,8 +66,15 @@ def _read(text: str, layout: str) -> date | None:
         return None
 
 
+def full_year(digits: str) -> int:
+    """Two digits mean the latest such year that is at most 15 years ahead."""
+    year = int(digits)
+    return year if len(digits) > 2 else year + (2000 if 2000 + year <= date.today().year + 15 else 1900)
+
+
 def is_date(text: str) -> bool:
-    return any(_read(text, layout) for layout in _FORMATS)
+    is_row = re.search(r"[;|\t]|^[\d./-]+,\S", text)  # several cells, cut at the wrong separator
+    return not is_row and any(_read(text, layout) for layout in _FORMATS)
 
 
 def read_dates(texts: Sequence[str], name: str, dayfirst: bool | None, notes: list[Note]) -> np.ndarray:

@@ -37,19 +37,28 @@ class IdSearch:
         self._times, distinct = pd.factorize(times, sort=True)
         self._steps = len(distinct)
         self._codes: dict[str, np.ndarray] = {}
+        self._key_counts = {frozenset[str](): self._steps}
 
     def ids(self, merging: bool) -> tuple[str, ...]:
+        """With `merging`, rows may share a time, so a column needs more to be believed."""
         layout = [name for name in _LAYOUT_IDS if name in self._free][:1]
-        if layout and (merging or self._separates(layout)):
+        if layout and merging:
             return tuple(layout)
-        if not self._separates([]):
-            found = self._fewest()
-            if found and self._separates(found) and self._is_plausible(found):
-                return tuple(name for name in self._free if name in found)
+        found = layout if self._separates(layout) else self._fewest()
+        if found != layout and not (self._separates(found) and self._is_plausible(found)):
             return ()
-        # Series need not overlap in time, so a column that says it is an id is believed.
-        named = [name for name in self._free if words.is_called(name, words.ID) and not merging]
-        return tuple(name for name in named if self._is_blocks(name))[:1]
+        if merging:
+            return tuple(found) if 3 * self._count(found) <= self._rows else ()
+        # A series may be too short to matter above, or overlap no other, so a column's name is believed.
+        for name in filter(is_called_id, self._free):
+            if self._keys(found) < self._rows:
+                wanted = (
+                    self._keys([*found, name]) > self._keys(found) and 2 * self._count([name]) <= self._rows
+                )
+            else:
+                wanted = not found and words.is_called(name, words.ID) and self._are_unbroken([name])
+            found = [*found, name] if wanted else found
+        return tuple(name for name in self._free if name in found)
 
     def lattice(self) -> tuple[str, str] | None:
         """Latitude and longitude, if they tell the series apart."""
@@ -92,17 +101,20 @@ class IdSearch:
         return chosen
 
     def _is_plausible(self, names: list[str]) -> bool:
-        """Series are longer than one row, and unless they are named as such, they run side by side."""
+        """Series are named as such, or run side by side, or at least run without breaks."""
         count = self._count(names)
         if all(map(is_called_id, names)):
             return count < self._rows or self._steps == 1
-        return count < self._rows and count <= 3 * self._crowd and self._rows >= 1.2 * self._steps
+        side_by_side = count < self._rows and count <= 3 * self._crowd and self._rows >= 1.2 * self._steps
+        return side_by_side or self._are_unbroken(names)
 
-    def _is_blocks(self, name: str) -> bool:
-        """Whether the values of a column follow one another in time, and never come back."""
-        codes = self._series([name])[np.argsort(self._times, kind="stable")]
-        count = self._count([name])
-        return np.count_nonzero(np.diff(codes)) < count <= max(1, self._rows // 2)
+    def _are_unbroken(self, names: list[str]) -> bool:
+        """Whether series mostly have a row at each of the table's times, from their first to their last."""
+        spans = pd.Series(self._times).groupby(self._series(names)).agg(["min", "max"])
+        return (
+            len(spans) <= max(1, self._rows // 2)
+            and (spans["max"] - spans["min"] + 1).sum() <= 1.1 * self._rows
+        )
 
     def _separates(self, names: list[str]) -> bool:
         return self._keys(names) >= self._rows - int(_ACCIDENTS * self._rows)
@@ -119,8 +131,11 @@ class IdSearch:
 
     def _keys(self, names: list[str]) -> int:
         """How many distinct pairs of series and time there are."""
-        if not names:
-            return self._steps
+        if (key := frozenset(names)) not in self._key_counts:
+            self._key_counts[key] = self._count_keys(names)
+        return self._key_counts[key]
+
+    def _count_keys(self, names: list[str]) -> int:
         keys = self._series(names) * self._steps + self._times
         if keys.max() > 20 * self._rows:
             return len(pd.unique(keys))

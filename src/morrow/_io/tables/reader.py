@@ -12,13 +12,14 @@ from morrow._core.errors import MorrowError
 from morrow._core.notes import Note
 from morrow._io.options import ReadOptions
 from morrow._io.tables import tidy
-from morrow._io.tables.columns import Columns, listed, note_sentinels
+from morrow._io.tables.columns import Columns, note_sentinels
 from morrow._io.tables.ids import IdSearch, numbered
 from morrow._io.tables.roles import Roles, check_names, default_targets, named, recalled, remember
 from morrow._io.tables.sources import load
 from morrow._io.tables.tidy import Sorted
 from morrow._io.tables.time_column import read_times
 from morrow._io.tables.timing import Timed, timed
+from morrow._io.tables.words import listed, plain
 from morrow._io.tables.zones import in_zone
 
 
@@ -48,10 +49,11 @@ def read_rows(data: object, options: ReadOptions) -> Rows:
     )  # so no column must be numbers
     ids = tuple(name for name in options.id or () if name in found.source.frame)
     frame, _ = _parsed(found, Columns(found.source, options, notes), ids)
-    if "cutoff" in found.source.frame:
-        cutoffs = read_times(found.source.frame["cutoff"], options, [])
-        zoned = options.timezone and cutoffs.dtype.kind == "M"
-        frame["cutoff"] = in_zone(cutoffs, np.arange(len(frame)), str(options.timezone)) if zoned else cutoffs
+    for name in [name for name in found.source.frame if plain(name) == "cutoff"]:
+        cutoffs = read_times(found.source.frame[name], options, [])
+        if options.timezone and cutoffs.dtype.kind == "M":
+            cutoffs = in_zone(cutoffs, np.arange(len(frame)), options.timezone)
+        frame = frame.drop(columns=name).assign(cutoff=cutoffs)
     return Rows(frame, found.time, notes)
 
 
@@ -61,9 +63,9 @@ def read_table(data: object, options: ReadOptions, *, calendar: Calendar | None 
     options = recalled(data, options)
     found = timed(load(data, options, notes), options, notes, counted=bool(calendar and not calendar.dated))
     options, names = found.options, found.source.frame.columns
-    check_names(options, names.union([options.time or found.time], sort=False))
-    columns = Columns(found.source, options, notes)
-    free = list(names.difference(named(options), sort=False))
+    check_names(options, names, found.time)
+    columns, taken = Columns(found.source, options, notes), set(named(options))
+    free = [name for name in names.tolist() if name not in taken]
     search = cache(lambda: IdSearch(columns, found.times, [*(options.id or ()), *free]))
     ids, lattice = (options.id, None) if options.id is not None else _infer_ids(found, search(), notes)
 
@@ -130,6 +132,8 @@ def _on_calendar(
         calendar, decisions = infer_calendar(rows.times, rows.series, options.freq)
         notes += decisions
         tidy.note_skipped_hour(rows, calendar, notes)
+        if options.freq and not options.aggregate:
+            tidy.check_steps(rows, calendar)
     if options.aggregate and binning:
         steps = calendar.times(calendar.floor(rows.times)).astype(rows.times.dtype)
         rows = Sorted.of(rows.frame.assign(**{roles.time: steps}), rows.series, roles.time)

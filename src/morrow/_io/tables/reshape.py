@@ -7,7 +7,7 @@ import pandas as pd
 
 from morrow._io.options import ReadOptions
 from morrow._io.tables import words
-from morrow._io.tables.layout import Kind, kind
+from morrow._io.tables.cells import Kind, kind
 from morrow._io.tables.numbers import sample
 from morrow._io.tables.stamps import time_of_day
 
@@ -42,16 +42,9 @@ def lengthen(frame: pd.DataFrame, options: ReadOptions) -> tuple[pd.DataFrame, s
     ):
         return None
     # Columns to the right of the dates are totals or remarks.
-    labels = [
-        name
-        for name in labels
-        if names.index(name) < names.index(next(iter(dated))) or name in (options.id or ())
-    ]
+    left = names[: names.index(next(iter(dated)))]
     long = _stack(
-        frame.rename(columns={name: f"{name}_" for name in labels if name == "time"}),
-        [f"{name}_" if name == "time" else name for name in labels],
-        list(dated),
-        "date",
+        frame, [name for name in labels if name in (*left, *(options.id or ()))], list(dated), "date"
     )
     return long.assign(date=long["date"].map(dated)), "dates"
 

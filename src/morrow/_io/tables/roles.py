@@ -10,7 +10,7 @@ from morrow._core.errors import MorrowError, unknown
 from morrow._core.notes import Note
 from morrow._io.options import ROLES, ReadOptions
 from morrow._io.tables import words
-from morrow._io.tables.columns import listed
+from morrow._io.tables.words import listed
 
 _LAYOUT_TARGETS = {"ds": "y", "timestamp": "target"}  # by time column: Nixtla's and AutoGluon's
 _MEMO = "morrow"
@@ -53,11 +53,16 @@ def respelt(options: ReadOptions, columns: pd.Index) -> ReadOptions:
     return replace(options, time=time, **changes)
 
 
-def check_names(options: ReadOptions, columns: pd.Index) -> None:
-    names = named(options)
+def check_names(options: ReadOptions, columns: pd.Index, time: str) -> None:
+    """`columns` are those other than `time`."""
+    names = named(replace(options, time=None))
     for name in names:
+        if name == time:
+            raise MorrowError(
+                f"The column {name!r} holds the time, so it can have no other role. Leave it out."
+            )
         if name not in columns:
-            raise unknown("column", name, columns)
+            raise unknown("column", name, [time, *columns])
     if len(set(names)) < len(names):
         twice = next(name for name in names if names.count(name) > 1)
         raise MorrowError(f"The column {twice!r} is given two roles. Keep one of them.")

@@ -13,7 +13,7 @@ from morrow._core.errors import MorrowError
 from morrow._core.notes import Note
 from morrow._io.options import ReadOptions
 from morrow._io.tables.dates import is_date, read_dates
-from morrow._io.tables.numbers import as_text, is_missing
+from morrow._io.tables.numbers import as_text, is_missing, sample
 from morrow._io.tables.zones import OFFSET_HOURS, with_offsets
 
 _LONGEST = 100
@@ -98,7 +98,9 @@ def _read_distinct(texts: list[str], name: str, options: ReadOptions, notes: lis
     micros = np.round([1e6 * (stamp.seconds or 0) for stamp in stamps]).astype("timedelta64[us]")
     clock = pd.DatetimeIndex(days + micros)
     offsets = {stamp.offset for stamp in stamps}
-    if offsets == {None} or len(offsets) > 12:  # in 08:00-09:00, what looks like an offset is the end
+    # In 08:00-09:00, what looks like an offset is the end, and keeps one distance from the start.
+    lengths = {((seconds or 0) / 60 + offset) % 1440 for _, seconds, offset in stamps if offset is not None}
+    if offsets == {None} or (len(lengths) == 1 and len(offsets - {None}) > 1):
         return clock
     if None in offsets:
         bare = next(text for text, stamp in zip(texts, stamps, strict=True) if stamp.offset is None)
@@ -107,6 +109,21 @@ def _read_distinct(texts: list[str], name: str, options: ReadOptions, notes: lis
             "Write all of them one way."
         )
     return with_offsets(clock, np.array([stamp.offset for stamp in stamps]), options.timezone, notes)
+
+
+def bare_numbers(column: pd.Series) -> pd.Series | None:
+    """The column as numbers, if it has no units and no separators of thousands."""
+    if column.dtype.kind != "O":
+        return column if column.dtype.kind in "iuf" else None
+    if not all(re.fullmatch(r"-?\d+([.,]\d+)?", cell) for cell in sample(column)):
+        return None
+    codes, distinct = pd.factorize(column)
+    cells = [str(cell).strip().replace(",", ".") for cell in distinct.tolist()]
+    try:
+        numbers = np.array([*("nan" if is_missing(cell) else cell for cell in cells), "nan"], dtype=float)
+    except ValueError:
+        return None
+    return pd.Series(numbers[codes], name=column.name)
 
 
 def dates_in_numbers(column: pd.Series, options: ReadOptions, notes: list[Note]) -> pd.Series | None:

@@ -1,5 +1,6 @@
 """Delimited text to a frame of text cells."""
 
+import codecs
 import csv
 import io
 import re
@@ -15,30 +16,51 @@ from pyarrow import csv as arrow_csv
 from morrow._core.errors import MorrowError
 from morrow._core.notes import Note
 from morrow._io.options import ReadOptions
-from morrow._io.tables.layout import HEAD_ROWS, Kind, Row, cut_body, find_layout, kind, pad
+from morrow._io.tables.body import cut_body, pad
+from morrow._io.tables.cells import Kind, Row, kind
+from morrow._io.tables.header import HEAD_ROWS, find_layout
 from morrow._io.tables.limits import MAX_CELL_LENGTH, check_cell_length, check_columns
 
 _HEAD_BYTES = 8 << 20
-# What spreadsheets save. On a few accented letters, a wider choice only adds wrong answers.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251", "cp932", "gb18030"]
+# What spreadsheets save. A few accented letters fit several alike, and then the first of these is likeliest.
+_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "gb18030", "cp932", "cp1251", "cp1250"]
 
 
 def to_utf8(content: bytes, encoding: str | None, notes: list[Note]) -> bytes:
-    if encoding is None:
-        if content.isascii() and b"\0" not in content[:100]:
-            return content
-        match = from_bytes(content, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
-        if match is None:
-            raise MorrowError(
-                "The file is not a table in any known format. If it is text, give its encoding (--encoding)."
-            )
-        encoding = match.encoding
-        if not encoding.startswith("utf"):
-            notes.append(Note(f"The text is read as {encoding}.", "encoding"))
     try:
+        if encoding is None and b"\0" not in content[:100] and _is_utf8(content):
+            return content.removeprefix(codecs.BOM_UTF8)
+        encoding = encoding or _encoding(content, notes)
         return content.decode(encoding).removeprefix("\ufeff").encode()
     except UnicodeError:
         raise MorrowError(f"The file is not {encoding} text. Give another encoding (--encoding).") from None
+
+
+def _is_utf8(content: bytes) -> bool:
+    return content.isascii() or content.decode(errors="ignore").encode() == content
+
+
+def _encoding(content: bytes, notes: list[Note]) -> str:
+    lines = content[:_HEAD_BYTES].splitlines(keepends=True)  # a sea of digits would drown the evidence
+    telling = b"".join(lines[:10] + [line for line in lines[10:] if not line.isascii()])
+    matches = from_bytes(
+        content[:4096] if b"\0" in content[:100] else telling,
+        cp_isolation=_ENCODINGS,
+        preemptive_behaviour=False,
+    )
+    if not matches:
+        raise MorrowError(
+            "The file is no table in a known format. If it is text, give its encoding (--encoding)."
+        )
+    best = [
+        name
+        for match in matches
+        if match.chaos < matches[0].chaos + 0.01
+        for name in match.could_be_from_charset
+    ]
+    encoding = min(best, key=_ENCODINGS.index)
+    notes.append(Note(f"The text is read as {encoding}.", "encoding"))
+    return encoding
 
 
 def read_text(content: bytes, options: ReadOptions, notes: list[Note]) -> tuple[pd.DataFrame, str]:
@@ -50,10 +72,10 @@ def read_text(content: bytes, options: ReadOptions, notes: list[Note]) -> tuple[
     check_columns(max(line.count(separator) + 1 for line in head) if separator != " " else 0)
     # Line by line, so that a stray quote in a title cannot swallow the table.
     rows = [next(_parse([line], separator), []) for line in _with_whole_names(head)]
-    layout = find_layout(rows, options.header, notes)
+    layout = find_layout(rows, options, notes)
     body = memoryview(content)[sum(map(len, lines[: layout.start])) :]
     # Arrow is many times as fast, but takes only tidy rows of one length.
-    tidy = separator != " " and not any(f'{separator} "' in line for line in head)
+    tidy = separator != " " and not layout.undated and not any(f'{separator} "' in line for line in head)
     tidy = tidy and content.count(b'"', len(content) - len(body)) % 2 == 0
     cells = _parse_tidy(body, separator, len(rows[layout.start])) if tidy else None
     if cells is None:

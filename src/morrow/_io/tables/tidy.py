@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from morrow._core.calendar import Calendar
-from morrow._core.calendar_anchors import place
+from morrow._core.calendar_anchors import Placement, place
 from morrow._core.calendar_inference import check_span
 from morrow._core.errors import MorrowError
 from morrow._core.notes import Note
-from morrow._io.tables.columns import listed
 from morrow._io.tables.roles import Roles
+from morrow._io.tables.words import listed
 from morrow._io.tables.zones import doubled_by_clock_change, skipped_by_clock_change
 
 
@@ -123,10 +123,21 @@ def note_skipped_hour(rows: Sorted, calendar: Calendar, notes: list[Note]) -> No
             )
 
 
+def _placed(rows: Sorted, calendar: Calendar) -> Placement:
+    return place(calendar, calendar.clock.read(rows.times), np.append(rows.firsts, len(rows.series)))
+
+
+def check_steps(rows: Sorted, calendar: Calendar) -> None:
+    if (share := _placed(rows, calendar).on_calendar.mean()) < 0.75:
+        raise MorrowError(
+            f"Only {share:.0%} of the rows come {calendar.describe()}. To merge rows into such steps, "
+            "give aggregate='sum' or 'mean' (--aggregate); or leave freq out."
+        )
+
+
 def with_zeros(rows: Sorted, calendar: Calendar, roles: Roles, notes: list[Note]) -> Sorted:
     """Add a row of zeros for each absent step, from a series' first row to the table's last value."""
-    firsts = rows.firsts
-    placed = place(calendar, calendar.clock.read(rows.times), np.append(firsts, len(rows.series)))
+    firsts, placed = rows.firsts, _placed(rows, calendar)
     observed = rows.frame[list(roles.targets)].notna().any(axis=1).to_numpy()
     starts, end = placed.ticks[firsts], placed.ticks[observed].max()
     check_span(calendar, starts, np.maximum(starts, end), len(observed))

@@ -10,12 +10,13 @@ from morrow._core.errors import MorrowError, unknown
 from morrow._core.notes import Note
 from morrow._io.options import ReadOptions
 from morrow._io.tables import words
-from morrow._io.tables.columns import listed
 from morrow._io.tables.reshape import lengthen
 from morrow._io.tables.roles import respelt
 from morrow._io.tables.sources import Source
 from morrow._io.tables.stamps import read_stamps
-from morrow._io.tables.time_column import Found, find_times
+from morrow._io.tables.time_column import find_times
+from morrow._io.tables.time_parts import Found
+from morrow._io.tables.words import listed
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from functools import lru_cache
 
 
@@ -20,11 +21,16 @@ def words(name: str) -> tuple[str, ...]:
 
 def is_called(name: str, choices: frozenset[str]) -> bool:
     """Whether the whole name, less a remark in brackets, is one of `choices`."""
-    return "".join(words(re.sub(r"\s*[(\[].*", "", name))) in choices
+    return "".join(words(re.sub(r"^#(?=\w)|\s*[(\[].*", "", name))) in choices
 
 
 def mentions(name: str, choices: frozenset[str]) -> bool:
     return not choices.isdisjoint(words(name))
+
+
+def listed(names: Sequence[str]) -> str:
+    """Names for a message."""
+    return ", ".join(map(repr, names[:8])) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
 
 
 def _set(text: str) -> frozenset[str]:

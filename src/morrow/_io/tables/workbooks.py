@@ -11,7 +11,9 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 from morrow._core.errors import MorrowError, unknown
 from morrow._core.notes import Note
 from morrow._io.options import ReadOptions
-from morrow._io.tables.layout import HEAD_ROWS, Kind, Row, cut_body, find_layout, kind, pad
+from morrow._io.tables.body import cut_body, pad
+from morrow._io.tables.cells import Kind, Row, kind
+from morrow._io.tables.header import HEAD_ROWS, find_layout
 from morrow._io.tables.limits import MAX_SHEET_CELLS
 from morrow._io.tables.words import plain
 
@@ -26,7 +28,7 @@ def read_workbook(content: bytes, options: ReadOptions, notes: list[Note]) -> pd
         raise MorrowError(f"The workbook is damaged or locked ({error}). Save it again.") from None
     if options.sheet is None and len(book.sheet_names) > 1:
         notes.append(Note(f"The sheet {name!r} is read, of {', '.join(book.sheet_names)}.", "sheet"))
-    layout = find_layout(rows[:HEAD_ROWS], options.header, notes)
+    layout = find_layout(rows[:HEAD_ROWS], options, notes)
     return cut_body(pad(rows[layout.start :]), layout, notes)
 
 

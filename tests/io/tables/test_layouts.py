@@ -1,0 +1,238 @@
+"""Made-up numbers, laid out as kinds of export are."""
+
+import bz2
+import gzip
+import io
+import lzma
+import zipfile
+from datetime import date, time
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+from morrow._core.errors import MorrowError
+
+ROWS = "2024-01-13,1.5\n2024-01-14,2.5\n2024-01-15,3.5\n"
+CLEAN = "date,sales\n" + ROWS
+SAME_TABLE = {
+    "titles": "Sales report\nExported,2024-05-01\nRegion,North\n\n" + CLEAN,
+    "a title as wide as the table": "Report,Shop 4\n" + CLEAN,
+    "a title with a stray quote": 'Sales of 5" nails\n' + CLEAN,
+    "comments": "# made, by hand\n# in 2024\n" + CLEAN.replace("2024-01-14", "# closed, 2\n2024-01-14"),
+    "a commented header": "# made by hand, 2024\n# " + CLEAN,
+    "another table above": "latitude,longitude,zone\n52.5,13.4,GMT\n\n" + CLEAN,
+    "a separator line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "units": "date,sales\nyyyy-mm-dd,kg\n" + ROWS,
+    "units in words": "date,sales\nUTC,degree_C\n" + ROWS,
+    "units with a gap": "date,sales\n,(tonnes)\n" + ROWS,
+    "a rule": "date,sales\n-----,-----\n" + ROWS,
+    "a total": CLEAN + "Total,7.5\n",
+    "a total first": "date,sales\nTotal,7.5\n" + ROWS,
+    "an unlabelled total": CLEAN + ",7.5\n",
+    "a subtotal": CLEAN.replace("2024-01-15", "Subtotal week 2,4\n2024-01-15"),
+    "a footer": CLEAN + "\nSource: us, mostly, and them\nUpdated\n21 June 2024\n",
+    "empty rows": CLEAN.replace("\n", "\n,\n\n"),
+    "trailing separators": CLEAN.replace("\n", ",,\n"),
+    "trailing separators below the header": "date,sales\n" + ROWS.replace("\n", ",\n"),
+    "an empty first column": "".join(f",{line}\n" for line in CLEAN.split()),
+    "a repeated header": CLEAN.replace("2024-01-15", "date,sales\n2024-01-15"),
+    "newest first": "date,sales\n" + "\n".join(ROWS.split()[::-1]),
+    "tabs": CLEAN.replace(",", "\t"),
+    "pipes": CLEAN.replace(",", " | "),
+    "spaces": CLEAN.replace(",", "    "),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "quotes after spaces": "".join('"' + line.replace(",", '", "') + '"\n' for line in CLEAN.split()),
+    "old line ends": CLEAN.replace("\n", "\r"),
+    "records": '[{"date": "2024-01-13", "sales": 1.5}, {"date": "2024-01-14", "sales": 2.5},'
+    '{"date": "2024-01-15", "sales": "3.5"}]',
+    "records in lines": "".join(f'{{"date": "{row[:10]}", "sales": {row[11:]}}}\n' for row in ROWS.split()),
+    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32")},
+    **{module.__name__: module.compress(CLEAN.encode()) for module in (gzip, bz2, lzma)},
+}
+
+
+def assert_clean(table):
+    assert table.frame.to_dict("list") == {
+        "date": list(pd.date_range("2024-01-13", periods=3)),
+        "sales": [1.5, 2.5, 3.5],
+    }
+
+
+@pytest.mark.parametrize("name", SAME_TABLE)
+def test_surroundings_change_nothing(read_text, name):
+    assert_clean(read_text(SAME_TABLE[name]))
+
+
+def test_standard_input(read, monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(CLEAN.encode()))))
+    assert_clean(read("-"))
+
+
+def test_a_zip_gives_its_one_table(read, tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "export.zip", "w") as archive:
+        for name in ("Metadata_Country.csv", "__MACOSX/._data.csv", "data.csv"):
+            archive.writestr(name, CLEAN if name == "data.csv" else "other")
+    assert_clean(read(path))
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("more.csv", CLEAN)
+    with pytest.raises(MorrowError, match=r"data\.csv, more\.csv"):
+        read(path)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "name"),
+    [
+        *(("cp1252", name) for name in ("Größe", "Umsatz €", "niño", "µg/m³", "café crème")),
+        *[("cp1251", "Продажи"), ("gb18030", "开盘价"), ("cp932", "平均気温です"), ("utf-8", "😀 Ã")],
+    ],
+)
+@pytest.mark.parametrize("days", [3, 900])
+def test_encodings(read_text, encoding, name, days):
+    rows = "".join(f"{day:%F};5,5\n" for day in pd.date_range("2020", periods=days))
+    assert read_text(f"date;{name}\n{rows}".encode(encoding)).roles.targets == (name,)
+
+
+def test_no_header(read_text):
+    for text in (ROWS, "Weekly sales\n" + ROWS, "# Source: us, them\n# Made, with care\n#\n" + ROWS):
+        assert read_text(text).frame.iloc[:, 1].tolist() == [1.5, 2.5, 3.5]
+
+
+def test_header_overrides_the_guess(read_text):
+    assert read_text("when,what\ntime,kg\n" + ROWS, header=1).roles.targets == ("what",)
+
+
+def test_a_header_of_two_rows(read_text):
+    table = read_text(",North,,South,\ndate,min,max,min,max\n2024-01-13,1,2,3,4\n2024-01-14,2,3,4,5\n")
+    assert table.roles.targets == ("North min", "North max", "South min", "South max")
+
+
+def test_rows_of_metadata_below_the_names(read_text):
+    table = read_text("Price,Close,Open\nTicker,ABC,ABC\nDate,,\n2024-01-13,1,2\n2024-01-14,2,3\n")
+    assert list(table.frame) == ["Date", "Close", "Open"]
+
+
+def test_an_empty_line_among_undated_rows_is_a_missing_value(read_text):
+    table = read_text("sales\nNA\n1\n\n3\n", start="2024-01-01", freq="D")
+    np.testing.assert_equal(table.frame["sales"].to_numpy(), [np.nan, 1, np.nan, 3])
+
+
+def test_a_name_over_two_lines(read_text):
+    assert read_text('date,"net\nsales"\n' + ROWS).roles.targets == ("net sales",)
+
+
+def test_years_across_the_header(read_text):
+    table = read_text(
+        '"Data Source","Indicators",\n\n"Last Updated Date","2024-06-28",\n\n'
+        '"Country Name","Country Code","Indicator Name","2019","2020","2021","2022",\n'
+        '"Aruba","ABW","GDP","","","","",\n"Korea, Rep.","KOR","GDP","5.5","6","..","8",\n'
+        '"World total","WLD","GDP","","1","2","3",\n"Zambia","ZMB","GDP","","","1","",\n'
+    )
+    assert (table.roles.ids, table.roles.time, table.calendar.freq) == (("Country Code",), "time", "YS")
+    assert len(table.frame) == 16
+    np.testing.assert_equal(table.frame["value"].to_numpy()[4:8], [5.5, 6, np.nan, 8])
+
+
+def test_periods_across_the_header_with_quality_flags(read_text):
+    table = read_text(
+        "freq,unit,geo\\TIME_PERIOD\t2023-Q3 \t2023-Q4 \t2024-Q1 \n"
+        "Q,PC,AT\t1.5 \t2.5 p\t: \nQ,PC,BE\t: c\t4 e\t5 \n"
+    )
+    assert table.calendar.freq == "QS"
+    np.testing.assert_equal(table.frame["value"].to_numpy(), [1.5, 2.5, np.nan, np.nan, 4, 5])
+
+
+def test_months_across_the_header(read_text):
+    months = "Jän;Feb;Mär;Apr;Mai;Jun;Jul;Aug;Sep;Okt;Nov;Dez"
+    rows = [
+        ";".join(map(str, [year, *range(first, first + 12), 99])) for year, first in [(2021, 12), (2020, 0)]
+    ]
+    table = read_text("\n".join([f"Jahr;{months};Summe", *rows]))
+    assert table.frame["value"].tolist() == list(range(24))
+    assert table.frame["time"].tolist() == list(pd.date_range("2020", periods=24, freq="MS"))
+
+
+def test_hours_across_the_header(read_text):
+    rows = [",".join(map(str, [f"2024-01-1{day}", *range(24 * day, 24 * day + 24)])) for day in range(2)]
+    table = read_text("\n".join([",".join(["date", *(f"{hour}:00" for hour in range(24))]), *rows]))
+    assert (table.frame["value"].tolist(), table.calendar.freq) == (list(range(48)), "h")
+
+
+def test_a_station_with_its_place(read_text):
+    rows = "".join(
+        f'"US01","40.7","-73.9","42.7","2024-01-1{day}","{day}.5",",,W,2400"\n' for day in range(4)
+    )
+    table = read_text('"STATION","LATITUDE","LONGITUDE","ELEVATION","DATE","PRCP","PRCP_ATTRIBUTES"\n' + rows)
+    assert (table.roles.ids, table.roles.targets) == (("STATION",), ("PRCP",))
+
+
+def test_a_bank_statement(read_text):
+    table = read_text(
+        'Konto:;DE12 3456\nZeitraum:;01.03.2024 - 31.03.2024\nKontostand vom 31.03.2024:;"1.000,00 EUR"\n\n'
+        "Buchungstag;Wertstellung;Verwendungszweck;Betrag (EUR)\n"
+        '04.03.2024;05.03.2024;"Miete; März";-1.200,00\n01.03.2024;01.03.2024;Lohn;2.500,50\n'
+        "01.03.2024;02.03.2024;Brot, Milch;-4,50\n",
+        freq="D",
+        aggregate="sum",
+        missing="zero",
+    )
+    assert table.frame["Betrag (EUR)"].tolist() == [2496, 0, 0, -1200]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "empty"),
+        ("date,sales\n", "No rows"),
+        ("name,size\na,1.5\nb,2.5\n", "no time column.*--time"),
+        ("date,note\n2024-01-13,a\n2024-01-14,b\n", "no column of numbers"),
+        (CLEAN.replace("2.5", "2,500"), "more cells than the header"),
+        (CLEAN.replace(".", ","), "more cells than the header"),
+        (CLEAN.replace("01-14", "01-41"), "2024-01-41"),
+        (CLEAN.replace("01-13", "01-41"), "2024-01-41"),
+        (CLEAN.replace("01-15", "01-41"), "2024-01-41"),
+        (CLEAN.replace("2024-01-14", "Sunday"), "sunday"),
+        ('date,sales,note\n2024-01-13,1,a\n2024-01-14,2,"b\n2024-01-15,3,c\n', "never closed"),
+    ],
+)
+def test_what_cannot_be_read_is_refused_with_its_cause(read_text, text, cause):
+    with pytest.raises(MorrowError, match=cause):
+        read_text(text)
+
+
+def test_a_workbook(read, tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["About this file", 2024])
+    sheet = book.create_sheet("Data")
+    for row in [["Title"], [], [None, "Day", "Time", "rate", "text"]]:
+        sheet.append(row)
+    for hour in range(12):
+        sheet.append(
+            [None, date(2024, 1, 2), time(hour), 1.125 + hour if hour else "#N/A", f"1.00{hour % 10},5"]
+        )
+    book.save(path := tmp_path / "book.xlsx")
+    table = read(path)
+    assert table.frame.iloc[1].tolist() == [pd.Timestamp("2024-01-02 01:00"), 2.125, 1001.5]
+    assert np.isnan(table.frame["rate"][0])
+    with pytest.raises(MorrowError, match="Did you mean 'Data'"):
+        read(path, sheet="Dato")
+
+
+def test_an_opendocument_sheet(read, tmp_path):
+    cell = '<table:table-cell office:value-type="{}" office:{}="{}"/>'.format
+    rows = [cell("string", "string-value", "date") + cell("string", "string-value", "sales")]
+    rows += [cell("date", "date-value", row[:10]) + cell("float", "value", row[11:]) for row in ROWS.split()]
+    body = "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
+    with zipfile.ZipFile(path := tmp_path / "book.ods", "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        archive.writestr("content.xml", f'<table:table table:name="one">{body}</table:table>')
+    assert_clean(read(path))
+
+
+def test_monash_files(read_text):
+    head = "# Made up\n@attribute name string\n@attribute start date\n@frequency quarterly\n@data\n"
+    table = read_text(head + "A:2020-01-01 00-00-00:1,?,3\nB:2021-04-01 00-00-00:4,5\n")
+    assert table.frame["time"].dt.strftime("%y-%m").tolist() == ["20-01", "20-04", "20-07", "21-04", "21-07"]
+    np.testing.assert_equal(table.frame["value"].to_numpy(), [1, np.nan, 3, 4, 5])

@@ -1,0 +1,173 @@
+import pandas as pd
+import pytest
+
+from morrow._core.errors import MorrowError
+
+
+def table_of(cells, header="date"):
+    return f"{header};y\n" + "".join(f"{cell};{count}.5\n" for count, cell in enumerate(cells))
+
+
+def times_of(table):
+    return table.frame[table.roles.time].tolist()
+
+
+DAYS = pd.date_range("2023-12-20", periods=30)
+HOURS = pd.date_range("2023-12-30", periods=80, freq="h")
+MONTHS = pd.date_range("1998-01-01", periods=40, freq="MS")
+SPELLINGS = [
+    *(
+        (DAYS, form)
+        for form in ("%d/%m/%Y", "%m/%d/%y", "%d.%m.%y", "%d-%m-%y", "%y-%m-%d", "%Y%m%d", "%Y-%j")
+    ),
+    *(
+        (DAYS, form)
+        for form in ("%d-%b-%y", "%d%b%Y", "%A, %B %d, %Y", "%a %d %b %Y", "%Y年%m月%d日", "%Y %b %d")
+    ),
+    *((HOURS, form) for form in ("%m/%d/%Y %I:%M:%S %p", "%d.%m.%Y, %H:%M Uhr", "%Y%m%d%H", "%Y%m%d%H%M")),
+    *((HOURS, form) for form in ("%Y%m%dT%H%M%S", "%Y%m%d:%H%M", "%Y-%m-%dT%H", "%d/%m/%Y %H.%M.%S")),
+    *(
+        (HOURS, form)
+        for form in ("%a %b %d %H:%M:%S %Y", "%d/%m/%Y %Hh%M", "%b %d, %Y %I %p", "%H:%M %d.%m.%Y")
+    ),
+    *(
+        (HOURS, form)
+        for form in ("%Y-%m-%d %H:%M:%S.%f", "%d/%m/%Y - %H:%M", "%d%b%Y:%H:%M:%S", "%F_%H-%M-%S")
+    ),
+    *(
+        (MONTHS, form)
+        for form in ("%Y-%m", "%YM%m", "%m/%Y", "%b-%y", "%B %Y", "%Y %b", "%Y%m", "%Y.%m", "%Y%b")
+    ),
+    *((MONTHS, form) for form in ("%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m.%Y")),
+    (pd.date_range("2020-12-07", periods=9, freq="W-MON"), "%G-W%V"),
+    (pd.date_range("2020-12-07", periods=9, freq="W-MON"), "KW %V/%G"),
+    (pd.date_range("1949", periods=9, freq="YS"), "%Y"),
+]
+
+
+@pytest.mark.parametrize(("times", "form"), SPELLINGS, ids=[form for _, form in SPELLINGS])
+def test_spellings(read_text, times, form):
+    assert times_of(read_text(table_of(time.strftime(form) for time in times))) == list(times)
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "first", "freq"),
+    [
+        ("Quartal", ["Q4 2023", "Q1 2024", "Q2 2024"], "2023-10-01", "QS"),
+        ("when", ["2023-T4", "2024-T1", "2024-T2"], "2023-10-01", "QS"),
+        ("when", ["4Q23", "1Q24", "2Q24"], "2023-10-01", "QS"),
+        ("when", ["4. Quartal 2023", "1. Quartal 2024", "2. Quartal 2024"], "2023-10-01", "QS"),
+        ("when", ["2023-S2", "2024-S1", "2024-S2"], "2023-07-01", "6MS"),
+        ("when", ["2009/10", "2010/11", "2011/12"], "2009-01-01", "YS"),
+        ("Mois", ["déc. 2023", "janv. 2024", "févr. 2024"], "2023-12-01", "MS"),
+        ("Tag", ["Do, 29. Februar 2024", "Fr, 1. März 2024", "Sa, 2. März 2024"], "2024-02-29", "D"),
+        ("Fecha", ["30 de abril de 2024", "1 de mayo de 2024", "2 de mayo de 2024"], "2024-04-30", "D"),
+        ("date", ["May 1st, 2024", "May 2nd, 2024", "May 3, 2024St. Patrick's Day"], "2024-05-01", "D"),
+        ("Week", ["2024-01-07 - 2024-01-13", "2024-01-14 - 2024-01-20"], "2024-01-07", "W-SUN"),
+        ("date", ["31.01.2024 23:00", "31.01.2024 24:00", "01.02.2024 01:00"], "2024-01-31 23:00", "h"),
+        (
+            "MTU (CET/CEST)",
+            ["31.01.2024 23:00 - 01.02.2024 00:00", "01.02.2024 00:00 - 01.02.2024 01:00 (CET/CEST)"],
+            "2024-01-31 23:00",
+            "h",
+        ),
+        ("date", ["2024-01-31 08:00-09:00", "2024-01-31 09:00-10:00"], "2024-01-31 08:00", "h"),
+        ("date", ["2024-01-31 08:00 – 09:00", "2024-01-31 09:00 – 10:00"], "2024-01-31 08:00", "h"),
+        ("open_time", [1704067200000, 1704070800000, 1704074400000, 1704078000000], "2024-01-01", "h"),
+        ("timestamp", [1704067200, 1704067260], "2024-01-01", "min"),
+        ("Datum", [45292, 45293], "2024-01-01", "D"),
+        ("Datum", ["45292", "45292,04167", "45292,08333"], "2024-01-01", "h"),
+        ("decimal date", [1958.2027, 1958.2877, 1958.3699, 1958.4548], "1958-03-01", "MS"),
+        ("Date;Time", ["31/01/2024;23:00", "31/01/2024;24:00", "01/02/2024;01:00"], "2024-01-31 23:00", "h"),
+        ("Datum;von;bis", ["31.01.2024;08:00;08:15", "31.01.2024;08:15;08:30"], "2024-01-31 08:00", "15min"),
+        ("Date;Slot", ["2024-01-31;08:00-09:00", "2024-01-31;09:00-10:00"], "2024-01-31 08:00", "h"),
+        ("Date;Hour", ["2024-01-31;23", "2024-01-31;24", "2024-02-01;1"], "2024-01-31 23:00", "h"),
+        ("<DATE>;<TIME>", ["20240131;0930", "20240131;1000", "20240131;1030"], "2024-01-31 09:30", "30min"),
+        ("Year;Month", ["2023;December", "2024;January", ";February"], "2023-12-01", "MS"),
+        ("Year;Period", ["2023;M12", "2024;M01", "2024;M02"], "2023-12-01", "MS"),
+        ("Jahr;Quartal", ["2023;4", "2024;1", "2024;2"], "2023-10-01", "QS"),
+        ("year;quarter", ["2023;Q4", "2024;Q1", "2024;Q2"], "2023-10-01", "QS"),
+        ("YEAR;WEEK", ["2020;52", "2020;53", "2021;1"], "2020-12-21", "W-MON"),
+        ("YEAR;DOY", ["2023;365", "2024;1", "2024;2"], "2023-12-31", "D"),
+        (
+            "#YY;MM;DD;hh;mm",
+            ["2024;01;31;23;40", "2024;01;31;23;50", "2024;02;01;00;00"],
+            "2024-01-31 23:40",
+            "10min",
+        ),
+    ],
+)
+def test_other_ways_to_write_time(read_text, header, cells, first, freq):
+    table = read_text(table_of(cells, header))
+    assert times_of(table) == list(pd.date_range(first, periods=len(cells), freq=freq))
+    assert table.roles.targets == ("y",)
+
+
+@pytest.mark.parametrize("name", ["t", "ds", "time", "step"])
+def test_whole_numbers_count_steps(read_text, name):
+    assert times_of(read_text(table_of([1999, 2000, 2001], name))) == [1999, 2000, 2001]
+
+
+def test_one_format_serves_the_whole_column(read_text):
+    days = pd.date_range("2020-04-01", "2020-10-01")
+    assert times_of(read_text(table_of(days.strftime("%d-%m-%Y")))) == list(days)
+    with pytest.raises(MorrowError, match="01/14/2024"):
+        read_text(table_of(["13/01/2024", "01/14/2024", "15/01/2024"]))
+
+
+def test_an_ambiguous_column_is_refused_until_dayfirst_settles_it(read_text):
+    text = table_of(f"01/{part:02}/2024" for part in range(1, 13))
+    with pytest.raises(MorrowError, match="--dayfirst"):
+        read_text(text)
+    assert read_text(text, dayfirst=True).calendar.freq == "MS"
+    assert read_text(text, dayfirst=False).calendar.freq == "D"
+
+
+def test_days_without_a_year_are_not_taken_for_years(read_text):
+    with pytest.raises(MorrowError, match="no year"):
+        read_text(table_of(DAYS.strftime("%b-%d")))
+
+
+def test_undated_rows_take_start_and_freq(read_text):
+    table = read_text("sales\n1\n2\n3\n", start="2024-01-31", freq="ME")
+    assert times_of(table) == list(pd.date_range("2024-01-31", periods=3, freq="ME"))
+    assert table.frame["sales"].tolist() == [1, 2, 3]
+    with pytest.raises(MorrowError, match="freq"):
+        read_text("sales\n1\n2\n3\n", start="2024-01-31")
+
+
+BERLIN = pd.date_range("2023-03-20", "2023-11-02", freq="h", tz="Europe/Berlin")
+
+
+@pytest.mark.parametrize("form", ["%FT%T%z", "%d.%m.%Y %H:%M %Z"])
+def test_offsets_that_change_with_the_season_give_a_zone(read_text, form):
+    times = read_text(table_of(BERLIN.strftime(form))).frame["date"]
+    assert (times.tolist(), str(times.dt.tz)) == (list(BERLIN), "Europe/Berlin")
+
+
+def test_a_fixed_offset_is_kept(read_text):
+    table = read_text(table_of(HOURS.strftime("%F %T+05:30")))
+    assert times_of(table)[0].isoformat() == "2023-12-30T00:00:00+05:30"
+
+
+def test_clock_changes_in_unzoned_times_are_noted(read_text):
+    table = read_text(table_of(BERLIN.strftime("%F %T")))
+    doubled = BERLIN.get_loc(pd.Timestamp("2023-10-29 00:00", tz="UTC"))
+    assert table.frame.set_index("date")["y"]["2023-10-29 02:00"] == doubled + 1
+    said = " ".join(note.text for note in table.notes if note.option == "timezone")
+    assert "2023-10-29 02:00:00; its two values are averaged" in said
+    assert "skips the hour of 2023-03-26 02:00" in said
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_timezone_keeps_both_copies_of_a_doubled_hour(read, order):
+    frame = pd.DataFrame({"time": BERLIN.tz_localize(None), "y": range(len(BERLIN))})
+    both = pd.concat([frame.assign(shop="a"), frame.assign(shop="b")]).sort_values("y")[::order]
+    table = read(both, timezone="Europe/Berlin")
+    assert times_of(table) == 2 * list(BERLIN)
+    assert table.frame["y"].tolist() == 2 * list(range(len(BERLIN)))
+
+
+def test_times_that_the_zone_never_had_are_refused(read_text):
+    with pytest.raises(MorrowError, match="skipped 2023-03-26 02:00"):
+        read_text(table_of(pd.date_range("2023-03-25", periods=60, freq="h")), timezone="Europe/Berlin")
