@@ -8,7 +8,7 @@ import numpy as np
 
 from morrow._core.errors import MorrowError, unknown
 from morrow._core.panel import Panel
-from morrow._interop import informer, patchtst
+from morrow._interop import informer, patchtst, unist
 from morrow._interop.options import ForeignOptions
 from morrow._interop.weights import Tensors, read_weights
 from morrow._scoring.splits import borders
@@ -21,6 +21,7 @@ FAMILIES: dict[str, Converter] = {
     "patchtst": patchtst.convert,
     "informer": informer.convert_informer,
     "transformer": informer.convert_transformer,
+    "unist": unist.convert,
 }
 
 
@@ -50,5 +51,4 @@ def _training_rows(panel: Panel, options: ForeignOptions, split: str | None) -> 
         order = ",".join([*(name for name in names if name != target), str(target)])
         raise MorrowError(f"The training run moved its target {target!r} to the end. Give target as {order}.")
     split = split or ("ett" if loader in ("ETTh1", "ETTh2", "ETTm1", "ETTm2") else "ratio")
-    rows = borders(panel, split).train if panel.items == 1 else panel.lengths * 0.7
-    return panel.until(np.maximum(np.asarray(rows, dtype=np.int64), 1))
+    return panel.until(np.maximum(borders(panel, split).train, 1))

@@ -2,10 +2,21 @@
 
 from morrow.models._base import Model
 from morrow.models._baselines import Naive, SeasonalNaive
+from morrow.models._informer import Informer, Transformer
+from morrow.models._lagnet import LagNet
+from morrow.models._linear import Linear
+from morrow.models._patchtst import PatchTST
+from morrow.models._unist import UniST
 
 # The registry: every model that a name, a flag or a model file can ask for.
 __all__ = [
+    "Informer",
+    "LagNet",
+    "Linear",
     "Model",
     "Naive",
+    "PatchTST",
     "SeasonalNaive",
+    "Transformer",
+    "UniST",
 ]

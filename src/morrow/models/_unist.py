@@ -1,0 +1,238 @@
+"""UniST's options, and how its sizes, inputs and training follow from the data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+
+import numpy as np
+
+from morrow._core.arrays import Array, filled, namespace, observed_mean, single
+from morrow._core.errors import MorrowError
+from morrow._core.panel import Panel
+from morrow._core.sampling import Sampler
+from morrow._core.windows import Frames
+from morrow._training.run import Recipe
+from morrow.models._base import Predictor, Task, option
+from morrow.models._network import NetworkModel
+from morrow.models._scaling import Scale
+from morrow.models._shape import MAX_CONTEXT, Shape
+from morrow.models._unist_inputs import Tiling, grid_of, marks, season_lags, shared_range
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from morrow.models._network_predictor import NetworkPredictor
+    from morrow.nn._grid.config import UniSTConfig
+
+Size = Literal["tiny", "small", 1, 2, 3, 4, 5, 6, 7, "middle", "large"]
+
+_PRESETS: dict[str, dict[str, Any]] = {
+    "morrow": {"size": "tiny", "memory": 16, "scales": 2, "days": 7, "weeks": 6, "tile": 20, "dropout": 0.0},
+    "authors": {
+        "size": "middle",
+        "memory": 512,
+        "scales": 3,
+        "days": 3,
+        "weeks": 0,
+        "tile": 32,
+        "dropout": 0.1,
+    },
+}
+IMPORTED = {  # what an imported checkpoint may set in the network's configuration, and the most of each
+    **dict.fromkeys(
+        ("width", "hidden", "heads", "decoder_heads", "spatial_memory", "temporal_memory"), 100_000
+    ),
+    "depth": 256, "decoder_depth": 256, "scales": 8, "bias": 1, "misplaced_positions": 1,
+}
+_MOST_FRAMES = 2048
+_BATCH_SERIES = 2048
+
+
+@dataclass(frozen=True, kw_only=True)
+class UniST(NetworkModel):
+    """A masked autoencoder with prompts, for grids of any size (Yuan et al., 2024).
+
+    `context` counts the recent frames that it reads; the same slots of earlier days and weeks come on top.
+    A starting model's parts to `freeze` are "embedding", "encoder", "decoder", "prompts" and "head", or
+    "layers": the attention and feed-forward layers, which the paper freezes for prompt tuning.
+    """
+
+    name: ClassVar[str] = "unist"
+    _covariates: ClassVar[tuple[str, ...]] = ("known",)
+
+    preset: Literal["morrow", "authors"] = option(
+        "morrow",
+        "Ours, with each cell's own scale and quantiles, or the paper's, with one range and one value.",
+    )
+    size: Size | None = option(None, "The autoencoder's width and depth: one of the paper's, or smaller.")
+    patch: int = option(2, "Cells along the side of a patch.", 1, 32)
+    time_patch: int | None = option(None, "Frames in a patch.", 1, 512)
+    prompts: str | None = option(
+        None, "Any of s (spatial), p (period) and c (closeness). By default all three."
+    )
+    memory: int | None = option(None, "Patterns in each of the prompts' two pools.", 1, 16_384)
+    scales: int | None = option(None, "Convolutions, of widths 1, 3, 5, 9 …, in the spatial prompt.", 1, 6)
+    days: int | None = option(None, "Earlier days whose same slots are read.", 1, 64)
+    weeks: int | None = option(None, "Earlier weeks whose same slots are read.", 0, 64)
+    time_embedding: bool = option(True, "Whether the network is told the weekday and the time of day.")
+    slots: int = option(48, "The parts into which the time embedding divides a day.", 1, 1440)
+    learned_positions: bool = option(
+        False, "Whether positions are learned tables, and not sines and cosines."
+    )
+    dropout: float | None = option(
+        None, "The share of features dropped in the embedding and prompts.", 0, 0.99
+    )
+    cell_width: int = option(96, "Features for each cell in the head of the morrow preset.", 1, 4096)
+    tile: int | None = option(None, "Cells along the side of a tile; a larger grid is cut up.", 2, 256)
+    mask_share: float = option(0.25, "The share of pretraining steps that reconstruct under a mask.", 0, 1)
+    mask_ratio: float = option(0.5, "The share of patches that such a mask hides.", 0.01, 0.99)
+
+    _history: int = option(0, "The recent frames that are read.", 0, _MOST_FRAMES)
+    _range: tuple[float, float] | None = option(None, "The fixed range that imported weights map to [-1, 1].")
+    _imported: tuple[tuple[str, int], ...] = option(
+        (), "Imported weights' sizes and faults, as in UniSTConfig."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if set(self.prompts or "") - set("spc_"):
+            raise MorrowError(
+                f"unist's prompts are any of s (spatial), p (period) and c (closeness); got {self.prompts!r}."
+            )
+        if not all(0 <= value <= IMPORTED.get(name, -1) for name, value in self._imported):
+            raise MorrowError(f"No checkpoint of unist has the sizes {dict(self._imported)}.")
+
+    def _settled(self, name: str) -> Any:
+        """An option's value, or else its preset's."""
+        value = getattr(self, name)
+        return _PRESETS[self.preset][name] if value is None else value
+
+    def _lags(self, panel: Panel, horizon: int) -> np.ndarray:
+        return season_lags(
+            panel.calendar, self._history, horizon, self._settled("days"), self._settled("weeks")
+        )
+
+    def _tiling(self, panel: Panel) -> Tiling:
+        return Tiling(grid_of(panel), self._settled("tile"))
+
+    def _plan(self, task: Task) -> tuple[Self, Shape]:
+        grid_of(task.train)
+        horizon, ours = task.horizon, self.preset == "morrow"
+        history = task.context or (12 if ours else horizon)
+        if max(history, horizon) > _MOST_FRAMES:
+            raise MorrowError(
+                f"unist's context and horizon can each be up to {_MOST_FRAMES} frames. Ask for fewer."
+            )
+        # A few patches of time keep attention cheap, however long the window.
+        time_patch = max(
+            min(max(horizon, 6), 12) if ours else 2, -(-(history + horizon) // (8 if ours else 16))
+        )
+        model = replace(
+            self,
+            **{name: self._settled(name) for name in _PRESETS[self.preset]},
+            time_patch=self.time_patch or time_patch,
+            prompts="spc" if self.prompts is None else self.prompts,
+            _history=history,
+        )
+        furthest = min(int(model._lags(task.train, horizon).max()), MAX_CONTEXT)
+        return model, Shape.of(task.train, horizon, furthest, self._covariates if ours else ())
+
+    def _config(self) -> "UniSTConfig":
+        from morrow.nn._grid.config import UniSTConfig
+        from morrow.nn._grid.forecasters import CellForecaster
+
+        time_patch = self.time_patch or 1
+        options = {
+            "channels": CellForecaster.CHANNELS if self.preset == "morrow" else 1,
+            "history": self._history + -self._history % time_patch,
+            "time_patch": time_patch,
+            "prompts": (self.prompts or "").replace("_", ""),
+            "spatial_memory": self._settled("memory"),
+            "temporal_memory": self._settled("memory"),
+            **{
+                name: self._settled(name)
+                for name in ("patch", "scales", "slots", "learned_positions", "dropout")
+            },
+        }
+        return UniSTConfig.sized(self._settled("size"), **options | dict(self._imported))
+
+    def _build(self, shape: Shape) -> "nn.Module":
+        from morrow.nn._grid.forecasters import CellForecaster, PaperForecaster
+
+        if self.preset == "authors":
+            return PaperForecaster(self._config())
+        seasons = {name: self._settled(name) for name in ("days", "weeks")}
+        return CellForecaster(
+            self._config(),
+            horizon=shape.horizon,
+            cell_width=self.cell_width,
+            known=shape.known.width,
+            **seasons,
+        )
+
+    def _inputs(self, shape: Shape, windows: Frames) -> tuple[Scale, Sequence[Array]]:
+        """The fields of `Tiles`, for frames that are one tile each."""
+        now, horizon, size = self._history, shape.horizon, self._tiling(windows.panel).size
+        lags = self._lags(windows.panel, horizon)
+        values = windows.lagged(np.concatenate([np.arange(now, 0, -1), lags.ravel()]))
+        xp, variables = namespace(values), values.shape[-1]
+        scale = Scale.of(values) if self.preset == "morrow" else shared_range(values, self._range)
+        typical = observed_mean(scale.spread, 2, keepdims=True)
+        weight = single(filled(scale.spread / xp.where(typical > 0, typical, 1.0)))
+
+        def images(block: Array, *axes: int) -> Array:
+            return xp.reshape(xp.permute_dims(block, (0, 3, 1, 2)), (-1, variables, *axes, *size))
+
+        normalised = scale.inputs(values)
+        known = filled(shape.known.encode(windows.known(now, horizon)))
+        return scale, [
+            images(normalised[:, :now], now),
+            images(normalised[:, now:], *lags.shape),
+            images(weight, 1),
+            marks(windows, now, horizon, self.slots) * int(self.time_embedding),
+            xp.reshape(
+                known,
+                (known.shape[0], now + horizon, *(size if known.shape[2] > 1 else (1, 1)), known.shape[3]),
+            ),
+        ]
+
+    def _sampler(self, shape: Shape, panel: Panel) -> Sampler:
+        season = next(iter(panel.calendar.seasons), 1)
+        return Sampler(panel, self._history + season, shape.horizon)
+
+    def _recipe(self, shape: Shape, task: Task) -> Recipe:
+        rows, columns = self._tiling(task.train).size
+        size = int(np.clip(_BATCH_SERIES // (rows * columns * task.train.variables), 4, 32))
+        if self.preset == "authors":
+            rate = 0.128 / self._config().width
+            return Recipe(steps=4000, batch_size=2 * size, learning_rate=rate, weight_decay=1e-6, clip=0.05)
+        steps = int(np.clip(task.train.lengths.sum() * task.train.channels / 500, 400, 4000))
+        rate = 1.5e-3 if task.init else 4e-3
+        return Recipe(steps=steps, batch_size=size, learning_rate=rate, weight_decay=0.05)
+
+    def _predictor_class(self) -> Any:
+        from morrow.models._unist_predictor import GridPredictor
+
+        return GridPredictor
+
+    def _start(self, task: Task) -> "NetworkPredictor":
+        """Naming other prompts than the starting model's puts new ones on its autoencoder."""
+        start = super()._start(task)
+        assert isinstance(start.model, UniST)
+        if self.prompts in (None, start.model.prompts):
+            return start
+        prompted = type(start).new(replace(start.model, prompts=self.prompts), start.shape, task.run)
+        prompted.network.load_state_dict(start.network.state_dict(), strict=False)
+        return prompted
+
+    def _pretrain(self, tasks: Sequence[Task]) -> Predictor:
+        """One network for every grid. It reads no covariates, which differ from grid to grid."""
+        if tasks[0].init:
+            start = self._start(tasks[0])
+        else:
+            plans = [self._plan(task) for task in tasks]
+            model, shape = max(plans, key=lambda plan: plan[1].context)
+            start = self._predictor_class().new(
+                model, replace(shape, known=type(shape.known)()), tasks[0].run
+            )
+        return start.pretrained(tasks)  # type: ignore[attr-defined]

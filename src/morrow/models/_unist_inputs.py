@@ -1,0 +1,119 @@
+"""What UniST reads of a grid: tiles, the same slots in earlier seasons, and calendar marks."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from morrow._core.arrays import Array, namespace, observed_mean
+from morrow._core.calendar import FIELDS, Calendar
+from morrow._core.errors import MorrowError
+from morrow._core.panel import Panel
+from morrow._core.windows import Frames
+from morrow.models._scaling import Scale
+
+_DAY_SECONDS = 86_400
+_SAMPLED_VALUES = 500_000
+
+
+def grid_of(panel: Panel) -> tuple[int, int]:
+    if panel.grid is None:
+        raise MorrowError(
+            "unist forecasts grids, and this data is a table. Choose another model, such as auto."
+        )
+    return panel.grid
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """Covers a grid with overlapping tiles, all of one size and at most `side` cells along each edge."""
+
+    grid: tuple[int, int]
+    side: int
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return min(self.grid[0], self.side), min(self.grid[1], self.side)
+
+    def corners(self) -> list[tuple[int, int]]:
+        """Each tile's first row and column. Neighbours share at least a quarter of a tile."""
+        stride = self.side - self.side // 4
+        tops, lefts = (
+            np.linspace(0, whole - part, 1 + math.ceil((whole - part) / stride)).round().astype(int).tolist()
+            for whole, part in zip(self.grid, self.size, strict=True)
+        )
+        return [(top, left) for top in tops for left in lefts]
+
+    def sites(self, tops: np.ndarray, lefts: np.ndarray) -> np.ndarray | None:
+        """[n, cells]: the sites of the tiles at these corners; None if one tile is the whole grid."""
+        if self.size == self.grid:
+            return None
+        within = np.arange(self.size[0])[:, None] * self.grid[1] + np.arange(self.size[1])
+        return (tops * self.grid[1] + lefts)[:, None] + within.ravel()
+
+    def draw(self, rng: np.random.Generator, around: np.ndarray) -> np.ndarray | None:
+        """The sites of random tiles, each of which holds one of the sites `around`."""
+        places = zip(np.divmod(around, self.grid[1]), self.grid, self.size, strict=True)
+        tops, lefts = (
+            np.clip(place - rng.integers(part, size=len(place)), 0, whole - part)
+            for place, whole, part in places
+        )
+        return self.sites(tops, lefts)
+
+    def taper(self) -> np.ndarray:
+        """[rows, columns]: a tile's say in the blend, which fades towards its edges so that no seam shows."""
+        down, across = (np.sin(np.pi * (np.arange(part) + 0.5) / part) ** 2 for part in self.size)
+        return np.outer(down, across)
+
+
+def season_lags(calendar: Calendar, history: int, horizon: int, days: int, weeks: int) -> np.ndarray:
+    """[days + weeks, history + horizon]: how far before the origin each frame's earlier slots lie.
+
+    Days and weeks stand for the calendar's shorter and longer cycle. A frame more than a cycle ahead skips
+    the cycles that have not happened yet.
+    """
+    seasons = calendar.seasons or (1,)
+    steps = np.arange(-history, horizon)
+    return np.concatenate(
+        [
+            (np.maximum(steps // season, 0) + np.arange(1, count + 1)[:, None]) * season - steps
+            for season, count in ((seasons[0], days), (seasons[-1], weeks))
+        ]
+    )
+
+
+def marks(frames: Frames, history: int, horizon: int, slots: int) -> Array:
+    """[n, history + horizon, 2]: the weekday and the slot of the day, or of the year for coarser steps."""
+    clock = frames.clock(history, horizon)
+    xp, step = namespace(clock), frames.panel.calendar.step_seconds or 0
+    field = {name: xp.astype(clock[..., index], xp.int64) for index, name in enumerate(FIELDS)}
+    if step < _DAY_SECONDS:
+        slot = (field["hour"] * 60 + field["minute"]) * slots // (24 * 60)
+    else:
+        slot = (field["day_of_year"] - 1) * slots // 366
+    return xp.stack([field["weekday"] * int(step <= _DAY_SECONDS), slot], axis=-1)
+
+
+def shared_range(values: Array, fixed: tuple[float, float] | None) -> Scale:
+    """The paper's scale, which maps one range for all cells to [−1, 1]. `values` is [n, time, sites, V]."""
+    xp = namespace(values)
+    if fixed is None:
+        low = xp.min(xp.where(xp.isnan(values), math.inf, values), axis=(1, 2), keepdims=True)
+        high = xp.max(xp.where(xp.isnan(values), -math.inf, values), axis=(1, 2), keepdims=True)
+        low, high = xp.where(low <= high, low, 0.0), xp.where(low <= high, high, 0.0)
+    else:
+        low, high = fixed
+    gaps = 0 * observed_mean(values, 1, keepdims=True)
+    return Scale(gaps + (high + low) / 2, gaps + (high - low) / 2)
+
+
+def is_symmetric(panel: Panel) -> bool:
+    """Whether values stray as freely down as up, as temperatures do, and counts and rainfall do not."""
+    rng = np.random.default_rng(0)
+    rows = rng.integers(max(int(panel.lengths[0]), 1), size=min(int(panel.lengths[0]), 1000))
+    stride = 1 + len(rows) * panel.channels // _SAMPLED_VALUES
+    values = np.asarray(panel.targets[:, ::stride][rows], dtype=float)[None]
+    scale = Scale.of(values)
+    skews = observed_mean(scale.labels(values) ** 3, 1)
+    skews = skews[np.isfinite(skews)]
+    return bool(len(skews)) and np.abs(skews).mean() < 0.6 and (values == 0).mean() < 0.01
