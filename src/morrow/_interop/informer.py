@@ -86,8 +86,8 @@ def _for_every_variable(
     variables = predictor.shape.variables
     if (options.size("dec_in", variables), options.size("c_out", variables)) != (variables, variables):
         raise MorrowError(
-            f"The checkpoint reads {variables} variables but does not forecast each of them, and a model file "
-            "must. Import a run whose enc_in, dec_in and c_out are equal."
+            f"The checkpoint reads {variables} variables but does not forecast each of them, "
+            "as a model file must. Import a run whose enc_in, dec_in and c_out are equal."
         )
     if not train.calendar.dated:
         raise MorrowError(

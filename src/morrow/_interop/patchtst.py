@@ -54,7 +54,9 @@ def convert(tensors: Tensors, options: ForeignOptions, train: Panel) -> NetworkP
     predictor.network.body.encoder = load_pretrained(tensors, options).encoder
     for parameter in predictor.network.body.head.parameters():
         parameter.data.zero_()
-    message = "This checkpoint has no forecasting head, and forecasts each window's mean until a fit starts from it."
+    message = message = (
+        "This checkpoint has no forecasting head, so it forecasts a flat line. Fit from it with init."
+    )
     warnings.warn(message, MorrowWarning, stacklevel=2)
     return predictor
 
@@ -111,9 +113,7 @@ def _less_scales(tensors: Tensors, model: PatchTST) -> Tensors:
     others = without(tensors, _SCALE)
     for name in sorted(tensors.keys() - others.keys()):
         if tensors[name].numel() != 1 or not math.isclose(tensors[name].item(), expected, rel_tol=1e-2):
-            raise MorrowError(
-                f"{name} is not that of {model.heads} heads of d_model {model.width}. Check n_heads and d_model."
-            )
+            raise MorrowError(f"{name} is not that of {model.heads} heads. Check n_heads and d_model.")
     return others
 
 

@@ -2,37 +2,56 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from morrow._core.errors import MorrowError, unknown
 from morrow._core.panel import Panel
+from morrow._core.windows import Windows
+from morrow._scoring.validation import Validation
 
-SPLITS = ("ratio", "ett")
+_VALIDATION_WINDOWS = 12_000
+_FEWEST_ORIGINS = 48
 
 
 class Borders(NamedTuple):
-    """The row at which each part ends."""
+    """The row at which each part ends, for each item."""
 
-    train: int
-    validation: int
-    test: int
+    train: np.ndarray
+    validation: np.ndarray
+    test: np.ndarray
 
 
 def borders(panel: Panel, split: str, protocol: str = "tslib", train_ratio: float | None = None) -> Borders:
-    """ "ett" is 12, 4 and 4 months of 30 days. "ratio" is 7:1:2, which the two protocols round differently.
+    """The "ett" split is 12, 4 and 4 months of 30 days; "ratio" is 7:1:2, which the protocols round apart.
 
     `train_ratio` is TFB's share of training rows among those before the test.
     """
-    if split not in SPLITS:
-        raise unknown("split", split, SPLITS)
-    rows = int(panel.lengths.min())
+    rows = panel.lengths
     if split == "ett":
-        month = 30 * panel.calendar.steps_per_day
-        if rows < 20 * month:
+        month = np.full_like(rows, 30 * panel.calendar.steps_per_day)
+        if rows.min() < 20 * month[0]:
             raise MorrowError(
-                f"The ett split takes {20 * month:,} rows, and there are {rows:,}. Use the ratio split."
+                f"The ett split takes {20 * month[0]:,} rows, and there are {rows.min():,}. Use the ratio split."
             )
         cut = Borders(12 * month, 16 * month, 20 * month)
+    elif split != "ratio":
+        raise unknown("split", split, ("ratio", "ett"))
     elif protocol == "tslib":
-        cut = Borders(int(rows * 0.7), rows - int(rows * 0.2), rows)
+        cut = Borders(_share(rows, 0.7), rows - _share(rows, 0.2), rows)
     else:
-        cut = Borders(int(int(rows * 0.8) * 0.875), int(rows * 0.8), rows)
-    return cut._replace(train=int(cut.validation * train_ratio)) if train_ratio else cut
+        cut = Borders(_share(_share(rows, 0.8), 0.875), _share(rows, 0.8), rows)
+    return cut._replace(train=_share(cut.validation, train_ratio)) if train_ratio else cut
+
+
+def _share(rows: np.ndarray, fraction: float) -> np.ndarray:
+    return (rows * fraction).astype(np.int64)
+
+
+def validation_after(panel: Panel, train: np.ndarray, horizon: int) -> Validation | None:
+    """Windows over the rows of `panel` that follow each item's first `train`: a fixed sample, if many."""
+    counts = np.maximum(panel.lengths - train - horizon + 1, panel.lengths > train)
+    total, most = int(counts.sum()), max(_FEWEST_ORIGINS, _VALIDATION_WINDOWS // panel.channels)
+    chosen = np.sort(np.random.default_rng(0).choice(total, min(total, most), replace=False))
+    item = np.searchsorted(np.cumsum(counts), chosen, side="right")
+    windows = Windows.at(panel, item, train[item] + chosen - (np.cumsum(counts) - counts)[item])
+    return Validation.of(windows[windows.age() > 0], horizon)

@@ -47,7 +47,7 @@ class PaperModel(NetworkModel):
     def _refuse_faults(self, *faults: object) -> None:
         if self._imported or any(faults):
             raise MorrowError(
-                f"These {self.name} options reproduce another code base's faults, which only its weights need. "
+                f"These {self.name} options reproduce faults that only imported weights need. "
                 "Start from the imported model with init, or fit a new one without them."
             )
 

@@ -1,0 +1,112 @@
+"""Morrow's models for TFB's runner, by their class names: `--model-name morrow.adapters.tfb.PatchTST`."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from morrow._core.errors import MorrowError
+from morrow._core.windows import Windows
+from morrow._evaluation.benchmark_data import panel_of_rows
+from morrow._evaluation.benchmark_fit import fit_split
+from morrow._scoring.streaming import batches
+from morrow._training.run import Budget, Run
+from morrow.models._base import Task
+from morrow.models._registry import registry, resolve
+
+_BATCH = 64
+_SECONDS = 60
+
+
+class _Adapter:
+    """A Morrow model with the members that TFB calls. Further keywords are the model's own options.
+
+    It takes and gives raw values, and does not read TFB's `exog` channels.
+    """
+
+    _name: ClassVar[str]
+
+    def __init__(
+        self,
+        *,
+        horizon: int,
+        context: int | None = None,
+        steps: int | None = None,
+        time_limit: float | None = None,
+        seed: int = 0,
+        device: str = "auto",
+        **options: Any,
+    ) -> None:
+        self._model, self._horizon, self._context = resolve(self._name, options), horizon, context
+        self._limits = (time_limit or (None if steps else _SECONDS), steps)
+        self._run = Run(seed=seed, device=device, name=self._name)
+
+    @staticmethod
+    def required_hyper_params() -> dict[str, str]:
+        return {"horizon": "output_chunk_length"}
+
+    @property
+    def model_name(self) -> str:
+        return f"morrow-{self._name}"
+
+    def forecast_fit(
+        self,
+        data: pd.DataFrame,
+        *,
+        covariates: Mapping[str, Any] | None = None,
+        train_ratio_in_tv: float = 1.0,
+        **_: Any,
+    ) -> Self:
+        self._panel = panel_of_rows(data)
+        run = replace(self._run, budget=Budget.starting_now(*self._limits))
+        task = Task(train=self._panel, horizon=self._horizon, context=self._context, run=run)
+        self._predictor = fit_split(self._model, task, np.array([int(len(data) * train_ratio_in_tv)]))
+        return self
+
+    def forecast(
+        self, horizon: int, series: pd.DataFrame, *, covariates: Mapping[str, Any] | None = None
+    ) -> np.ndarray:
+        """`[horizon, C]`, from all the rows before the origin."""
+        return self._forecast(horizon, series.to_numpy(float)[None], series.index[-1:])[0]
+
+    def batch_forecast(self, horizon: int, batch_maker: Any, **_: Any) -> np.ndarray:
+        """`[B, horizon, C]`, for the next batch of windows."""
+        batch = batch_maker.make_batch(_BATCH, min(self._predictor.context, int(self._panel.lengths[0])))
+        return self._forecast(
+            horizon, np.asarray(batch["input"], float), pd.Index(batch["time_stamps"][:, -1])
+        )
+
+    def _forecast(self, horizon: int, histories: np.ndarray, last_times: pd.Index) -> np.ndarray:
+        if horizon > self._horizon:
+            raise MorrowError(
+                f"The model forecasts {self._horizon} steps, and TFB asks for {horizon}. "
+                f"""Add --model-hyper-params '{{"horizon": {horizon}}}'."""
+            )
+        count, length, channels = histories.shape
+        nothing = np.empty((count * length, 1, 0))
+        panel = replace(
+            self._panel,
+            targets=np.ascontiguousarray(histories).reshape(-1, 1, channels),
+            known=nothing,
+            past=nothing,
+            static=nothing[:count],
+            offsets=np.arange(count + 1) * length,
+            starts=self._panel.calendar.floor(last_times) + 1 - length,
+            lengths=np.full(count, length),
+        )
+        means = [self._predictor.mean(batch) for batch in batches(self._predictor, Windows.last(panel))]
+        return np.concatenate(means).reshape(count, channels, -1).mT[:, :horizon]
+
+
+@cache
+def __getattr__(name: str) -> type[_Adapter]:
+    """One class for each registered model, so that adding a model needs no line here."""
+    for model, kind in registry().items():
+        if kind.__name__ == name:
+            return type(
+                name, (_Adapter,), {"_name": model, "__module__": __name__, "__doc__": _Adapter.__doc__}
+            )
+    raise AttributeError(f"Morrow has no model class {name!r}; see morrow.models.")
