@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from morrow._core.arrays import Array
 from morrow._core.errors import MorrowError
 from morrow._core.forecast import Forecast
 from morrow._core.panel import Panel
@@ -115,6 +116,10 @@ class Predictor(ABC):
     @abstractmethod
     def predict(self, windows: Windows) -> Forecast:
         """The mean and the deciles, in float64 and in order: finite wherever the context holds a value."""
+
+    def mean(self, windows: Windows) -> Array:
+        """The mean alone, [windows, horizon], which some predictors can give far sooner."""
+        return self.predict(windows).mean
 
     def updated(self, task: Task) -> "Predictor":
         """The same predictor after seeing `task.train`, which now includes the rows that were held out."""

@@ -22,7 +22,7 @@ from morrow.models._scaling import as_forecast
 from morrow.models._shape import Shape
 
 _CPU = torch.device("cpu")
-_MEAN_WEIGHT = 0.25
+_MEAN_WEIGHT = 0.05
 _OUTLIER = 10.0  # spreads; beyond this the mean's loss grows only linearly
 
 
@@ -67,6 +67,9 @@ class NetworkPredictor(Predictor):
         frames = windows.frames()
         return as_forecast(frames.pick(self.outputs(frames)))
 
+    def mean(self, windows: Windows) -> Array:
+        return super().mean(windows) if self.joint else self.outputs(windows)[..., 0]
+
     def outputs(self, windows: Windows | Frames) -> Array:
         """The network's outputs, in the data's units."""
         scale, inputs = self.model._inputs(self.shape, windows)
@@ -89,7 +92,7 @@ class NetworkPredictor(Predictor):
         return forecast_loss(self.network(*inputs), labels).mean()
 
     def objective(self, tasks: Sequence[Task]) -> Objective | None:
-        """Forecasting, with each batch drawn from one of the tasks. None if there is nothing to learn from."""
+        """Forecasting, with each batch drawn from one of the tasks. None if they hold no window."""
         samplers = [self.model._sampler(self.shape, task.train) for task in tasks]
         samplers = [sampler for sampler in samplers if sampler.count]
         for sampler in samplers:
