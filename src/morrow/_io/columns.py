@@ -1,0 +1,81 @@
+"""Columns of any type as the numbers that a panel holds."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from morrow._core.errors import MorrowError
+from morrow._core.notes import Note
+from morrow._io.tables.words import listed
+
+Categories = Mapping[str, tuple[str, ...]]
+
+
+def labels(column: Any) -> tuple[np.ndarray, list[str]]:
+    """Codes (-1 where empty) and their texts, spelt alike whether a file typed 7 as 7, 7.0 or "7"."""
+    codes, distinct = pd.factorize(column)
+    return codes, [
+        str(int(x)) if isinstance(x, float) and x.is_integer() else str(x) for x in distinct.tolist()
+    ]
+
+
+def is_number(dtype: Any) -> bool:
+    return dtype.kind in "biuf"
+
+
+def float_type(dtypes: Iterable[Any]) -> type[np.floating]:
+    """float32 if it holds every value of all of `dtypes` exactly."""
+    narrow = (np.can_cast(dtype, np.float32) if isinstance(dtype, np.dtype) else False for dtype in dtypes)
+    return np.float32 if all(narrow) else np.float64
+
+
+def find_categories(columns: Mapping[str, Any], names: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    return {
+        name: tuple(sorted(set(labels(columns[name])[1]) - {""}))
+        for name in names
+        if not is_number(columns[name].dtype)
+    }
+
+
+def encode(column: Any, name: str, categories: Categories, notes: list[Note]) -> np.ndarray:
+    """A flat column as finite numbers or NaN: its values, or its positions among its categories."""
+    if name in categories:
+        return _category_codes(column, name, categories[name], notes)
+    if not is_number(column.dtype):
+        column = pd.Series(column, dtype=object)
+        numbers = pd.to_numeric(column, errors="coerce")
+        if len(texts := column[numbers.isna() & column.notna()]):
+            raise MorrowError(
+                f"{name!r} must hold numbers, but it has {str(texts.iloc[0])[:40]!r}. "
+                "Correct that value, or name it in --na-values."
+            )
+        column = numbers.astype(float)
+    values = np.asarray(column, dtype=float_type([column.dtype]))
+    if (infinite := np.isinf(values)).any():
+        add_once(notes, Note(f"Infinite values of {name!r} are taken as missing.", warning=True))
+        return np.where(infinite, np.nan, values)
+    return values
+
+
+def encode_all(
+    frame: pd.DataFrame, names: Sequence[str], categories: Categories, notes: list[Note]
+) -> np.ndarray:
+    """[rows, names]"""
+    columns = [encode(frame[name], name, categories, notes) for name in names]
+    return np.stack(columns, axis=1) if columns else np.empty((len(frame), 0), np.float32)
+
+
+def add_once(notes: list[Note], note: Note) -> None:
+    if note not in notes:
+        notes.append(note)
+
+
+def _category_codes(column: Any, name: str, known: tuple[str, ...], notes: list[Note]) -> np.ndarray:
+    codes, texts = labels(column)
+    positions = pd.Index(known, dtype=object).get_indexer(pd.Index(texts, dtype=object))
+    if unseen := sorted(text for text, at in zip(texts, positions, strict=True) if at < 0 and text):
+        text = f"The fit never saw {listed(unseen)} in {name!r}, so it is taken as missing there."
+        add_once(notes, Note(text, warning=True))
+    return np.append(np.where(positions < 0, np.nan, positions), np.nan).astype(np.float32)[codes]

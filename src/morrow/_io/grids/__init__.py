@@ -1,0 +1,31 @@
+"""Space-time grids: files and xarray objects to and from a Panel. This module alone needs no xarray."""
+
+import os
+import sys
+from pathlib import Path
+
+NETCDF_ENDINGS = (".nc", ".nc4", ".cdf", ".netcdf")
+GRID_ENDINGS = (*NETCDF_ENDINGS, ".zarr", ".h5", ".hdf5", ".npy", ".npz")
+_SIGNATURES = (b"\x89HDF", b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x93NUM")
+
+
+def is_grid(data: object) -> bool:
+    """Whether `data` is an array, an xarray object, or a file in a format that holds one."""
+    if not isinstance(data, str | os.PathLike):
+        modules = {"xarray": ("Dataset", "DataArray"), "numpy": ("ndarray",)}
+        loaded = ((sys.modules.get(module), name) for module, names in modules.items() for name in names)
+        return any(isinstance(data, getattr(module, name, ())) for module, name in loaded)
+    path = Path(data).expanduser()
+    try:
+        if path.suffix.lower() in GRID_ENDINGS or any(
+            (path / name).exists() for name in ("zarr.json", ".zgroup")
+        ):
+            return True
+        return path.is_file() and signature(path) in _SIGNATURES
+    except OSError:  # the table reader says what is wrong with the path
+        return False
+
+
+def signature(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(4)

@@ -1,0 +1,136 @@
+"""Which dimension of a Dataset is time, which are space, and what each variable is for."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+import pandas as pd
+import xarray as xr
+
+from morrow._core.errors import MorrowError, unknown
+from morrow._core.notes import Note
+from morrow._io.columns import is_number
+from morrow._io.options import ReadOptions
+from morrow._io.tables.words import listed
+
+_TIME = {"time", "t", "times", "date", "datetime", "timestamp", "valid_time", "step"}
+_SPACE = {
+    "Y": {
+        "y",
+        "lat",
+        "latitude",
+        "rlat",
+        "row",
+        "rows",
+        "height",
+        "h",
+        "south_north",
+        "northing",
+        "degrees_north",
+    },
+    "X": {"x", "lon", "long", "lng", "longitude", "rlon", "col", "column", "cols", "width", "w", "west_east"}
+    | {"easting", "degrees_east"},
+}
+_POINTERS = ("bounds", "climatology", "grid_mapping", "ancillary_variables", "cell_measures", "formula_terms")
+
+
+@dataclass(frozen=True)
+class Axes:
+    """`space` is (y, x), or shorter for stations along one axis and for a single place."""
+
+    time: str
+    space: tuple[str, ...]
+    targets: tuple[str, ...]
+
+
+def holds_times(variable: xr.Variable | xr.DataArray) -> bool:
+    if variable.dtype == object and variable.ndim == 1 and variable.size:
+        return hasattr(variable.values[0], "timetuple")
+    return variable.dtype.kind == "M" or " since " in str(variable.attrs.get("units", ""))
+
+
+def find_time(dataset: xr.Dataset, options: ReadOptions) -> str:
+    """The name of the time dimension, or of the one-dimensional variable that holds the times."""
+    lines = [name for name, variable in dataset.variables.items() if variable.ndim == 1]
+    if options.time is not None:
+        if options.time not in (*lines, *dataset.dims):
+            raise unknown("time axis", options.time, dataset.dims)
+        return options.time
+    dated = [name for name in lines if holds_times(dataset.variables[name])]
+    indexes = [name for name in dated if name in dataset.dims]
+    called = [name for name in dataset.dims if str(name).lower() in _TIME]
+    for names in ([name for name in indexes if dataset.sizes[name] > 1], indexes, dated, called):
+        preferred = [name for name in names if str(name).lower() in _TIME] or names
+        if len(preferred) == 1:
+            return str(preferred[0])
+    raise MorrowError(
+        f"It is unclear which of the grid's axes ({listed([*map(str, dataset.dims)])}) is time. "
+        "Name it with --time; or name them all with --axes, such as time,y,x, and give --start and --freq."
+    )
+
+
+def find_axes(dataset: xr.Dataset, time: str, options: ReadOptions, notes: list[Note]) -> Axes:
+    covariates = (*(options.known or ()), *(options.past or ()), *(options.static or ()))
+    named = (*(options.target or ()), *covariates)
+    for name in named:
+        if name not in dataset.variables:
+            raise unknown("variable", name, dataset.data_vars)
+        if named.count(name) > 1:
+            raise MorrowError(f"{name!r} is named in two roles. Keep one.")
+    fields = options.target or tuple(name for name in _fields(dataset, time) if name not in covariates)
+    if not fields:
+        raise MorrowError(f"No variable of numbers runs along {time!r}, so there is nothing to forecast.")
+    space = _space(dataset, max((dataset[name].dims for name in fields), key=len), time)
+    targets = tuple(name for name in fields if {time, *space} <= set(dataset[name].dims))
+    for name in options.target or ():
+        if name not in targets or not is_number(dataset[name].dtype):
+            raise MorrowError(
+                f"The target {name!r} must be numbers along {listed((time, *space))}. Choose another."
+            )
+    sizes = " × ".join(f"{dataset.sizes[name]:,} {name}" for name in space)
+    if options.target is None:
+        notes.append(Note(f"Forecasting {listed(targets)}" + (f" on {sizes}." if space else "."), "target"))
+    if unused := [name for name in fields if name not in targets]:
+        notes.append(
+            Note(f"{listed(unused)} do not cover the grid, and are used only as covariates.", "known")
+        )
+    return Axes(time, space, targets)
+
+
+def pointed_at(dataset: xr.Dataset) -> set[str]:
+    """The variables that only describe others: bounds, projections, cell areas, quality flags."""
+    notes = (held for variable in dataset.variables.values() for held in (variable.attrs, variable.encoding))
+    return {
+        word.rstrip(":") for held in notes for key in _POINTERS for word in str(held.get(key, "")).split()
+    }
+
+
+def _fields(dataset: xr.Dataset, time: str) -> list[str]:
+    aids = pointed_at(dataset)
+    return [
+        str(name)
+        for name, variable in dataset.data_vars.items()
+        if time in variable.dims and is_number(variable.dtype) and not holds_times(variable)
+        if name not in aids and not str(name).endswith(("_bnds", "_bounds"))
+    ]
+
+
+def _space(dataset: xr.Dataset, dims: tuple[Hashable, ...], time: str) -> tuple[str, ...]:
+    others = [str(name) for name in dims if name != time]
+    y, x = ([name for name in others if _points(dataset, name, axis)] for axis in "YX")
+    if len(y) > 1:  # "height" is a level when there is a latitude too
+        y = [name for name in y if name.lower() not in ("height", "h")]
+    if len(y) == len(x) == 1:
+        return y[0], x[0]
+    long = others if len(others) <= 2 else [name for name in others if dataset.sizes[name] > 1]
+    if len(long) > 2:
+        raise MorrowError(
+            f"It is unclear which of the axes {listed(others)} are the map's. Name every axis in order with "
+            "--axes, such as time,level,y,x."
+        )
+    return tuple(long)
+
+
+def _points(dataset: xr.Dataset, name: str, axis: str) -> bool:
+    attrs = dataset[name].attrs
+    words = pd.Index([name, str(attrs.get("standard_name")), str(attrs.get("units"))]).str.lower()
+    return str(attrs.get("axis")) == axis or bool(words.isin(_SPACE[axis]).any())

@@ -1,0 +1,156 @@
+"""A clean grid as a Panel of one item."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from morrow._core.arrays import observed_mean
+from morrow._core.errors import MorrowError
+from morrow._core.notes import Note
+from morrow._core.panel import Panel
+from morrow._core.schema import Schema
+from morrow._io.columns import Categories, encode, find_categories, float_type, is_number
+from morrow._io.grids.axes import Axes
+from morrow._io.grids.files import reading
+from morrow._io.grids.layout import GridLayout
+from morrow._io.grids.reading import Grid
+from morrow._io.layout import Source
+from morrow._io.scratch import missing_array
+from morrow._io.spans import Spans, check_same_step, find_spans, place_rows
+from morrow._io.tables.words import listed
+
+_VALUES_PER_PASS = 1 << 23
+
+
+def grid_source(grid: Grid, fitted: Schema | None = None) -> Source:
+    """`fitted` is the schema of a model, which the grid must then have."""
+    dataset, axes, notes = grid.dataset, grid.axes, list(grid.notes)
+    schema = _schema(grid, fitted)
+    times = dataset.indexes[axes.time]
+    bounds = np.array([0, len(times)])
+    placed = place_rows(grid.calendar, times, bounds, notes)
+    calendar = placed.calendars[placed.which[0]]
+    if fitted:
+        check_same_step(calendar, placed, bounds)
+    spans = find_spans(calendar, placed, bounds, None)
+    targets = _timed(grid, axes.targets, spans, {}, notes)
+    observed = np.concatenate([~np.isnan(targets[rows]).all(axis=(1, 2)) for rows in _passes(targets.shape)])
+    if not observed.any():
+        raise MorrowError(
+            f"No cell of {listed(axes.targets)} has an observed value. Check the region and the fill value, "
+            "or choose another variable with --target."
+        )
+    if schema.known:
+        spans = find_spans(
+            calendar, placed, bounds, observed[np.clip(placed.ticks - spans.starts, 0, len(observed) - 1)]
+        )
+    static = stack(
+        dataset.expand_dims(axes.time + "_"),
+        replace(axes, time=axes.time + "_"),
+        schema.static,
+        schema.categories,
+        notes,
+    )
+    height, width = (1, 1, *(dataset.sizes[name] for name in axes.space))[-2:]
+    panel = Panel(
+        schema=schema,
+        calendar=calendar,
+        targets=targets[: spans.offsets[-1]],
+        known=_timed(grid, schema.known, spans, schema.categories, notes),
+        past=_timed(grid, schema.past, spans, schema.categories, notes),
+        static=static,
+        offsets=spans.offsets,
+        starts=spans.starts,
+        lengths=spans.lengths,
+        grid=(height, width),
+    )
+    with reading():
+        return Source(panel, GridLayout.of(dataset, axes), notes)
+
+
+def stack(
+    dataset: xr.Dataset, axes: Axes, names: Sequence[str], categories: Categories, notes: list[Note]
+) -> np.ndarray:
+    """The variables `names` as [time, sites or 1, columns], with a column for each of their levels."""
+    steps, sites, _ = _shape(dataset, axes, names)
+    sizes = {name: dataset.sizes[name] for name in (axes.time, *(axes.space if sites > 1 else ()))}
+    columns = [np.empty((steps, sites, 0), np.float32)]
+    for name in names:
+        with reading():
+            variable = dataset[name].variable.compute()
+        levels = {dim: size for dim, size in variable.sizes.items() if dim not in sizes}
+        values = variable.set_dims(sizes | levels).values.ravel()
+        columns.append(encode(values, name, categories, notes).reshape(steps, sites, -1))
+    return np.concatenate(columns, axis=2)
+
+
+def _schema(grid: Grid, fitted: Schema | None) -> Schema:
+    dataset, axes, options = grid.dataset, grid.axes, grid.options
+    targets = tuple(label for name in axes.targets for label in _columns(dataset, axes, name))
+    if fitted and targets != fitted.targets:
+        raise MorrowError(
+            f"The model forecasts {listed(fitted.targets)}, but this grid has {listed(targets)}. "
+            "Give the same variables and levels."
+        )
+    schema = Schema(
+        time=axes.time,
+        targets=targets,
+        known=options.known or (),
+        past=options.past or (),
+        static=options.static or (),
+    )
+    for name in schema.covariates:
+        if name in schema.static and axes.time in dataset[name].dims:
+            raise MorrowError(f"{name!r} is named as static, but it runs along time. Use --known or --past.")
+        if len(_columns(dataset, axes, name)) > 1:
+            raise MorrowError(
+                f"The covariate {name!r} has axes besides time and space. Select one level of it."
+            )
+    texts = {
+        name: dataset[name].values.ravel() for name in schema.covariates if not is_number(dataset[name].dtype)
+    }
+    return replace(schema, categories=fitted.categories if fitted else find_categories(texts, list(texts)))
+
+
+def _columns(dataset: xr.Dataset, axes: Axes, name: str) -> list[str]:
+    """A name for each level of a variable, such as "t[850]"."""
+    dims = [
+        dim for dim in dataset[name].dims if dim not in (axes.time, *axes.space) and dataset.sizes[dim] > 1
+    ]
+    levels = product(*(map(str, dataset[dim].values) for dim in dims))
+    return [f"{name}[{', '.join(level)}]" for level in levels] if dims else [name]
+
+
+def _shape(dataset: xr.Dataset, axes: Axes, names: Sequence[str]) -> tuple[int, int, int]:
+    varies = any(dim in axes.space for name in names for dim in dataset[name].dims)
+    sites = math.prod(dataset.sizes[dim] for dim in axes.space) if varies else 1
+    return dataset.sizes[axes.time], sites, sum(len(_columns(dataset, axes, name)) for name in names)
+
+
+def _timed(
+    grid: Grid, names: Sequence[str], spans: Spans, categories: Categories, notes: list[Note]
+) -> np.ndarray:
+    """[panel's rows, sites or 1, columns], read a few frames at a time."""
+    dataset, axes = grid.dataset, grid.axes
+    steps, *inner = _shape(dataset, axes, names)
+    dtype = float_type(dataset[name].dtype for name in names if name not in categories)
+    array = missing_array((int(spans.offsets[-1]), *inner), dtype)
+    frames, repeats = np.arange(steps)[spans.kept], pd.Index(spans.rows).duplicated()
+    for part in _passes((len(frames), *inner)) if names else ():
+        first, last = frames[part][[0, -1]]
+        block = stack(dataset.isel({axes.time: slice(first, last + 1)}), axes, names, categories, notes)
+        rows, values = spans.rows[part], block[frames[part] - first]
+        array[rows[~repeats[part]]] = values[~repeats[part]]
+        for at in np.flatnonzero(repeats[part]) if names == axes.targets else ():  # an hour the clocks repeat
+            array[rows[at]] = observed_mean(np.stack([array[rows[at]], values[at]]), axis=0)
+    return array
+
+
+def _passes(shape: tuple[int, ...]) -> Iterator[slice]:
+    size = max(1, _VALUES_PER_PASS // max(1, math.prod(shape[1:])))
+    return (slice(start, start + size) for start in range(0, shape[0], size))

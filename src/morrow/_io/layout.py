@@ -1,0 +1,145 @@
+"""How a panel's items and channels go back to the caller's names, times and kind of container."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from morrow._core.calendar import Calendar
+from morrow._core.forecast import Forecast
+from morrow._core.notes import Note
+from morrow._core.panel import Panel
+
+Saved = tuple[dict[str, Any], dict[str, np.ndarray]]
+
+
+class Layout(ABC):
+    """Each method takes the panel that was loaded with the layout, or one that was cut from it in time."""
+
+    unit: str
+
+    def present(self, panel: Panel, items: np.ndarray, forecast: Forecast, horizon: int) -> Any:
+        """The result for `forecast`, whose rows are all channels of `items`, from each item's end."""
+        steps, times = self.ahead(panel, items, panel.ends[items], horizon)
+        if not panel.calendar.slack:
+            return self.arrange(panel, items, times, forecast[:, :horizon])
+        rows = np.arange(len(items) * panel.channels)[:, None]
+        return self.arrange(panel, items, times, forecast[rows, np.repeat(steps, panel.channels, axis=0)])
+
+    def long(
+        self,
+        panel: Panel,
+        item: np.ndarray,
+        channel: np.ndarray,
+        times: pd.Index,
+        forecast: Forecast,
+        reserved: Collection[str] = (),
+    ) -> pd.DataFrame:
+        """A row for each window and step: the keys, the time, `variable`, `mean` and each quantile.
+
+        `item` and `channel` are [windows] and `times` is [windows * steps]. The caller's names give way to
+        the forecast's own, and to those in `reserved`.
+        """
+        levels = [str(level) for level in forecast.levels]
+        window = np.repeat(np.arange(len(item)), forecast.mean.shape[1])
+        keys = self.keys(panel, item, channel, [*reserved, *levels])
+        columns = {name: column.array.take(window) for name, column in keys.items()}
+        variable = columns.pop("variable")
+        quantiles = np.asarray(forecast.quantiles).reshape(len(window), len(levels))
+        columns[self.time_column(panel, [*reserved, *levels])] = times
+        columns |= {"variable": variable, "mean": np.asarray(forecast.mean).ravel()}
+        return pd.DataFrame(columns | dict(zip(levels, quantiles.T, strict=True)))
+
+    def keys(
+        self, panel: Panel, item: np.ndarray, channel: np.ndarray, reserved: Collection[str] = ()
+    ) -> pd.DataFrame:
+        """A row for each window: its ids or coordinates, and `variable`."""
+        site, variable = np.divmod(channel, panel.variables)
+        labels = self._labels(item, site)
+        taken = [*labels, panel.schema.time]
+        columns = {_unclashed(name, reserved, taken): values for name, values in labels.items()}
+        return pd.DataFrame(columns | {"variable": pd.Index(panel.schema.targets).array.take(variable)})
+
+    def time_column(self, panel: Panel, reserved: Collection[str] = ()) -> str:
+        """The name of the time column in a long frame."""
+        return _unclashed(panel.schema.time, reserved, panel.schema.ids)
+
+    def ahead(
+        self, panel: Panel, item: np.ndarray, first_ticks: np.ndarray, horizon: int
+    ) -> tuple[np.ndarray, pd.Index]:
+        """`Calendar.ahead`, on the own calendar of each of `item` [n]."""
+        steps = np.empty((len(item), horizon), np.int64)
+
+        def times(calendar: Calendar, rows: np.ndarray) -> pd.Index:
+            steps[rows], found = calendar.ahead(first_ticks[rows], horizon)
+            return found
+
+        return steps, self._gather(panel, item, horizon, times)
+
+    def times(self, panel: Panel, item: np.ndarray, ticks: np.ndarray) -> pd.Index:
+        """The flattened stamps of `ticks` [n] or [n, steps], on the own calendar of each of `item` [n]."""
+        width = ticks.shape[1] if ticks.ndim > 1 else 1
+        return self._gather(panel, item, width, lambda calendar, rows: calendar.times(ticks[rows]))
+
+    def calendars(self, panel: Panel, item: np.ndarray) -> Iterator[tuple[Calendar, np.ndarray]]:
+        """Each calendar that some of `item` keep, with their positions in it."""
+        yield panel.calendar, np.arange(len(item))
+
+    def native(self, result: Any) -> Any:
+        """A pandas frame as the kind of frame that the caller gave."""
+        return result
+
+    @abstractmethod
+    def arrange(self, panel: Panel, items: np.ndarray, times: pd.Index, forecast: Forecast) -> Any:
+        """As `present`, with each step's time given: `times` is [items * steps]."""
+
+    @abstractmethod
+    def history(self, panel: Panel) -> Any:
+        """The targets again, as a table or a Dataset with a row or frame for every step."""
+
+    @abstractmethod
+    def to_saved(self) -> Saved:
+        """JSON and arrays of numbers, for `restore_layout`."""
+
+    @abstractmethod
+    def _labels(self, item: np.ndarray, site: np.ndarray) -> dict[str, Any]:
+        """The columns that name each (item, site)."""
+
+    def _gather(
+        self, panel: Panel, item: np.ndarray, width: int, find: Callable[[Calendar, np.ndarray], pd.Index]
+    ) -> pd.Index:
+        groups = list(self.calendars(panel, item))
+        times, *others = (find(calendar, rows) for calendar, rows in groups)
+        if others:
+            order = np.argsort(np.concatenate([rows for _, rows in groups]))
+            times = times.append(others)[(order[:, None] * width + np.arange(width)).ravel()]
+        if isinstance(times, pd.DatetimeIndex):
+            try:
+                return pd.DatetimeIndex(times.array.as_unit(self.unit, round_ok=False))
+            except (OverflowError, ValueError):  # beyond what the caller's unit can hold
+                return times
+        return times
+
+
+@dataclass(frozen=True)
+class Source:
+    """Data that are ready to fit or forecast, and what was decided on the way."""
+
+    panel: Panel
+    layout: Layout
+    notes: list[Note]
+
+
+def free_name(name: str, taken: Collection[str]) -> str:
+    """`name`, with trailing underscores until it is not among `taken`."""
+    while name in taken:
+        name += "_"
+    return name
+
+
+def _unclashed(name: str, reserved: Collection[str], others: Collection[str]) -> str:
+    reserved = {"variable", "mean", *reserved}
+    return free_name(name, {*reserved, *others}) if name in reserved else name

@@ -1,0 +1,30 @@
+"""Arrays that live in a temporary file when they are too large for memory."""
+
+import math
+import tempfile
+from typing import Any
+
+import numpy as np
+
+from morrow._core.errors import MorrowError
+
+IN_MEMORY_BYTES = 256 << 20
+
+
+def missing_array(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """An array full of NaN. A large one maps a file that has no name, and so goes when the array does."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size <= IN_MEMORY_BYTES:
+        return np.full(shape, np.nan, dtype)
+    page = np.full(1 << 18, np.nan, dtype)
+    try:
+        with tempfile.TemporaryFile(prefix="morrow-") as file:
+            for _ in range(0, size, page.nbytes):  # a full disk fails a write, but kills a mapped store
+                file.write(page.data)
+            file.flush()
+            return np.asarray(np.memmap(file, dtype, "r+", shape=shape))
+    except OSError as error:
+        raise MorrowError(
+            f"These data need {size / 1e9:.1f} GB in {tempfile.gettempdir()} ({error.strerror}). "
+            "Free some space there, or set TMPDIR to a folder on a larger disk."
+        ) from error

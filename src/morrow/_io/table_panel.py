@@ -1,0 +1,106 @@
+"""A clean table as a Panel."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from morrow._core.calendar import Calendar
+from morrow._core.errors import MorrowError
+from morrow._core.notes import Note
+from morrow._core.panel import Panel
+from morrow._core.schema import Schema
+from morrow._io.columns import encode_all, find_categories
+from morrow._io.layout import Source
+from morrow._io.spans import Spans, check_same_step, find_spans, place_rows
+from morrow._io.table_layout import TableLayout
+from morrow._io.tables import Table
+
+
+def table_schema(table: Table) -> Schema:
+    roles = table.roles
+    schema = Schema(
+        time=roles.time,
+        targets=roles.targets,
+        ids=roles.ids,
+        known=roles.known,
+        past=roles.past,
+        static=roles.static,
+    )
+    return replace(schema, categories=find_categories(table.frame, schema.covariates))
+
+
+def table_source(table: Table, schema: Schema, fitted: Calendar | None = None) -> Source:
+    """`fitted` is the calendar of a model, which the table must then keep."""
+    frame, calendar, notes = table.frame, fitted or table.calendar, list(table.notes)
+    times, bounds = pd.Index(frame[table.roles.time]), _series_bounds(frame, schema.ids)
+    placed = place_rows(calendar, times, bounds, notes)
+    if fitted:
+        check_same_step(calendar, placed, bounds)
+    ids = {name: frame[name].array.take(bounds[:-1]) for name in schema.ids}
+    layout = TableLayout(
+        pd.DataFrame(ids, index=range(len(bounds) - 1)),
+        placed.calendars,
+        placed.which,
+        getattr(times, "unit", "us"),
+    )
+    targets, known, past, static = (
+        encode_all(frame, names, schema.categories, notes)
+        for names in (schema.targets, schema.known, schema.past, schema.static)
+    )
+    observed = ~np.isnan(targets).all(axis=1)
+    if not observed.any():
+        raise MorrowError(f"{schema.targets[0]!r} has no values. Name a column that has some with --target.")
+    spans = find_spans(calendar, placed, bounds, observed if schema.known else None)
+    shared = _shares_rows(spans.rows)
+    if shared:
+        notes.append(Note("Rows that share a step, as in an hour that the clocks repeat, are averaged."))
+    panel = Panel(
+        schema=schema,
+        calendar=calendar,
+        targets=_spread(targets, spans, "mean" if shared else None),
+        known=_spread(known, spans, "first" if shared else None),
+        past=_spread(past, spans, "first" if shared else None),
+        static=constant_by_series(static, bounds, schema, layout)[:, None],
+        offsets=spans.offsets,
+        starts=spans.starts,
+        lengths=spans.lengths,
+    )
+    return Source(panel, layout, notes)
+
+
+def constant_by_series(
+    values: np.ndarray, bounds: np.ndarray, schema: Schema, layout: TableLayout
+) -> np.ndarray:
+    """The static covariates [rows, static] as [items, static]."""
+    low, high = np.fmin.reduceat(values, bounds[:-1]), np.fmax.reduceat(values, bounds[:-1])
+    for item, column in np.argwhere(low < high):
+        raise MorrowError(
+            f"{schema.static[column]!r} is named as static, but it changes within "
+            f"{layout.name(item) or 'the series'}. Name it with --known or --past instead."
+        )
+    return low
+
+
+def _series_bounds(frame: pd.DataFrame, ids: tuple[str, ...]) -> np.ndarray:
+    changes = np.zeros(len(frame) - 1, bool)
+    for name in ids:
+        changes |= np.diff(pd.factorize(frame[name])[0]) != 0
+    return np.concatenate([[0], np.flatnonzero(changes) + 1, [len(frame)]])
+
+
+def _shares_rows(rows: np.ndarray) -> bool:
+    return bool((rows[1:] <= rows[:-1]).any())
+
+
+def _spread(values: np.ndarray, spans: Spans, merge: str | None) -> np.ndarray:
+    """[data's rows, columns] to [panel's rows, 1, columns], with NaN in the gaps."""
+    values, rows, total = values[spans.kept], spans.rows, int(spans.offsets[-1])
+    if merge and values.size:
+        merged = pd.DataFrame(values).groupby(rows).agg(merge)
+        values, rows = merged.to_numpy(), merged.index.to_numpy()
+    if len(rows) == total and not merge:
+        return values[:, None]
+    spread = np.full((total, 1, values.shape[1]), np.nan, values.dtype)
+    spread[rows, 0] = values
+    return spread
