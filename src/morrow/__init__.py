@@ -1,0 +1,52 @@
+"""Dated forecasts with honest intervals, from the table or grid you already have.
+
+>>> import morrow
+>>> morrow.forecast(morrow.example("sales"), 28, target="sales")  # doctest: +SKIP
+
+Only the names in `__all__`, and the packages `models`, `nn` and `adapters`, are public.
+"""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from morrow._core.errors import MorrowError, MorrowWarning
+
+__version__ = "0.1.0"
+__all__ = [
+    "Backtest",
+    "FittedModel",
+    "MorrowError",
+    "MorrowWarning",
+    "backtest",
+    "benchmark",
+    "example",
+    "export",
+    "fit",
+    "forecast",
+    "grid",
+    "import_checkpoint",
+    "impute",
+    "inspect",
+    "load",
+    "plot",
+    "pretrain",
+    "read",
+]
+
+if _TYPE_CHECKING:
+    from morrow import adapters as adapters
+    from morrow import models as models
+    from morrow import nn as nn
+    from morrow._api.verbs import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> object:
+        """Load on first use, so that `morrow --help` waits for neither pandas nor torch."""
+        if name in ("adapters", "models", "nn"):
+            return _import_module(f"morrow.{name}")
+        if name in __all__:
+            return getattr(_import_module("morrow._api.verbs"), name)
+        raise AttributeError(f"module 'morrow' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__", "adapters", "models", "nn"]

@@ -25,6 +25,10 @@ class Forecast:
         """Select windows, or windows and steps."""
         return Forecast(self.mean[index], self.quantiles[index], self.levels)
 
+    def at(self, levels: Sequence[float]) -> "Forecast":
+        """Only some of the levels."""
+        return Forecast(self.mean, self.quantiles[..., [self.levels.index(x) for x in levels]], tuple(levels))
+
     @staticmethod
     def concatenate(parts: Sequence["Forecast"]) -> "Forecast":
         means, quantiles = [part.mean for part in parts], [part.quantiles for part in parts]

@@ -30,6 +30,8 @@ class Panel:
         static: [items, sites or 1, covariates].
         grid: (height, width), for a grid.
         negative_before: [items, channels]; whether rows that were cut from the front went below zero.
+        muted: The name of a covariate that windows read as missing throughout.
+        precut: Whether each item is one ready-cut example, whose only horizon is its last rows.
     """
 
     schema: Schema
@@ -43,6 +45,8 @@ class Panel:
     lengths: np.ndarray
     grid: tuple[int, int] | None = None
     negative_before: np.ndarray | None = None
+    muted: str | None = None
+    precut: bool = False
 
     def __post_init__(self) -> None:
         rows, schema = int(self.offsets[-1]), self.schema
@@ -82,17 +86,21 @@ class Panel:
         """The panel as it was when each item had only `lengths` [items] rows. Nothing is copied."""
         return replace(self, lengths=np.clip(lengths, 0, self.lengths))
 
-    def tail(self, steps: int) -> "Panel":
+    def tail(self, steps: int | np.ndarray) -> "Panel":
         """A copy of each item's last `steps` rows of history, and of the rows that follow them."""
         dropped = np.maximum(self.lengths - steps, 0)
         kept = np.diff(self.offsets) - dropped
         offsets = np.concatenate([[0], np.cumsum(kept)])
-        rows = np.repeat(self.offsets[:-1] + dropped - offsets[:-1], kept) + np.arange(offsets[-1])
+        spans = list(zip((self.offsets[:-1] + dropped).tolist(), self.offsets[1:].tolist(), strict=True))
+        targets, known, past = (
+            np.concatenate([array[start:stop] for start, stop in spans])
+            for array in map(np.asarray, (self.targets, self.known, self.past))
+        )
         return replace(
             self,
-            targets=np.asarray(self.targets[rows]),
-            known=np.asarray(self.known[rows]),
-            past=np.asarray(self.past[rows]),
+            targets=targets,
+            known=known,
+            past=past,
             offsets=offsets,
             starts=self.starts + dropped,
             lengths=self.lengths - dropped,

@@ -44,6 +44,8 @@ def describe(hint: Any) -> str:
         return " or ".join(describe(part) for part in parts)
     if origin is Literal:
         return " or ".join(repr(part) for part in parts)
+    if origin in (dict, Mapping):
+        return "a mapping"
     if origin is tuple:
         return f"a list, each {describe(parts[0])}"
     return _WORDS.get(hint) or f"a {hint.__name__}"
@@ -65,10 +67,13 @@ def _convert(value: Any, hint: Any) -> Any:
             kinds = [parts[0]] * len(value) if parts[-1] is ... else parts
             if len(kinds) == len(value):
                 return tuple(map(_convert, value, kinds))
+    elif origin in (dict, Mapping):
+        if isinstance(value, Mapping):
+            return {_convert(key, parts[0]): _convert(entry, parts[1]) for key, entry in value.items()}
     elif hint in _ACCEPTED:
         if isinstance(value, _ACCEPTED[hint]) and (hint is bool or not isinstance(value, bool)):
             return hint(value)
-    elif isinstance(value, origin or hint):
+    elif hint is Any or isinstance(value, hint):
         return value
     elif isinstance(hint, type) and is_dataclass(hint) and isinstance(value, Mapping):
         return build(hint, value)

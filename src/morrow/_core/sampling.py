@@ -31,6 +31,9 @@ class Sampler:
         span = panel.lengths[:, None] - first
         self._low = (first + np.clip(span // 3, 1, max(history, 1))).ravel()
         self._high = (panel.lengths[:, None] - np.clip(span // 3, 1, horizon)).ravel()
+        if panel.precut:
+            self._high = np.repeat(panel.lengths - horizon, panel.channels)
+            self._low = np.maximum(self._high, first.ravel() + 1)
         counts = np.maximum(self._high - self._low + 1, 0)
         self.count = int(counts.sum())
         self._cumulative = np.cumsum(np.sqrt(counts))  # long series count for more, but do not drown the rest

@@ -31,7 +31,7 @@ class _Cut:
         return len(self.item)
 
     def history(self, length: int) -> Array:
-        """The last `length` targets in float64, oldest first: [n, length] or [n, length, sites, variables]."""
+        """The last targets, oldest first: float64 [n, length] or [n, length, sites, variables]."""
         return self.lagged(np.arange(length, 0, -1))
 
     def lagged(self, lags: np.ndarray) -> Array:
@@ -47,15 +47,16 @@ class _Cut:
     def known(self, before: int, after: int) -> Array:
         """[n, before + after, …, known]"""
         stored = np.diff(self.panel.offsets)
-        return self._covariates(self.panel.known, np.arange(-before, after), stored)
+        return self._covariates("known", np.arange(-before, after), stored)
 
     def past(self, length: int) -> Array:
         """[n, length, …, past]"""
-        return self._covariates(self.panel.past, np.arange(-length, 0), self.panel.lengths)
+        return self._covariates("past", np.arange(-length, 0), self.panel.lengths)
 
     def static(self) -> Array:
         """[n, …, static]"""
-        return self._sites(self.panel.static, beside(self.item[:, None], self.panel.static))[:, 0]
+        values = self._sites(self.panel.static, beside(self.item[:, None], self.panel.static))
+        return self._unless_muted("static", double(values[:, 0]))
 
     def ticks(self, before: int, after: int) -> Array:
         """Positions on the calendar: [n, before + after], int64."""
@@ -77,9 +78,13 @@ class _Cut:
         rows, readable = self._rows(steps, self.panel.lengths)
         return _masked(self._channels(rows), readable)
 
-    def _covariates(self, array: Array, steps: np.ndarray, limits: np.ndarray) -> Array:
+    def _covariates(self, role: str, steps: np.ndarray, limits: np.ndarray) -> Array:
         rows, readable = self._rows(steps, limits)
-        return _masked(self._sites(array, rows), readable)
+        return self._unless_muted(role, _masked(self._sites(getattr(self.panel, role), rows), readable))
+
+    def _unless_muted(self, role: str, values: Array) -> Array:
+        muted = np.array([name == self.panel.muted for name in getattr(self.panel.schema, role)])
+        return values + beside(np.where(muted, np.nan, 0.0), values) if muted.any() else values
 
     def _rows(self, steps: np.ndarray, limits: np.ndarray) -> tuple[Array, Array | None]:
         """Stored rows [n, steps], and which of them are within their item's `limits`, unless all are."""
@@ -165,7 +170,7 @@ class Frames(_Cut):
         return replace(self, item=self.item[index], origin=self.origin[index], sites=sites, chosen=None)
 
     def pick(self, block: Array) -> Array:
-        """From [n, steps, sites, variables, outputs] back to the [windows, steps, outputs] that were asked."""
+        """From [n, steps, sites, variables, outputs] back to [windows, steps, outputs]."""
         if self.chosen is None:
             raise ValueError("these frames did not come from windows")
         frame, channel = self.chosen

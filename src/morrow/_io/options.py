@@ -5,8 +5,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-import pandas as pd
-
 from morrow._core.errors import MorrowError, unknown
 
 ROLES = ("id", "target", "known", "past", "static")
@@ -78,6 +76,8 @@ class ReadOptions:
             raise MorrowError(f"There is no encoding {self.encoding!r}. Try utf-8 or cp1252.") from None
         try:
             if self.timezone is not None:
+                import pandas as pd  # not above, since `morrow --help` loads this module
+
                 pd.Timestamp(0, tz=self.timezone)
         except (KeyError, ValueError, OSError):
             raise MorrowError(

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from morrow._core.forecast import Forecast
+from morrow._core.forecast import DECILES, Forecast
 from morrow._core.windows import Windows
 
 _GATHERED = 1 << 21
 
 
 def quantile_loss(actual: np.ndarray, quantiles: np.ndarray, levels: tuple[float, ...]) -> np.ndarray:
-    """Twice the pinball loss, averaged over the last axis of `quantiles`: [...] and [..., levels] to [...]."""
+    """Twice the pinball loss, averaged over the levels: [...] and [..., levels] to [...]."""
     error = actual[..., None] - quantiles
     return 2 * (error * (np.array(levels) - (error < 0))).mean(axis=-1)
 
@@ -43,7 +43,9 @@ def _mean_difference(history: np.ndarray, lag: int) -> np.ndarray:
     return np.nansum(difference, axis=1) / np.where(count > 0, count, np.nan)
 
 
-def errors(forecast: Forecast, actual: np.ndarray, scale: np.ndarray) -> dict[str, np.ndarray]:
+def errors(
+    forecast: Forecast, actual: np.ndarray, scale: np.ndarray, levels: tuple[float, ...] = DECILES
+) -> dict[str, np.ndarray]:
     """The terms of every score, each [windows, steps] and NaN where undefined. `scale` is [windows].
 
     Absolute errors are the median's, squared and signed ones the mean's, and coverage is that of the
@@ -55,7 +57,7 @@ def errors(forecast: Forecast, actual: np.ndarray, scale: np.ndarray) -> dict[st
         "mae": absolute,
         "rmse": signed**2,
         "mase": absolute / scale[:, None],
-        "sql": quantile_loss(actual, forecast.quantiles, forecast.levels) / scale[:, None],
+        "sql": quantile_loss(actual, forecast.at(levels).quantiles, levels) / scale[:, None],
         "bias": signed,
         "coverage": np.where(np.isnan(actual), np.nan, (low <= actual) & (actual <= high)),
     }

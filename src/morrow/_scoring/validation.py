@@ -1,6 +1,7 @@
 """Held-out windows with their answers: what early stopping, weighting and calibration are judged on."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -44,6 +45,18 @@ class Validation:
 
     def __getitem__(self, index: np.ndarray) -> "Validation":
         return Validation(self.windows[index], self.actual[index], self.scale[index])
+
+    def stretches(self) -> np.ndarray:
+        """[windows]: a number shared by the windows that start within the same horizon of time."""
+        ticks = self.windows.panel.starts[self.windows.item] + self.windows.origin
+        return np.unique(ticks // self.actual.shape[1], return_inverse=True)[1]
+
+    @cached_property
+    def evidence(self) -> float:
+        """Roughly how many independent windows these are worth. Series at one time count by their root."""
+        stretch = self.stretches()
+        series = np.unique(np.stack([stretch, self.windows.series]), axis=1)[0]
+        return float(np.sqrt(np.bincount(series)).sum())
 
     def thinned(self, size: int, joint: bool = False) -> "Validation":
         """About `size` windows, the same ones every time. With `joint`, whole frames are kept."""

@@ -1,15 +1,21 @@
 """The models, as frozen dataclasses of options: `morrow.fit(data, 24, model=PatchTST(patch=24))`."""
 
+from morrow.models._auto import Auto, AutoChronos2
 from morrow.models._base import Model
 from morrow.models._baselines import Naive, SeasonalNaive
+from morrow.models._chronos import Chronos2
 from morrow.models._informer import Informer, Transformer
 from morrow.models._lagnet import LagNet
 from morrow.models._linear import Linear
 from morrow.models._patchtst import PatchTST
+from morrow.models._theta import Theta
 from morrow.models._unist import UniST
 
 # The registry: every model that a name, a flag or a model file can ask for.
 __all__ = [
+    "Auto",
+    "AutoChronos2",
+    "Chronos2",
     "Informer",
     "LagNet",
     "Linear",
@@ -17,6 +23,7 @@ __all__ = [
     "Naive",
     "PatchTST",
     "SeasonalNaive",
+    "Theta",
     "Transformer",
     "UniST",
 ]

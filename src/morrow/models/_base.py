@@ -46,12 +46,11 @@ class Task:
 
 @dataclass(frozen=True)
 class Saved:
-    """A predictor as plain data. `options` and `facts` are JSON."""
+    """A predictor as plain data. All but `arrays` is JSON."""
 
     model: str
     options: Mapping[str, Any]
     shape: Shape
-    facts: Mapping[str, Any] = field(default_factory=dict)
     arrays: Mapping[str, np.ndarray] = field(default_factory=dict)
 
 
@@ -80,9 +79,9 @@ class Model(ABC):
     def _fit(self, task: Task) -> "Predictor":
         """Learn from `task.train`, within `task.run.budget`."""
 
-    @abstractmethod
     def _restore(self, saved: Saved) -> "Predictor":
         """The inverse of `Predictor.save`. Sizes are checked before anything is built from them."""
+        raise ValueError(f"{self.name} is saved as its members")
 
     def _pretrain(self, tasks: Sequence[Task]) -> "Predictor":
         """Learn from several data sets at once. They share one horizon and one run."""
@@ -99,6 +98,7 @@ class Predictor(ABC):
     """
 
     joint = False  # whether a series' forecast depends on the other channels of its item
+    slow = False  # whether it can afford only a sample of the validation windows
     exportable = True
 
     def __init__(self, model: Model, shape: Shape) -> None:

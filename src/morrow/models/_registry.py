@@ -1,4 +1,4 @@
-"""Models by name. The list is closed: it is `morrow.models.__all__`, and nothing a file says can add to it."""
+"""Models by name. The list is closed: it is `morrow.models.__all__`, and no file can add to it."""
 
 from collections.abc import Mapping
 from dataclasses import asdict

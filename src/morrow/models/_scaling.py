@@ -6,6 +6,7 @@ from morrow._core.arrays import Array, double, filled, namespace, observed_mean,
 from morrow._core.forecast import DECILES, Forecast
 
 _RESOLUTION = 1e-13  # below this share of the level, a deviation is rounding
+_LEAST_CHANGE = 0.01
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,17 @@ class Scale:
         centre = observed_mean(history, 1, keepdims=True)
         spread = xp.sqrt(observed_mean((history - centre) ** 2, 1, keepdims=True))
         return cls(centre, xp.where(spread > _RESOLUTION * xp.abs(centre), spread, 0.0))
+
+    @classmethod
+    def of_changes(cls, history: Array, lag: int) -> "Scale":
+        """As `of`, but the spread is the mean absolute change over `lag` steps.
+
+        That is about the size of a forecast's error, so series that are easy and hard weigh alike.
+        """
+        xp, plain = namespace(history), cls.of(history)
+        change = observed_mean(xp.abs(history[:, lag:] - history[:, :-lag]), 1, keepdims=True)
+        change = xp.maximum(filled(change, plain.spread), _LEAST_CHANGE * plain.spread)
+        return cls(plain.centre, xp.where(plain.spread > 0, change, 0.0))
 
     def inputs(self, values: Array) -> Array:
         """Normalised, in float32. Missing values stay NaN."""

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import avg_pool1d, pad
 
 from morrow._core.forecast import DECILES, normal_scores
+from morrow.models._lagnet import HP
 from morrow.nn._dropout import Dropout
 from morrow.nn._seasonal import Cycles, block_means, constant, masked_mean
 
@@ -57,7 +58,7 @@ class KnownEffects(nn.Module):
         )
         blocks = block_means(self.recent + sizes.horizon, 8)
         self.register_buffer("blocks", constant(blocks), persistent=False)
-        self.step_features, self.terms = 8 * sizes.known, 4 * sizes.known
+        self.step_features, self.terms = 7 * sizes.known, 4 * sizes.known
         self.window_features = (2 + blocks.shape[1]) * sizes.known
 
     def forward(self, known: Tensor, values: Tensor, seen: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -87,7 +88,6 @@ class KnownEffects(nn.Module):
                 2 * (ahead - future),
                 *changes,
                 squash(effects[1]),
-                (~present[..., before:]).float(),
             ],
             1,
         )
@@ -124,7 +124,7 @@ class LagNetwork(nn.Module):
         age, ahead = np.arange(sizes.context)[::-1, None], np.arange(1, horizon + 1)
         fixed = {
             "blocks": block_means(sizes.context, 32, 4.0),
-            "spans": np.maximum(age < lengths, 1e-4 * 0.8**age),
+            "spans": np.maximum(age < lengths, 1e-4 * 0.85 ** np.minimum(age, 28) * (age < 28)),
             "past_blocks": block_means(sizes.covariate_context, 8, 4.0),
             "distance": np.stack([ahead / horizon, ahead**-0.5, np.exp(-4 * ahead / horizon)], 1),
             "scores": np.concatenate([[0], 0.8 * normal_scores(DECILES)]),
@@ -151,8 +151,8 @@ class LagNetwork(nn.Module):
 
         self.calendar = nn.Embedding(sum(sizes.tables) + 1, _MARK_WIDTH)
         self.encoder = nn.Sequential(
-            nn.Linear(window_features, 2 * width), nn.ReLU(), Dropout(sizes.dropout),
-            nn.Linear(2 * width, 2 * width), nn.ReLU(), Dropout(sizes.dropout),
+            Dropout(HP.get("idrop", 0)), nn.Linear(window_features, HP.get("ew", 128)), nn.ReLU(), Dropout(sizes.dropout),
+            nn.Linear(HP.get("ew", 128), HP.get("ew", 128)), nn.ReLU(), Dropout(sizes.dropout),
         )  # fmt: skip
         self.knots = min(horizon, 24)
         self.register_buffer(
@@ -168,7 +168,8 @@ class LagNetwork(nn.Module):
             ),
             persistent=False,
         )
-        self.bridge = nn.Linear(2 * width, 2 * width + self.knots * _STEP_WIDTH)
+        self.bridge = nn.Linear(HP.get("ew", 128), 2 * width + self.knots * _STEP_WIDTH)
+        self.drop = Dropout(HP.get("sdrop", 0))
         self.entry = nn.Linear(step_features + _STEP_WIDTH, width)
         self.hidden = nn.Sequential(nn.Linear(width, width), nn.ReLU(inplace=True))
         self.head = nn.Linear(width, sum(self.term_counts))
@@ -201,12 +202,13 @@ class LagNetwork(nn.Module):
         with torch.no_grad(), torch.autocast(history.device.type, enabled=False):
             base, step_terms, window_terms, steps, window = self._read(history, bend, known, past)
         dates = torch.cat([self.calendar(marks + self.table_starts).flatten(2), waves], -1)
-        summary = self.encoder(torch.cat([window, dates[:, 0], static.nan_to_num()], 1))
+        summary = self.encoder(torch.cat([window, dates[:, 0] * HP.get("wdates", 0), static.nan_to_num()], 1))
         width = self.sizes.width
         gain, shift, path = self.bridge(summary).split([width, width, self.knots * _STEP_WIDTH], 1)
+        gain, shift, path = gain * HP.get("gain", 1), shift * HP.get("shift", 1), path * HP.get("path", 1)
         path = self.ramps @ path.view(-1, self.knots, _STEP_WIDTH)
         state = self.entry(torch.cat([steps, dates, path], -1))
-        state = torch.addcmul(shift[:, None], state, 1 + gain[:, None]).relu_()
+        state = self.drop(torch.addcmul(shift[:, None], state, 1 + gain[:, None]).relu_())
         step_gates, window_gates, offsets, spread = (
             self.head(state + self.hidden(state)).float().split(self.term_counts, -1)
         )

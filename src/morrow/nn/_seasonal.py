@@ -22,7 +22,7 @@ def block_means(length: int, blocks: int, growth: float = 1.0) -> np.ndarray:
 
 def masked_mean(values: Tensor, seen: Tensor, weights: Tensor) -> Tensor:
     """Weighted means along the last axis, over what was seen; 0 where nothing was. Unseen values must be 0."""
-    return (values @ weights) / (seen @ weights).clamp(min=1e-6)
+    return (values @ weights) / (seen @ weights).clamp(min=1e-9)
 
 
 class Echoes(NamedTuple):

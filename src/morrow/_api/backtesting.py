@@ -1,0 +1,176 @@
+"""`backtest`, and its result."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from morrow._api.fitting import Horizon, fit_notes, new_task, steps_in
+from morrow._api.options import FitOptions, at_least, reading_and_fitting, takes
+from morrow._api.telling import tell
+from morrow._core.errors import MorrowError, unknown
+from morrow._core.notes import Note
+from morrow._core.panel import Panel
+from morrow._evaluation.backtest import Fit, Replay, replay, rolling_origins
+from morrow._evaluation.backtest_tables import BREAKDOWNS, forecast_table, score_table
+from morrow._io.options import ReadOptions
+from morrow._io.plans import supplied
+from morrow._io.source import Source, load, read_plan
+from morrow._training.run import Budget
+from morrow.models import Model, SeasonalNaive
+from morrow.models._forecaster import Forecaster, fit_forecaster
+from morrow.models._registry import resolve
+
+DEFAULT_WINDOWS = 5
+
+
+class Backtest:
+    """Forecasts from past cutoffs, and their scores. Get one from `backtest`."""
+
+    def __init__(self, replayed: Replay, levels: tuple[float, ...]) -> None:
+        self._replay, self._levels = replayed, levels
+
+    @cached_property
+    def forecasts(self) -> Any:
+        """The forecast table, with `model`, `cutoff` (the last time that the forecast saw) and `actual`."""
+        return self._replay.source.layout.native(forecast_table(self._replay, self._levels))
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        """A row for each model. docs/backtests.md defines the columns."""
+        return score_table(self._replay, self._levels)
+
+    def scores_by(self, breakdown: str) -> pd.DataFrame:
+        """The scores of each model for each "series", "step" or "cutoff"."""
+        if breakdown not in BREAKDOWNS:
+            raise unknown("breakdown", breakdown, BREAKDOWNS)
+        return score_table(self._replay, self._levels, breakdown)
+
+    @property
+    def skipped(self) -> int:
+        """How many windows were left out, because the series had no history before them or no value in them."""
+        return self._replay.skipped
+
+    @property
+    def notes(self) -> list[str]:
+        return [str(note) for note in self._replay.source.notes]
+
+    def __repr__(self) -> str:
+        return self.scores.to_string(index=False, float_format="{:.4g}".format)
+
+
+@takes(ReadOptions, FitOptions)
+def backtest(
+    data: Any,
+    horizon: Horizon,
+    *,
+    models: str | Model | Sequence[str | Model] | None = None,
+    model: str | Model | None = None,
+    windows: int | None = None,
+    step: Horizon | None = None,
+    cutoffs: Iterable[Any] | None = None,
+    gap: Horizon = 0,
+    refit: bool | int = False,
+    future: Any = None,
+    **options: Any,
+) -> Backtest:
+    """Forecast from past cutoffs, and score the forecasts beside seasonal naive's.
+
+    Args:
+        models: Names or configured models. Default: "auto". `model` is the same for one.
+        windows: How many cutoffs, 5 by default. The last window ends where each series does.
+        step: From one cutoff to the next. Default: the horizon.
+        cutoffs: The times of the cutoffs, in place of `windows` and `step`. Each is the last time seen.
+        gap: Steps after each cutoff that are skipped before the horizon starts.
+        refit: Fit again at every cutoff, or at every n-th. By default there is one fit, before the first.
+        future: Known covariates as they were predicted, with a `cutoff` column. Default: the realised ones.
+        options: As for `fit`. Each fit has its own `time_limit`.
+    """
+    reading, fitting = reading_and_fitting(options)
+    if models is not None and model is not None:
+        raise MorrowError("Give either model or models, not both.")
+    listed = [models] if isinstance(models, str | Model) else models or [model or "auto"]
+    chosen = [resolve(one) for one in listed]
+    at_least("refit", int(refit), 0)
+    source = load(data, reading, fitting.holidays)
+    tell(source.notes, fitting.progress)
+    panel, notes = source.panel, list[Note]()
+    steps, skipped = steps_in(horizon, panel), steps_in(gap, panel, "gap", low=0)
+    if cutoffs is None:
+        at_least("windows", windows, 1)
+        stride = steps if step is None else steps_in(step, panel, "step")
+        origins = rolling_origins(
+            panel, skipped + steps, windows or _default_windows(panel, skipped + steps, stride), stride
+        )
+    elif windows is None and step is None:
+        origins = _origins_at(panel, cutoffs)
+    else:
+        raise MorrowError("cutoffs replaces windows and step. Give one or the other.")
+    if future is not None and not supplied(panel.schema):
+        raise MorrowError("future holds known covariates, but none is named. Add known, or leave future out.")
+    plan = None if future is None else read_plan(source, future, reading, notes)
+    fits = fits_for(chosen, skipped + steps, fitting)
+    replayed = replay(source, fits, origins, horizon=steps, gap=skipped, refit=int(refit), plan=plan)
+    return concluded(replayed, fitting, notes, realised=plan is None)
+
+
+def fits_for(models: Sequence[Model], horizon: int, options: FitOptions) -> dict[str, Fit]:
+    """A way to fit each model, under a name of its own, and seasonal naive too."""
+
+    def fit_of(model: Model) -> Fit:
+        def fit(panel: Panel) -> Forecaster:
+            budget = Budget.starting_now(options.seconds(), options.steps)
+            return fit_forecaster(model, new_task(panel, horizon, options, budget), options.quantiles)
+
+        return fit
+
+    fits: dict[str, Fit] = {}
+    for model in dict.fromkeys(models):
+        earlier = sum(name == model.name or name.startswith(f"{model.name} (") for name in fits)
+        fits[f"{model.name} ({earlier + 1})" if earlier else model.name] = fit_of(model)
+    fits.setdefault(SeasonalNaive.name, fit_of(SeasonalNaive()))
+    return fits
+
+
+def concluded(replayed: Replay, options: FitOptions, notes: list[Note], realised: bool) -> Backtest:
+    source: Source = replayed.source
+    for name, forecaster in replayed.forecasters.items():
+        notes += fit_notes(forecaster, source.panel) if name != SeasonalNaive.name else []
+    if realised and (names := supplied(source.panel.schema)):
+        text = f"The realised values of {', '.join(names)} were used, as if predicted without error."
+        notes.append(Note(text, "future"))
+    if replayed.skipped:
+        notes.append(
+            Note(f"{replayed.skipped} windows were left out: no history before them, or no value in them.")
+        )
+    tell(notes, options.progress)
+    return Backtest(
+        replace(replayed, source=replace(source, notes=[*source.notes, *notes])), options.quantiles
+    )
+
+
+def _default_windows(panel: Panel, steps: int, stride: int) -> int:
+    """Fewer than usual where more would take over half of a typical series."""
+    return int(np.clip((np.median(panel.lengths) / 2 - steps) // stride + 1, 1, DEFAULT_WINDOWS))
+
+
+def _origins_at(panel: Panel, cutoffs: Iterable[Any]) -> list[np.ndarray]:
+    given = [cutoffs] if isinstance(cutoffs, str) or not isinstance(cutoffs, Iterable) else list(cutoffs)
+    sample = panel.calendar.times(panel.starts[:1])
+    try:
+        if isinstance(sample, pd.DatetimeIndex):
+            stamps = [pd.to_datetime(one, format="ISO8601") for one in given]
+            times = pd.DatetimeIndex(
+                [t.tz_convert(sample.tz) if t.tz else t.tz_localize(sample.tz) for t in stamps]
+            )
+        else:
+            times = pd.Index(given if panel.calendar.dated else [int(one) for one in given])
+        ticks = np.unique(panel.calendar.floor(times))
+    except (AttributeError, TypeError, ValueError) as error:
+        raise MorrowError(
+            f"cutoffs must be times like the data's, such as {sample[0]}; got {given!r}."
+        ) from error
+    return [tick + 1 - panel.starts for tick in ticks]

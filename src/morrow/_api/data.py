@@ -1,0 +1,58 @@
+"""The verbs that read and prepare data."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from morrow._api.options import split, takes
+from morrow._api.telling import tell
+from morrow._io import source
+from morrow._io.options import ReadOptions
+
+
+@takes(ReadOptions)
+def read(path: Any, **options: Any) -> Any:
+    """A file as people save it, as a clean pandas frame or, for a grid, an xarray Dataset.
+
+    Each guess is printed with the option that overrides it. docs/files.md says what is accepted.
+    """
+    data, notes = source.read(path, *split(options, ReadOptions))
+    tell(notes)
+    return data
+
+
+@takes(ReadOptions)
+def inspect(data: Any, **options: Any) -> dict[str, Any]:
+    """What was understood of the data: roles, step, span, gaps, and each guess and warning."""
+    return source.summary(source.load(data, *split(options, ReadOptions)))
+
+
+@takes(ReadOptions)
+def grid(
+    events: Any,
+    *,
+    cell: str | float = "500m",
+    freq: str = "30min",
+    latitude: str | None = None,
+    longitude: str | None = None,
+    value: str | None = None,
+    box: Sequence[float] | str | None = None,
+    **options: Any,
+) -> Any:
+    """Count events, or sum their `value`, into an xarray Dataset of time, latitude and longitude.
+
+    Args:
+        events: A table with a time, a latitude and a longitude in each row.
+        cell: The side of a cell: a length such as "500m" or "2km", or a number of degrees.
+        freq: The step between frames.
+        latitude, longitude: The columns, where their names do not tell.
+        value: A column to sum. By default events are counted.
+        box: South, west, north, east. By default a box that far outliers do not stretch.
+    """
+    from morrow._io.grids.events import grid_events
+
+    (reading,) = split(options, ReadOptions)
+    dataset, notes = grid_events(
+        events, reading, cell=cell, freq=freq, latitude=latitude, longitude=longitude, value=value, box=box
+    )
+    tell(notes)
+    return dataset

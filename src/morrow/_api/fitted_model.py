@@ -1,0 +1,108 @@
+"""The object that `fit` and `load` return."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import pandas as pd
+
+from morrow._api import forecasting
+from morrow._api.options import split, takes
+from morrow._core.errors import MorrowError
+from morrow._io.options import ReadOptions
+from morrow._storage import model_file
+from morrow._training import ranks
+from morrow.models._fitted import Fitted
+
+
+class FittedModel:
+    """A fitted model, with the newest history of each series. Get one from `fit`, `pretrain` or `load`."""
+
+    def __init__(self, fitted: Fitted) -> None:
+        self._fitted = fitted
+
+    @property
+    def horizon(self) -> int:
+        """How many steps it forecasts."""
+        return self._fitted.horizon
+
+    @property
+    def quantiles(self) -> tuple[float, ...]:
+        return self._fitted.levels
+
+    @property
+    def notes(self) -> list[str]:
+        """What was decided, and warned of, in reading and fitting."""
+        return [str(note) for note in self._fitted.source.notes]
+
+    @property
+    def leaderboard(self) -> pd.DataFrame:
+        """Each candidate's `score` (scaled quantile loss on validation windows) and `weight`, best first."""
+        table = pd.DataFrame([asdict(row) for row in self._fitted.forecaster.standings])
+        table = table.rename(columns={"loss": "score"}).astype({"score": float})
+        return table.sort_values("score", kind="stable", ignore_index=True)
+
+    @takes(ReadOptions)
+    def forecast(
+        self,
+        data: Any = None,
+        *,
+        future: Any = None,
+        total: int | str | None = None,
+        level: float | Sequence[float] | None = None,
+        **options: Any,
+    ) -> Any:
+        """Forecast past the end of the fitted data, or of `data`, without training again.
+
+        Args:
+            data: Other history with the same columns. It may hold ids that the fit never saw.
+            future: The known covariates of the horizon: a path or a frame.
+            total: Forecast sums over blocks of this many steps, or over calendar periods such as "MS".
+            level: Give Nixtla-style columns for these percentages (`morrow`, `morrow-lo-80`, `morrow-hi-80`)
+                in place of the mean and the quantiles.
+            options: How to read `data`, as for `read`.
+
+        Returns:
+            For a table, a long frame of the caller's kind: the ids, the time, `variable`, `mean`, and a column
+            for each quantile. For a grid, a Dataset with a `quantile` dimension and `<name>_mean`.
+        """
+        source = forecasting.history(self._fitted, data, *split(options, ReadOptions))
+        source = forecasting.ready(self._fitted, source, future)
+        return forecasting.joined(
+            source, forecasting.pieces(self._fitted, source, forecasting.Request(total, level))
+        )
+
+    def importance(self) -> pd.DataFrame:
+        """For each `covariate`, the share by which the validation loss rises without it: 0.05 is 5 %."""
+        schema, rises = self._fitted.source.panel.schema, self._fitted.forecaster.importance
+        rows = [
+            (name, role, rises.get(name))
+            for role in ("known", "past", "static")
+            for name in getattr(schema, role)
+        ]
+        table = pd.DataFrame(rows, columns=["covariate", "role", "importance"]).astype({"importance": float})
+        return table.sort_values("importance", ascending=False, kind="stable", ignore_index=True)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file that holds all a forecast needs. Under `torchrun`, only the first process writes."""
+        if ranks.rank() == 0:
+            model_file.save(self._fitted, path)
+
+    def __repr__(self) -> str:
+        panel = self._fitted.source.panel
+        heading = f"{self._fitted.name}: {self.horizon} steps of {panel.calendar.freq}, {panel.items * panel.channels} series"
+        return f"{heading}\n{self.leaderboard.to_string(index=False, float_format='{:.3f}'.format)}"
+
+
+def load(path: str | os.PathLike[str]) -> FittedModel:
+    """Open a model file. It holds only JSON and arrays, so opening one cannot run code."""
+    return FittedModel(model_file.load(path))
+
+
+def as_fitted(model: FittedModel | str | os.PathLike[str]) -> Fitted:
+    if isinstance(model, FittedModel):
+        return model._fitted
+    if not isinstance(model, str | os.PathLike):
+        raise MorrowError(f"Expected a fitted model or the path of a model file; got {type(model).__name__}.")
+    return model_file.load(model)

@@ -1,0 +1,120 @@
+"""Flags that several commands share, derived from the option dataclasses, and the parsing of their text."""
+
+import functools
+import inspect
+import json
+from collections.abc import Callable
+from dataclasses import Field, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from morrow._core.errors import MorrowError
+from morrow._io.options import LISTS
+
+if TYPE_CHECKING:
+    from morrow.models import Model
+
+_KINDS = {"dayfirst": bool, "progress": bool, "header": int, "context": int, "steps": int, "seed": int}
+_LISTS = (*LISTS, "quantiles")
+
+File = Annotated[str, typer.Argument(metavar="FILE", help="A table or a grid; - is standard input.")]
+Horizon = Annotated[
+    str, typer.Option(metavar="N", help="How far to forecast: steps, or a duration such as 2d.")
+]
+ModelName = Annotated[
+    str | None, typer.Option(metavar="NAME", help="auto, linear, patchtst, informer, unist, chronos-2, …")
+]
+Settings = Annotated[
+    list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="One of the model's own options.")
+]
+ModelOutput = Annotated[Path, typer.Option("-o", "--output", help="The model file to write.")]
+TableOutput = Annotated[
+    Path | None,
+    typer.Option("-o", "--output", help="Its ending picks the format. Default: CSV on standard output."),
+]
+Future = Annotated[str | None, typer.Option(metavar="FILE", help="The known covariates of the horizon.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def shared_flags(*groups: type) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command a flag for each field. Those that the user sets arrive in its `options` argument."""
+
+    def extend(command: Callable[..., None]) -> Callable[..., None]:
+        own = {name: p for name, p in inspect.signature(command).parameters.items() if name != "options"}
+        flags = {f.name: _flag(f) for group in groups for f in fields(group) if f.name not in own}
+
+        @functools.wraps(command)
+        def run(**given: Any) -> None:
+            texts = {name: given.pop(name) for name in flags}
+            command(
+                **given,
+                options={name: _parse(name, text) for name, text in texts.items() if text not in (None, [])},
+            )
+
+        parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own.values(), *flags.values())]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {p.name: p.annotation for p in parameters}
+        return run
+
+    return extend
+
+
+def _flag(entry: Field[Any]) -> inspect.Parameter:
+    kind: Any = list[str] if entry.name in _LISTS else _KINDS.get(entry.name, str)
+    metavar = "A,B" if entry.name in _LISTS else None
+    annotation = Annotated[
+        kind | None, typer.Option(help=entry.metadata["help"], metavar=metavar, show_default=False)
+    ]
+    return inspect.Parameter(entry.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def _parse(name: str, given: Any) -> Any:
+    if name in _LISTS:
+        return names(given)
+    if name == "sheet" and given.isdecimal() and len(given) < 3:  # a longer number is a name, such as a year
+        return int(given)
+    return value_of(given) if name == "time_limit" else given
+
+
+def names(given: list[str] | None) -> list[str]:
+    """Repeated flags and comma lists. A name that holds a comma is written in double quotes, as in CSV."""
+    import csv
+
+    return [name.strip() for row in csv.reader(given or []) for name in row if name.strip()]
+
+
+def value_of(text: str) -> Any:
+    """A number, true, false, none, a comma list of those, or else the text itself."""
+    if "," in text:
+        return [value_of(part) for part in text.strip("[]()").split(",") if part.strip()]
+    word = text.strip().lower()
+    if word in ("true", "false", "none", "null") or word.startswith("["):
+        return None if word == "none" else _json_or_text(word)
+    for number in (int, float):
+        try:
+            return number(word)
+        except ValueError:
+            continue
+    return text
+
+
+def _json_or_text(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+def configured(name: str | None, settings: list[str] | None, default: str = "auto") -> "str | Model | None":
+    """The model that `--model` and `--set` describe."""
+    if not settings:
+        return name
+    from morrow.models._registry import resolve
+
+    pairs = [setting.partition("=") for setting in settings]
+    for key, sign, _ in pairs:
+        if not sign:
+            raise MorrowError(f"--set takes NAME=VALUE, such as --set patch=24; got {key!r}.")
+    return resolve(name or default, {key.strip().replace("-", "_"): value_of(text) for key, _, text in pairs})

@@ -1,0 +1,177 @@
+"""The commands that fit and forecast."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import morrow
+from morrow._api.options import FitOptions, reading_and_fitting
+from morrow._cli.flags import (
+    AsJson,
+    File,
+    Future,
+    Horizon,
+    ModelName,
+    ModelOutput,
+    Settings,
+    TableOutput,
+    configured,
+    names,
+    shared_flags,
+    value_of,
+)
+from morrow._cli.writing import check_output, check_result_output, write_result
+from morrow._core.errors import MorrowError
+from morrow._io.options import ReadOptions
+from morrow._training import ranks
+
+Init = Annotated[Path | None, Option(metavar="MODEL", help="A model file to start from.")]
+Freeze = Annotated[list[str] | None, Option(metavar="A,B", help="The parts of --init that stay fixed.")]
+Resume = Annotated[bool, Option("--resume", help="Carry on from the checkpoints of an interrupted run.")]
+
+
+@shared_flags(ReadOptions, FitOptions)
+def forecast(
+    options: dict[str, Any],
+    file: Annotated[
+        str | None, Argument(metavar="FILE", help="A table or a grid; - is standard input.")
+    ] = None,
+    horizon: Annotated[str | None, Option(metavar="N", help="Steps, or a duration such as 2d.")] = None,
+    output: TableOutput = None,
+    saved: Annotated[
+        Path | None, Option("--from", metavar="MODEL", help="Use this model; do not train.")
+    ] = None,
+    future: Future = None,
+    total: Annotated[
+        str | None, Option(metavar="N", help="Sums over N steps, or periods such as MS.")
+    ] = None,
+    level: Annotated[
+        list[str] | None, Option(metavar="80,95", help="Nixtla-style lo and hi columns.")
+    ] = None,
+    model: ModelName = None,
+    settings: Settings = None,
+    init: Init = None,
+    freeze: Freeze = None,
+) -> None:
+    """Forecast past the end of a file, with intervals."""
+    from morrow._api.fitted_model import as_fitted
+    from morrow._api.fitting import steps_in
+    from morrow._api.forecasting import Request, history, pieces, ready
+    from morrow._api.one_call import fit_for_forecast
+
+    check_result_output(output, file, future, saved)
+    request = Request(total, [value_of(text) for text in names(level)] or None)
+    if saved:
+        training = {"model": model, "set": settings, "init": init, "freeze": freeze}
+        training |= {name: True for name in options if name in FitOptions.__dataclass_fields__}
+        if unused := [
+            name for name, given in training.items() if given and name not in ("progress", "device")
+        ]:
+            raise MorrowError(
+                f"--from uses a model as it was fitted. Leave out --{unused[0].replace('_', '-')}."
+            )
+        fitted = as_fitted(saved)
+        if horizon and steps_in(horizon, fitted.source.panel) != fitted.horizon:
+            raise MorrowError(f"{saved} forecasts {fitted.horizon} steps. Leave out --horizon, or fit again.")
+        source = ready(fitted, history(fitted, file, reading_and_fitting(options)[0]), future)
+    elif file and horizon:
+        chosen = configured(model, settings)
+        fitted, source = fit_for_forecast(
+            file, horizon, options, chosen, init, names(freeze), future, request
+        )
+    else:
+        raise MorrowError("Give a FILE and --horizon N to fit a model, or --from MODEL to use a saved one.")
+    write_result(pieces(fitted, source, request), output)
+
+
+@shared_flags(ReadOptions, FitOptions)
+def fit(
+    options: dict[str, Any],
+    file: File,
+    horizon: Horizon,
+    output: ModelOutput,
+    model: ModelName = None,
+    settings: Settings = None,
+    init: Init = None,
+    freeze: Freeze = None,
+    resume: Resume = False,
+) -> None:
+    """Fit a model and save it in one file."""
+    check_output(output, file)
+    chosen = configured(model, settings)
+    fitted = morrow.fit(
+        file, horizon, model=chosen, init=init, freeze=names(freeze), output=output, resume=resume, **options
+    )
+    _show_saved(fitted, output)
+
+
+@shared_flags(ReadOptions, FitOptions)
+def pretrain(
+    options: dict[str, Any],
+    files: Annotated[list[str], Argument(metavar="FILE...", help="Tables or grids, of any sizes and steps.")],
+    horizon: Horizon,
+    output: ModelOutput,
+    model: ModelName = None,
+    settings: Settings = None,
+    resume: Resume = False,
+) -> None:
+    """Pretrain a network on several files, to forecast or tune on others."""
+    from morrow._io.grids import is_grid
+
+    check_output(output, *files)
+    chosen = configured(model, settings, "unist" if all(map(is_grid, files)) else "patchtst")
+    _show_saved(
+        morrow.pretrain(files, horizon, model=chosen, output=output, resume=resume, **options), output
+    )
+
+
+@shared_flags(ReadOptions, FitOptions)
+def backtest(
+    options: dict[str, Any],
+    file: File,
+    horizon: Horizon,
+    models: Annotated[
+        list[str] | None, Option("--models", "--model", metavar="A,B", help="Default: auto.")
+    ] = None,
+    windows: Annotated[int | None, Option(help="How many cutoffs. Default: 5.")] = None,
+    step: Annotated[
+        str | None, Option(metavar="N", help="From one cutoff to the next. Default: the horizon.")
+    ] = None,
+    cutoffs: Annotated[
+        list[str] | None, Option(metavar="A,B", help="The last time that each forecast sees.")
+    ] = None,
+    gap: Annotated[str, Option(metavar="N", help="Steps to skip after each cutoff.")] = "0",
+    refit: Annotated[bool, Option("--refit", help="Fit again at every cutoff.")] = False,
+    future: Annotated[
+        str | None, Option(metavar="FILE", help="Covariates as predicted at each cutoff.")
+    ] = None,
+    settings: Settings = None,
+    output: Annotated[
+        Path | None, Option("-o", "--output", help="Write every forecast beside its actual.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score forecasts from past cutoffs, beside seasonal naive's."""
+    from morrow._io.output import check_table_path
+
+    check_output(output, file, future)
+    check_table_path(output)
+    chosen = [configured(name, settings) or name for name in names(models) or ["auto"]]
+    result = morrow.backtest(
+        file, horizon, models=chosen, windows=windows, step=step, cutoffs=names(cutoffs) or None,
+        gap=gap, refit=refit, future=future, **options,
+    )  # fmt: skip
+    if output:
+        write_result([result.forecasts], output)
+    if ranks.rank() == 0:
+        scores = json.loads(result.scores.to_json(orient="records", double_precision=15))
+        document = {"scores": scores, "skipped": result.skipped, "notes": result.notes}
+        print(json.dumps(document, indent=2) if as_json else result)
+
+
+def _show_saved(model: "morrow.FittedModel", path: Path) -> None:
+    if ranks.rank() == 0:
+        print(f"{model}\nSaved in {path}.", file=sys.stderr)

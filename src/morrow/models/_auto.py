@@ -1,0 +1,104 @@
+"""`auto`: plan a portfolio from the data's shape, fit it within the budget, and weight it."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+
+from morrow._core.sampling import Sampler
+from morrow.models._base import Model, Predictor, Task
+from morrow.models._baselines import Naive, SeasonalNaive
+from morrow.models._chronos import Chronos2
+from morrow.models._contest import Contest, Verdict
+from morrow.models._ensemble import Ensemble, choose_weights
+from morrow.models._lagnet import LagNet
+from morrow.models._linear import Linear
+from morrow.models._patchtst import PatchTST
+from morrow.models._theta import Theta
+from morrow.models._unist import UniST
+
+_FEWEST_WINDOWS = 150  # with fewer to learn from, a network cannot beat the closed forms
+_LEAST_SECONDS = 2.5  # loading torch and a first few steps
+_MOST_NETWORKS = 6
+_CHRONOS_SHARE = 0.3
+_CHRONOS_DOUBT = 60.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Auto(Model):
+    """An ensemble of the other models, weighted on rolling validation windows. It downloads nothing."""
+
+    name: ClassVar[str] = "auto"
+    _covariates: ClassVar[tuple[str, ...]] = ("known", "past", "static")
+    _trains: ClassVar[bool] = True
+
+    def _fit(self, task: Task) -> Predictor:
+        return self._compete(task).ensemble
+
+    def _compete(self, task: Task) -> Verdict:
+        contest = _portfolio(task)
+        return contest.verdict(self, contest.weigh())
+
+
+@dataclass(frozen=True, kw_only=True)
+class AutoChronos2(Auto):
+    """`auto` blended with `chronos-2`: evenly, unless the validation windows clearly favour one."""
+
+    name: ClassVar[str] = "auto+chronos-2"
+
+    def _compete(self, task: Task) -> Verdict:
+        budget = task.run.budget
+        Chronos2()._fit(task)  # a lack of the extra or the weights should show before the training, not after
+        contest = _portfolio(replace(task, run=replace(task.run, budget=budget.share(1 - _CHRONOS_SHARE))))
+        weights = contest.weigh()
+        chronos, shares = (
+            contest.enter(Chronos2(), budget.share(_CHRONOS_SHARE / (1 - _CHRONOS_SHARE) + 0.2)),
+            np.full(2, 0.5),
+        )
+        ours = contest.verdict(self, np.append(weights, 0)).forecast
+        if contest.validation and ours and chronos.forecast:
+            shares = choose_weights([ours, chronos.forecast], contest.validation, shares, _CHRONOS_DOUBT)
+        return contest.verdict(self, np.append(shares[0] * weights, shares[1]))
+
+
+def _portfolio(task: Task) -> Contest:
+    contest, budget = Contest(task), task.run.budget
+    contest.enter(SeasonalNaive(), budget)
+    for model in (Naive(), Theta(), Linear()):
+        contest.attempt(model, budget.share(0.3))
+    if isinstance(task.init, Ensemble):
+        networks = [member for member in task.init.members if member.model._trains]
+        for k, member in enumerate(networks):
+            contest.attempt(member.model, budget.share(1 / (len(networks) - k)), member)
+    elif task.validation and Sampler(task.train, task.horizon, task.horizon).count >= _FEWEST_WINDOWS:
+        _train_networks(contest)
+    return contest
+
+
+def _train_networks(contest: Contest) -> None:
+    """Try each kind once. Those that stop early leave time to train the best kind again from other seeds."""
+    task, budget = contest.task, contest.task.run.budget
+    plan = _plan(task)
+    if budget.remaining() < _LEAST_SECONDS * len(plan):
+        plan = plan[: int(budget.remaining() // _LEAST_SECONDS)]
+    tried = []
+    for k, (model, claim) in enumerate(plan):
+        share = claim / sum(claim for _, claim in plan[k:])
+        if entry := contest.attempt(model, budget.share(share, contest.reserve)):
+            tried.append((entry.standing.loss, k, entry.seconds))
+    tried.sort()
+    for k in range(_MOST_NETWORKS - len(plan) if tried and math.isfinite(budget.remaining()) else 0):
+        _, best, seconds = tried[0]
+        if budget.remaining() - contest.reserve < 0.7 * seconds:
+            break
+        contest.attempt(plan[best][0], budget.share(1, contest.reserve))
+
+
+def _plan(task: Task) -> list[tuple[Model, float]]:
+    """The networks to try, most promising first, each with its claim on the time."""
+    panel = task.train
+    plan: list[tuple[Model, float]] = [(LagNet(bend=0.9), 1), (LagNet(), 1), (PatchTST(), 0.5)]
+    if panel.channels > panel.variables:
+        plan = [(UniST(), 2), (LagNet(), 1)]
+    return plan

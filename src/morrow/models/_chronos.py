@@ -1,0 +1,96 @@
+"""Chronos-2, Amazon's pretrained forecaster, used as it is."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, ClassVar
+
+import numpy as np
+
+from morrow._core.errors import MorrowError, require
+from morrow._core.forecast import DECILES, Forecast
+from morrow._core.windows import Windows
+from morrow.models._base import Model, Predictor, Saved, Task, option
+from morrow.models._scaling import Scale, as_forecast
+from morrow.models._shape import Shape
+
+_REPOSITORY = "amazon/chronos-2"
+_REVISION = "915ec4364a8c2ad819c5cbfaf17fb092943969b0"
+_SERIES_CONTEXT, _CELL_CONTEXT = 2048, 512
+_BATCH_STEPS = 32_768
+
+
+@dataclass(frozen=True, kw_only=True)
+class Chronos2(Model):
+    """`amazon/chronos-2`, zero-shot. It needs the `chronos` extra, and downloads about 480 MB once."""
+
+    name: ClassVar[str] = "chronos-2"
+    _covariates: ClassVar[tuple[str, ...]] = ("known", "past")
+
+    revision: str = option(_REVISION, "The commit of the weights on the Hugging Face Hub.")
+
+    def _fit(self, task: Task) -> Predictor:
+        usual = _CELL_CONTEXT if task.train.channels > task.train.variables else _SERIES_CONTEXT
+        shape = Shape.of(task.train, task.horizon, task.context or usual, self._covariates)
+        _pipeline(self.revision, task.run.device)
+        return _Pretrained(self, shape, task.run.device)
+
+    def _restore(self, saved: Saved) -> Predictor:
+        return _Pretrained(self, saved.shape, "auto")
+
+
+class _Pretrained(Predictor):
+    model: Chronos2
+    exportable = False
+    slow = True
+
+    def __init__(self, model: Chronos2, shape: Shape, device: str) -> None:
+        super().__init__(model, shape)
+        self.device = device
+
+    def predict(self, windows: Windows) -> Forecast:
+        from morrow._training.devices import private_randomness, resolve
+
+        pipeline, history = _pipeline(self.model.revision, self.device), windows.history(self.context)
+        scale = Scale.of(history)
+        values = scale.inputs(history)
+        known = self.shape.known.encode(windows.known(self.context, self.horizon))
+        past = self.shape.past.encode(windows.past(self.context))
+        covariates = np.concatenate([known[:, : self.context], past], axis=2)
+        inputs = [
+            {
+                "target": values[k, start:],
+                "past_covariates": {f"c{j}": column for j, column in enumerate(covariates[k, start:].T)},
+                "future_covariates": {f"c{j}": column for j, column in enumerate(known[k, self.context :].T)},
+            }
+            for k, start in enumerate(np.isfinite(values).argmax(axis=1))
+        ]
+        with private_randomness(0, resolve("cpu")):  # its data loader draws a seed
+            results = pipeline.predict(inputs, self.horizon, batch_size=max(8, _BATCH_STEPS // self.context))
+        quantiles = np.stack([result[0].T.numpy() for result in results])
+        levels = np.round(pipeline.quantiles, 6)
+        cells = np.diff(np.concatenate([[0], (levels[1:] + levels[:-1]) / 2, [1]]))
+        mean = quantiles @ cells  # the area under the quantile function
+        deciles = quantiles[..., np.searchsorted(levels, DECILES)]
+        return as_forecast(scale.restore(np.concatenate([mean[..., None], deciles], axis=-1)))
+
+
+@cache
+def _pipeline(revision: str, device: str) -> Any:
+    chronos = require("chronos", "chronos", "chronos-2")
+    from huggingface_hub import snapshot_download
+
+    from morrow._training.devices import private_randomness, resolve
+
+    try:
+        folder = snapshot_download(
+            _REPOSITORY, revision=revision, allow_patterns=["config.json", "*.safetensors"]
+        )
+        with private_randomness(0, resolve("cpu")):
+            pipeline = chronos.Chronos2Pipeline.from_pretrained(folder, use_safetensors=True)
+    except (OSError, ValueError) as error:
+        raise MorrowError(
+            f"Cannot get the weights of {_REPOSITORY} from huggingface.co. Connect to the network once to "
+            "download them, or use the model 'auto', which downloads nothing."
+        ) from error
+    pipeline.model.to(resolve(device))
+    return pipeline

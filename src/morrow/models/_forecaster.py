@@ -1,0 +1,164 @@
+"""The whole fit around any model: hold out, compete, calibrate, then learn from the newest rows too."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from morrow._core.arrays import filled, observed_mean
+from morrow._core.forecast import DECILES, Forecast, normal_scores
+from morrow._core.panel import Panel
+from morrow._core.sampling import hold_out
+from morrow._core.windows import Windows
+from morrow._scoring.streaming import predict_all
+from morrow._scoring.validation import Validation
+from morrow._training.run import Budget
+from morrow.models._auto import Auto
+from morrow.models._base import Model, Predictor, Task
+from morrow.models._baselines import SeasonalNaive
+from morrow.models._calibration import Calibration
+from morrow.models._contest import Contest, Standing, Verdict
+from morrow.models._ensemble import Ensemble
+from morrow.models._shape import MAX_CONTEXT
+
+_FEWEST_VALUES = 4
+_UPDATE_SHARE = 0.25
+_IMPORTANCE_WINDOWS = 600
+
+
+@dataclass(frozen=True, eq=False)
+class Forecaster:
+    """An ensemble, often of one, with calibrated intervals. It forecasts every series that has any value.
+
+    Attributes:
+        volatility: A typical step's change as a share of the level; all that a series of one value can go by.
+        importance: For each covariate, the share by which the validation loss rises without it.
+    """
+
+    ensemble: Ensemble
+    calibration: Calibration
+    volatility: float
+    standings: tuple[Standing, ...] = ()
+    importance: dict[str, float | None] = field(default_factory=dict)
+
+    @property
+    def horizon(self) -> int:
+        return self.ensemble.horizon
+
+    @property
+    def context(self) -> int:
+        return self.ensemble.context
+
+    @property
+    def joint(self) -> bool:
+        return self.ensemble.joint
+
+    def calibrated(self, windows: Windows) -> Forecast:
+        """The part of `predict` that can be exported."""
+        return self.calibration.apply(self.ensemble.predict(windows), windows.never_negative())
+
+    def predict(self, windows: Windows) -> Forecast:
+        forecast = self.calibrated(windows)
+        if len(starved := np.flatnonzero(self.starved(windows))):
+            plain = self._repeat_last(windows[starved])
+            forecast.mean[starved], forecast.quantiles[starved] = plain.mean, plain.quantiles
+        return forecast
+
+    def starved(self, windows: Windows) -> np.ndarray:
+        """[windows]: where a member's context holds too few values, so that the last one is repeated."""
+        context = min(member.context for member in self.ensemble.members)
+        few = np.isfinite(windows.history(context)).sum(axis=1) < min(_FEWEST_VALUES, context)
+        return few & (windows.age() > 0)
+
+    def _repeat_last(self, windows: Windows) -> Forecast:
+        history = windows.history(min(int(windows.age().max()) + 1, MAX_CONTEXT))
+        since = np.isfinite(history)[:, ::-1].argmax(axis=1)
+        last = history[np.arange(len(history)), -1 - since]
+        change = filled(np.sqrt(observed_mean(np.diff(history) ** 2, 1)), self.volatility * np.abs(last))
+        spread = change[:, None] * np.sqrt(since[:, None] + np.arange(1, self.horizon + 1))
+        mean = np.repeat(last[:, None], self.horizon, axis=1)
+        walk = Forecast(mean, mean[..., None] + spread[..., None] * normal_scores(DECILES), DECILES)
+        return Calibration.assumed(self.horizon, self.calibration.levels).apply(
+            walk, windows.never_negative()
+        )
+
+
+def fit_forecaster(model: Model, task: Task, levels: tuple[float, ...]) -> Forecaster:
+    """`task.train` is all the data, and `task.init`, if any, an Ensemble."""
+    panel, budget = task.train, task.run.budget
+    held = with_validation(task)
+    update_steps = (budget.steps or 0) // 5 if held.validation else 0
+    first = budget.share(1 - _UPDATE_SHARE) if held.validation else budget
+    first = replace(first, steps=budget.steps and budget.steps - update_steps)
+    verdict = _compete(model, replace(held, run=replace(task.run, budget=first)))
+    forecaster = _finish(verdict, panel, levels, budget.share(0.25))
+    if not held.validation:
+        return forecaster
+    last = replace(budget.share(0.97, reserve=0.1), steps=budget.steps and max(update_steps, 1))
+    newest = replace(task, init=None, run=replace(task.run, budget=last))
+    return replace(forecaster, ensemble=verdict.ensemble.updated(newest))
+
+
+def pretrain_forecaster(model: Model, tasks: Sequence[Task], levels: tuple[float, ...]) -> Forecaster:
+    """The intervals are calibrated on the first data set."""
+    run = replace(tasks[0].run, budget=tasks[0].run.budget.share(0.92), name=model.name)
+    held = [replace(with_validation(task), run=run) for task in tasks]
+    return calibrate(model._pretrain(held), held[0], levels)
+
+
+def calibrate(predictor: Predictor, task: Task, levels: tuple[float, ...]) -> Forecaster:
+    """Give intervals to a predictor that is already trained."""
+    contest = Contest(task)
+    contest.record(predictor, predictor.model.name, time.monotonic(), task.run.budget)
+    return _finish(contest.verdict(predictor.model, np.ones(1)), task.train, levels, task.run.budget)
+
+
+def with_validation(task: Task) -> Task:
+    train, windows = hold_out(task.train, task.horizon)
+    validation = Validation.of(windows, task.horizon)
+    return replace(task, train=train, validation=validation) if validation else task
+
+
+def _compete(model: Model, task: Task) -> Verdict:
+    if isinstance(model, Auto):
+        return model._compete(task)
+    contest, budget = Contest(task), task.run.budget
+    if model.name != SeasonalNaive.name:
+        contest.enter(SeasonalNaive(), budget)  # a yardstick, which gets no weight
+    members = task.init.members if isinstance(task.init, Ensemble) else ()
+    init = next((member for member in members if member.model.name == model.name), None)
+    contest.enter(model, budget.share(1, contest.reserve), init)
+    return contest.verdict(model, np.eye(len(contest.entries))[-1])
+
+
+def _finish(verdict: Verdict, panel: Panel, levels: tuple[float, ...], budget: Budget) -> Forecaster:
+    ensemble, validation = verdict.ensemble, verdict.validation
+    calibration, standings = Calibration.assumed(ensemble.horizon, levels), verdict.standings
+    if validation and verdict.forecast:
+        calibration = Calibration.measured(verdict.forecast, validation, levels)
+    importance = _importance(ensemble, validation, panel.schema.covariates, budget)
+    return Forecaster(ensemble, calibration, _volatility(panel), standings, importance)
+
+
+def _importance(
+    ensemble: Ensemble, validation: Validation | None, names: tuple[str, ...], budget: Budget
+) -> dict[str, float | None]:
+    """None for a covariate that there was no time or no data to measure."""
+    importance: dict[str, float | None] = dict.fromkeys(names)
+    if validation and names and not any(member.slow for member in ensemble.members):
+        sample = validation.thinned(_IMPORTANCE_WINDOWS, ensemble.joint)
+        whole = sample.score(ensemble)
+        for name in names:
+            if budget.remaining() > 0:
+                without = replace(sample.windows, panel=replace(sample.windows.panel, muted=name))
+                importance[name] = sample.loss(predict_all(ensemble, without)) / whole - 1 if whole else 0.0
+    return importance
+
+
+def _volatility(panel: Panel) -> float:
+    windows = Windows.last(panel)
+    history = windows[:: 1 + len(windows) // 1000].history(64)
+    level = observed_mean(np.abs(history), 1)
+    shares = np.sqrt(observed_mean(np.diff(history) ** 2, 1)) / np.where(level > 0, level, np.nan)
+    return float(np.nanmedian(shares)) if np.isfinite(shares).any() else 0.25

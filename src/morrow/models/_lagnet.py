@@ -1,0 +1,170 @@
+"""The network that `auto` leans on: earlier cycles, covariates and the calendar, gated step by step."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, ClassVar, Self
+
+import numpy as np
+
+from morrow._core.arrays import Array, beside, filled, namespace, single
+from morrow._core.calendar import FIELDS
+from morrow._core.panel import Panel
+from morrow._core.sampling import Sampler
+from morrow._core.windows import Windows
+from morrow._training.run import Recipe
+from morrow.models._base import Task, option
+from morrow.models._network import NetworkModel
+from morrow.models._scaling import Scale
+from morrow.models._shape import Shape
+
+if TYPE_CHECKING:
+    from torch import nn
+
+HP: dict = {}
+_DAY = 86_400
+_YEAR = 365.25 * _DAY
+_REACH = 2200  # the furthest that a cycle is followed back, in steps, unless it is the only one
+_TABLE_ROWS = {"minute": 60, "hour": 24, "weekday": 7, "day": 32, "month": 13, "day_of_year": 367}
+
+
+@dataclass(frozen=True, kw_only=True)
+class LagNet(NetworkModel):
+    """Morrow's own network. It weighs the same slots of earlier seasons, trends and covariates' effects."""
+
+    name: ClassVar[str] = "lagnet"
+    _covariates: ClassVar[tuple[str, ...]] = ("known", "past", "static")
+
+    width: int = option(64, "The width of the network that reads each step.", 4, 1024)
+    dropout: float = option(0.1, "Dropout in the network that reads the window.", 0, 0.9)
+    bend: float = option(
+        0.0, "From 0 to nearly 1: how close to a log scale a positive series is put.", 0, 0.99
+    )
+    periods: tuple[int, ...] | None = option(
+        None, "The seasons' lengths in steps. By default the calendar's."
+    )
+    yearly: bool | None = option(None, "Read the time of year. By default, given two years of data.")
+
+    def _plan(self, task: Task) -> tuple[Self, Shape]:
+        panel, calendar = task.train, task.train.calendar
+        longest = int(np.quantile(panel.lengths, 0.75))
+        periods = self.periods or _periods(calendar.seasons, min(longest, task.context or longest))
+        recent = _recent(periods)
+        wanted = max(period * _cycle_count(period, periods) for period in periods) + recent
+        context = task.context or min(max(wanted, min(2 * task.horizon, _REACH)), max(longest, 8))
+        years = longest * (calendar.step_seconds or 0) / _YEAR if calendar.dated else 0
+        planned = replace(self, periods=periods, yearly=years >= 2 if self.yearly is None else self.yearly)
+        context = max(context, periods[-1] + recent + 1)
+        return planned, Shape.of(panel, task.horizon, context, self._covariates)
+
+    def _build(self, shape: Shape) -> "nn.Module":
+        from morrow.nn._lagnet import LagNetSizes, LagNetwork
+
+        periods = self.periods or (1,)
+        recent = _recent(periods)
+        counts = [
+            min(_cycle_count(period, periods), (shape.context - recent) // period) for period in periods
+        ]
+        return LagNetwork(
+            LagNetSizes(
+                context=shape.context,
+                horizon=shape.horizon,
+                recent=recent,
+                cycles=tuple(zip(periods, counts, strict=True)),
+                covariate_context=self._covariate_context(shape),
+                known=shape.known.width,
+                past=shape.past.width,
+                static=shape.static.width,
+                tables=tuple(_TABLE_ROWS[name] for name in self._tables(shape)),
+                waves=2 * len(self._waves(shape)),
+                width=self.width,
+                dropout=self.dropout,
+            )
+        )
+
+    def _inputs(self, shape: Shape, windows: Windows) -> tuple[Scale, Sequence[Array]]:
+        history, period = windows.history(shape.context), (self.periods or (1,))[0]
+        xp, before = namespace(history), self._covariate_context(shape)
+        lag = period * max(1, min(shape.horizon // 2, shape.context // 4) // period)
+        scale = Scale.of_changes(history, lag)
+        relative = filled(scale.spread / xp.where(scale.centre > 0, scale.centre, float("nan")))
+        relative = xp.where(xp.any(history < 0, axis=1, keepdims=True), 0.0, relative)
+        bend = xp.concat([self.bend * relative, relative / (0.25 + relative)], axis=1)
+
+        clock = windows.clock(0, shape.horizon)
+        marks = clock[..., [FIELDS.index(name) for name in self._tables(shape)]]
+        rates = np.zeros((len(FIELDS), len(self._waves(shape))), "f4")
+        for column, (name, length) in enumerate(self._waves(shape)):
+            rates[FIELDS.index(name), column] = 2 * np.pi / length
+        angles = single(clock) @ beside(rates, clock)
+        return scale, (
+            scale.inputs(history),
+            single(bend),
+            marks,
+            xp.concat([xp.sin(angles), xp.cos(angles)], axis=-1),
+            shape.known.encode(windows.known(before, shape.horizon)),
+            shape.past.encode(windows.past(before)),
+            shape.static.encode(windows.static()),
+        )
+
+    def _recipe(self, shape: Shape, task: Task) -> Recipe:
+        size = int(np.clip(HP.get("bs", 4096) // shape.horizon, 32, 192))
+        windows = self._sampler(shape, task.train).count
+        steps = int(np.clip(8 * windows / size, 200, 6000))
+        return Recipe(
+            steps=steps,
+            batch_size=size,
+            learning_rate=HP.get("lr", 4e-3),
+            weight_decay=HP.get("wd", 0.05),
+            averaging=HP.get("avg", 0.1),
+        )
+
+    def _sampler(self, shape: Shape, panel: Panel) -> Sampler:
+        periods = self.periods or (1,)
+        return Sampler(
+            panel,
+            min(shape.context, 2 * periods[-1] + 16),
+            1 + shape.horizon // 4,
+            recency=HP.get("rec", 0.5),
+            aligned=HP.get("al", 0.5),
+        )
+
+    def _covariate_context(self, shape: Shape) -> int:
+        period = (self.periods or (1,))[0]
+        return min(shape.context, max(8 * period, 64))
+
+    def _tables(self, shape: Shape) -> list[str]:
+        """The calendar fields that get a learned table."""
+        step = shape.step_seconds or np.inf
+        wanted = {
+            "minute": step < 3600,
+            "hour": step < _DAY,
+            "weekday": step < 7 * _DAY,
+            "day": _DAY <= step < 7 * _DAY,
+            "month": self.yearly and 7 * _DAY < step < 360 * _DAY,
+            "day_of_year": HP.get("doy", 0) and self.yearly and step < 7 * _DAY,
+        }
+        return [name for name, used in wanted.items() if used]
+
+    def _waves(self, shape: Shape) -> list[tuple[str, float]]:
+        """The calendar fields that get a sine and a cosine, with their periods."""
+        daily = [("hour", 24.0), ("hour", 12.0)] if (shape.step_seconds or _DAY) < _DAY else []
+        return daily + ([("day_of_year", 365.25), ("day_of_year", 182.625)] if self.yearly else [])
+
+
+def _periods(seasons: tuple[int, ...], length: int) -> tuple[int, ...]:
+    """The seasons that the series are long enough to show, each a whole number of the shortest."""
+    kept = [
+        season for season in seasons if season * 1.25 < length and (season == seasons[0] or season <= _REACH)
+    ]
+    return tuple(round(season / kept[0]) * kept[0] for season in kept[:3]) or (1,)
+
+
+def _recent(periods: tuple[int, ...]) -> int:
+    """How many of the newest steps are compared with earlier cycles."""
+    return max(periods[0], 4)
+
+
+def _cycle_count(period: int, periods: tuple[int, ...]) -> int:
+    if period == periods[0]:
+        return int(np.clip(_REACH // period, 2, 24 if period <= 7 else 8))
+    return int(np.clip(1400 // period, 1, 4))

@@ -1,0 +1,215 @@
+"""Closed-form ridge regression on normalised windows."""
+
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from morrow._core.arrays import Array, beside, double, filled, last_observed, namespace, observed_mean
+from morrow._core.forecast import DECILES, Forecast, normal_scores
+from morrow._core.sampling import Sampler
+from morrow._core.windows import Windows
+from morrow.models._base import Model, Predictor, Saved, Task, option
+from morrow.models._scaling import Scale, as_forecast
+from morrow.models._shape import Shape
+
+_PENALTIES = (1e-4, 1e-3, 1e-2, 0.1, 0.5, 2.0, 10.0, 100.0)
+_ANCHORS = ("last", "season", "mean")
+_LONGEST = 720
+_WINDOWS = 16_000
+_VALUES = 12_000_000
+_PAST_STEPS = 4
+
+Anchor = Literal["last", "season", "mean"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Linear(Model):
+    """Ridge regression from a window's history to its horizon.
+
+    The effect of the known covariates is taken out of the history first, and added to the forecast after.
+    """
+
+    name: ClassVar[str] = "linear"
+    _covariates: ClassVar[tuple[str, ...]] = ("known", "past", "static")
+
+    penalty: float | None = option(
+        None, "The ridge penalty for each window. By default validated.", 1e-9, 1e9
+    )
+    anchor: Anchor | None = option(None, "The forecast that the penalty pulls towards. By default validated.")
+
+    def _fit(self, task: Task) -> Predictor:
+        shape = Shape.of(task.train, task.horizon, task.context or _context(task), self._covariates)
+        return _Ridge(self, shape, _untrained(shape)).updated(task)
+
+    def _restore(self, saved: Saved) -> Predictor:
+        sizes = {name: array.shape for name, array in saved.arrays.items()}
+        if sizes != _sizes(saved.shape):
+            raise ValueError("the weights do not fit the regression that its options describe")
+        return _Ridge(self, saved.shape, dict(saved.arrays))
+
+
+class _Ridge(Predictor):
+    """Learns `weights` [features, horizon], `effects` [known] and `offsets` [horizon, 1 + deciles]."""
+
+    model: Linear
+
+    def __init__(self, model: Linear, shape: Shape, learned: dict[str, np.ndarray]) -> None:
+        super().__init__(model, shape)
+        self.learned = learned
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return self.learned
+
+    def predict(self, windows: Windows) -> Forecast:
+        scale, features, known = _design(self.shape, windows)
+        weights, effects, offsets = (beside(self.learned[name], features) for name in _sizes(self.shape))
+        features, effect = _without_effects(double(features), double(known) @ effects, self.context)
+        return as_forecast(scale.restore((features @ weights + effect)[..., None] + offsets))
+
+    def updated(self, task: Task) -> Predictor:
+        shape, sampler = self.shape, Sampler(task.train, self.context, self.horizon, recency=0.5)
+        if not sampler.count:
+            return self
+        values = (self.context + self.horizon) * (1 + shape.known.width)
+        hurry = min(1.0, 0.1 + task.run.budget.remaining() / 2)
+        size = min(2 * sampler.count, max(200, int(hurry * min(_WINDOWS, _VALUES // values))))
+        training = _Examples(shape, sampler.windows(np.random.default_rng(task.run.seed), size))
+        judged = _Examples(shape, task.validation.thinned(2000).windows) if task.validation else None
+        effects = np.zeros(shape.known.width, "f4")
+        for _ in range(2 if len(effects) else 0):  # the effects and the weights each improve the other
+            effects = training.effects(_solve(self.model, training, effects, judged)[1])
+        model, weights = _solve(self.model, training, effects, judged)
+        learned = {"weights": weights, "effects": effects, "offsets": training.offsets(weights, effects)}
+        return _Ridge(model, shape, {name: array.astype(float) for name, array in learned.items()})
+
+
+class _Examples:
+    """Windows as matrices, with a weight that keeps a few wild ones from ruling the least squares."""
+
+    def __init__(self, shape: Shape, windows: Windows) -> None:
+        scale, self.features, self.known = _design(shape, windows)
+        self.shape, self.labels = shape, scale.labels(windows.labels(shape.horizon))
+        self.seen = np.isfinite(self.labels)
+        size = filled(observed_mean(self.labels**2, 1), np.inf)
+        typical = np.median(size[np.isfinite(size)]) if self.seen.any() else 1.0
+        weight = 1 / np.sqrt(1 + size / (2 * typical + 1e-6))
+        self.weight = (weight / np.sqrt(max((weight**2).sum(), 1e-12)))[:, None].astype("f4")
+
+    def adjusted(self, effects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        features, effect = _without_effects(self.features, self.known @ effects, self.shape.context)
+        return features, self.labels - effect
+
+    def effects(self, weights: np.ndarray) -> np.ndarray:
+        """Regress what the weights leave unexplained of the target on the same of each covariate."""
+        context, weights, weight = self.shape.context, weights.astype("f4"), self.weight * self.seen
+        by_covariate = np.ascontiguousarray(self.known.transpose(2, 0, 1))
+        surprise = (by_covariate[..., context:] - by_covariate[..., :context] @ weights[:context]) * weight
+        surprise = surprise.reshape(len(surprise), -1).astype(float)
+        residual = (filled(self.labels - self.features @ weights) * weight).ravel()
+        gram = surprise @ surprise.T
+        damping = np.diag(0.01 * gram.diagonal() + 1e-4 * self.shape.horizon)
+        return np.linalg.solve(gram + damping, surprise @ residual).astype("f4")
+
+    def offsets(self, weights: np.ndarray, effects: np.ndarray) -> np.ndarray:
+        """The residuals' mean and deciles at each step ahead."""
+        features, labels = self.adjusted(effects)
+        residuals, offsets = (
+            (labels - features @ weights.astype("f4"))[:4000],
+            _untrained(self.shape)["offsets"],
+        )
+        for step, column in enumerate(residuals.T):
+            if len(column := column[np.isfinite(column)]) >= 10:
+                bounds = np.quantile(column, (0.001, *DECILES, 0.999))
+                offsets[step] = [column.clip(bounds[0], bounds[-1]).mean(), *bounds[1:-1]]
+        return offsets
+
+
+def _solve(
+    model: Linear, training: _Examples, effects: np.ndarray, judged: _Examples | None
+) -> tuple[Linear, np.ndarray]:
+    """The weights, with the penalty and the anchor that do best on `judged`."""
+    features, labels = training.adjusted(effects)
+    priors = {
+        anchor: _prior(training.shape, anchor) for anchor in ([model.anchor] if model.anchor else _ANCHORS)
+    }
+    labels = np.where(training.seen, labels, features @ next(iter(priors.values())).astype("f4"))
+    weighted = (features * training.weight).astype(float)
+    gram, moment = weighted.T @ weighted, weighted.T @ (labels * training.weight)
+    spectrum, basis = np.linalg.eigh(gram)
+    gaps = {anchor: basis.T @ (moment - gram @ prior) for anchor, prior in priors.items()}
+
+    def change(anchor: str, penalty: float) -> np.ndarray:
+        return gaps[anchor] / (np.maximum(spectrum, 0) + penalty)[:, None]
+
+    anchor, penalty = next(iter(priors)), model.penalty or 10 * len(gram) / len(features)
+    if judged is not None and judged.seen.any():
+        features, labels = judged.adjusted(effects)
+        rotated, errors = features @ basis, {name: labels - features @ p for name, p in priors.items()}
+        anchor, penalty = min(
+            product(priors, [model.penalty] if model.penalty else _PENALTIES),
+            key=lambda choice: np.abs(errors[choice[0]] - rotated @ change(*choice))[judged.seen].mean(),
+        )
+    chosen = replace(model, anchor=anchor, penalty=penalty)  # type: ignore[arg-type]
+    return chosen, priors[anchor] + basis @ change(anchor, penalty)
+
+
+def _design(shape: Shape, windows: Windows) -> tuple[Scale, Array, Array]:
+    """The scale, the features [n, features], and the known covariates [n, context + horizon, known]."""
+    history, season = windows.history(shape.context), _season(shape)
+    xp, scale = namespace(history), Scale.of_changes(history, season)
+    values = scale.inputs(history)
+    usual = observed_mean(values.reshape(-1, shape.context // season, season), 1)
+    usual = filled(usual, filled(last_observed(values))[:, None])
+    parts = [filled(values, usual[:, np.arange(shape.context) % season])]
+    if shape.past.width:
+        past = shape.past.encode(windows.past(shape.context))
+        recent = (past - observed_mean(past, 1, keepdims=True))[:, -_PAST_STEPS:]
+        parts.append(filled(recent).reshape(-1, min(_PAST_STEPS, shape.context) * shape.past.width))
+    if shape.static.width:
+        parts.append(filled(shape.static.encode(windows.static())))
+    known = shape.known.encode(windows.known(shape.context, shape.horizon))
+    known = filled(known - filled(observed_mean(known[:, : shape.context], 1, keepdims=True)))
+    return scale, xp.concat([*parts, xp.ones_like(values[:, :1])], axis=1), known
+
+
+def _without_effects(features: Array, effect: Array, context: int) -> tuple[Array, Array]:
+    history = features[:, :context] - effect[:, :context]
+    return namespace(features).concat([history, features[:, context:]], axis=1), effect[:, context:]
+
+
+def _context(task: Task) -> int:
+    """Two of the longest season that fits, and no more than the series can fill."""
+    seasons = [season for season in task.train.calendar.seasons if season <= _LONGEST] or [1]
+    wanted = min(max(2 * seasons[-1] + seasons[0], 4 * seasons[0], 4 * task.horizon, 32), _LONGEST)
+    context = max(2, min(wanted, int(np.median(task.train.lengths)) // 2))
+    return context // seasons[0] * seasons[0] or context
+
+
+def _season(shape: Shape) -> int:
+    return next((season for season in shape.seasons[:1] if shape.context % season == 0), 1)
+
+
+def _sizes(shape: Shape) -> dict[str, tuple[int, ...]]:
+    features = shape.context + min(_PAST_STEPS, shape.context) * shape.past.width + shape.static.width + 1
+    return {
+        "weights": (features, shape.horizon),
+        "effects": (shape.known.width,),
+        "offsets": (shape.horizon, 1 + len(DECILES)),
+    }
+
+
+def _prior(shape: Shape, anchor: str) -> np.ndarray:
+    """The weights that repeat the last value, the last season, or the window's mean."""
+    weights, steps = np.zeros(_sizes(shape)["weights"]), np.arange(shape.horizon)
+    if anchor != "mean":
+        season = _season(shape) if anchor == "season" else 1
+        weights[shape.context - season + steps % season, steps] = 1
+    return weights
+
+
+def _untrained(shape: Shape) -> dict[str, np.ndarray]:
+    growth = np.sqrt(1 + np.arange(shape.horizon) // _season(shape))
+    offsets = growth[:, None] * np.concatenate([[0], normal_scores(DECILES)])
+    return {"weights": _prior(shape, "season"), "effects": np.zeros(shape.known.width), "offsets": offsets}

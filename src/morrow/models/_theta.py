@@ -1,0 +1,94 @@
+"""The Theta method, which needs no training and so serves series too short to learn from."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+
+from morrow._core.arrays import Array, beside, double, filled, namespace, observed_mean
+from morrow._core.forecast import DECILES, Forecast, normal_scores
+from morrow._core.windows import Windows
+from morrow.models._base import Model, Predictor, Saved, Task, option
+from morrow.models._scaling import Scale, as_forecast
+from morrow.models._shape import Shape
+
+_RATES = np.array([0.02, 0.06, 0.15, 0.3, 0.5, 0.75, 0.98])
+_JUDGED = 48  # the newest steps, whose one-step errors choose the smoothing rate
+_LONGEST_SEASON = 400
+
+
+@dataclass(frozen=True, kw_only=True)
+class Theta(Model):
+    """Exponential smoothing with half the linear trend as drift, on each seasonally adjusted window."""
+
+    name: ClassVar[str] = "theta"
+
+    season: int | None = option(None, "Steps in a season. By default the calendar's.", 1, _LONGEST_SEASON)
+
+    def _fit(self, task: Task) -> Predictor:
+        natural = [season for season in task.train.calendar.seasons[:1] if season <= _LONGEST_SEASON]
+        season = self.season or next(iter(natural), 1)
+        cycles = max(2, task.context // season) if task.context else max(6, 96 // season)
+        return _Smoother(replace(self, season=season), Shape.of(task.train, task.horizon, cycles * season))
+
+    def _restore(self, saved: Saved) -> Predictor:
+        return _Smoother(self, saved.shape)
+
+
+class _Smoother(Predictor):
+    model: Theta
+
+    def predict(self, windows: Windows) -> Forecast:
+        history = windows.history(self.context)
+        xp, scale = namespace(history), Scale.of(history)
+        values, season = double(scale.inputs(history)), self.model.season or 1
+        ahead = np.arange(self.horizon)
+        time = beside(np.arange(self.context, dtype=float), values) + 0 * values
+        time = time - observed_mean(time, 1, keepdims=True)
+        pattern = _pattern(values - _slope(values, time) * time, season)
+        adjusted = values - pattern[:, np.arange(self.context) % season]
+        level, rate, deviation = _smooth(adjusted)
+        steps = beside(ahead.astype(float), values)
+        mean = level + _slope(adjusted, time) / 2 * (steps + 1 / (rate + 0.05)) + pattern[:, ahead % season]
+        spread = deviation * xp.sqrt(1 + steps * rate**2)
+        scores = beside(np.concatenate([[0], normal_scores(DECILES)]), values)
+        return as_forecast(scale.restore(mean[..., None] + spread[..., None] * scores))
+
+
+def _slope(values: Array, time: Array) -> Array:
+    return filled(observed_mean(values * time, 1, True) / (observed_mean(time**2, 1, True) + 1e-9))
+
+
+def _pattern(detrended: Array, season: int) -> Array:
+    """[n, season]: each slot's mean, shrunk by how much of it the noise would explain."""
+    xp = namespace(detrended)
+    cycles = detrended.reshape(-1, detrended.shape[1] // season, season)
+    cycles = cycles - observed_mean(cycles, 2, keepdims=True)
+    pattern = observed_mean(cycles, 1)
+    count = xp.mean(xp.sum(double(~xp.isnan(cycles)), axis=1), axis=1, keepdims=True)
+    scatter = observed_mean((cycles - pattern[:, None]).reshape(-1, detrended.shape[1]) ** 2, 1, True)
+    noise = scatter / xp.where(count > 1.2, count - 1, float("nan"))
+    trust = 1 - noise / (observed_mean(pattern**2, 1, True) + 1e-12)
+    return filled(pattern * xp.where(trust > 0, trust, 0.0))
+
+
+def _smooth(values: Array) -> tuple[Array, Array, Array]:
+    """The last level, the rate and the one-step error, each [n, 1], averaged over rates by likelihood."""
+    xp, length = namespace(values), values.shape[1]
+    judged = min(_JUDGED, length - 1)
+    age = np.arange(length - judged, length + 1) - 1 - np.arange(length)[:, None, None]
+    decay = np.where(age >= 0, np.maximum((1 - _RATES[:, None]) ** np.abs(age), 1e-100), 0)
+    weights = beside(decay.reshape(length, -1), values)
+    mass = double(~xp.isnan(values)) @ weights
+    levels = (filled(values) @ weights) / xp.where(mass > 0, mass, float("nan"))
+    levels = levels.reshape(-1, len(_RATES), judged + 1)
+    errors = (values[:, None, -judged:] - levels[..., :-1]) ** 2
+    variance = filled(observed_mean(errors, 2), 1.0) + 1e-12
+    evidence = 1 + xp.sum(double(~xp.isnan(errors)), axis=2) / 4  # half the likelihood's, as a hedge
+    belief = xp.exp(evidence * xp.log(xp.min(variance, axis=1, keepdims=True) / variance))
+    belief = belief / xp.sum(belief, axis=1, keepdims=True)
+    level, rate, variance = (
+        xp.sum(belief * part, axis=1, keepdims=True)
+        for part in (levels[..., -1], beside(_RATES, values), variance)
+    )
+    return level, rate, xp.sqrt(variance)
