@@ -86,7 +86,7 @@ def benchmark(
     plan = Protocol.of(
         panel, horizon, name=protocol, strategy=strategy, split=split, stride=stride, train_ratio=train_ratio
     )
-    folder = None if save is None else _folder(Path(save))
+    folder = None if save is None else make_folder(Path(save))
 
     started = time.monotonic()
     run = Run(
@@ -120,7 +120,7 @@ def benchmark(
     )
 
 
-def _folder(path: Path) -> Path:
+def make_folder(path: Path) -> Path:
     try:
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:

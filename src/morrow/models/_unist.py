@@ -42,7 +42,11 @@ IMPORTED = {  # what an imported checkpoint may set in the network's configurati
     **dict.fromkeys(
         ("width", "hidden", "heads", "decoder_heads", "spatial_memory", "temporal_memory"), 100_000
     ),
-    "depth": 256, "decoder_depth": 256, "scales": 8, "bias": 1, "misplaced_positions": 1,
+    "depth": 256,
+    "decoder_depth": 256,
+    "scales": 8,
+    "bias": 1,
+    "misplaced_positions": 1,
 }
 _MOST_FRAMES = 2048
 _BATCH_SERIES = 2048

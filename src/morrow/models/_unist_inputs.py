@@ -109,8 +109,8 @@ def shared_range(values: Array, fixed: tuple[float, float] | None) -> Scale:
 
 def is_symmetric(panel: Panel) -> bool:
     """Whether values stray as freely down as up, as temperatures do, and counts and rainfall do not."""
-    rng = np.random.default_rng(0)
-    rows = rng.integers(max(int(panel.lengths[0]), 1), size=min(int(panel.lengths[0]), 1000))
+    item = panel.lengths.argmax()
+    rows = panel.offsets[item] + np.random.default_rng(0).permutation(panel.lengths[item])[:1000]
     stride = 1 + len(rows) * panel.channels // _SAMPLED_VALUES
     values = np.asarray(panel.targets[:, ::stride][rows], dtype=float)[None]
     scale = Scale.of(values)

@@ -9,15 +9,18 @@ import torch
 from torch import Tensor, nn
 
 from morrow._core.arrays import Array, beside, namespace
+from morrow._core.forecast import DECILES, Forecast, normal_scores
 from morrow._core.windows import Frames, Windows
 from morrow._training.loop import Objective
 from morrow.models._base import Task
 from morrow.models._network_predictor import NetworkPredictor, forecast_loss
+from morrow.models._scaling import Scale
 from morrow.models._unist import UniST
 from morrow.models._unist_inputs import is_symmetric
 from morrow.nn._grid.forecasters import PaperForecaster
 from morrow.nn._grid.masks import STRATEGIES
 from morrow.nn._grid.tile import Tiles
+from morrow.nn._layers import EncoderLayer
 
 _CHECKED_SERIES = 12_000
 _BATCH_FRAMES = 8
@@ -30,6 +33,17 @@ class GridPredictor(NetworkPredictor):
     joint = True
     inference_batch = _BATCH_FRAMES
     mask_share = 0.0
+
+    def predict(self, windows: Windows) -> Forecast:
+        """A cell whose few values all fall between the frames that are read gets their mean and spread."""
+        forecast = super().predict(windows)
+        if isinstance(forecast.mean, np.ndarray):
+            unread = np.flatnonzero(np.isnan(forecast.mean[:, 0]) & (windows.age() > 0))
+            if len(unread):
+                scale = Scale.of(windows[unread].history(self.context))
+                forecast.mean[unread] = scale.centre
+                forecast.quantiles[unread] = scale.restore(normal_scores(DECILES))
+        return forecast
 
     def outputs(self, windows: Windows | Frames) -> Array:
         """[n, horizon, sites, variables, outputs]: each cell's weighted mean over the tiles that hold it."""
@@ -98,8 +112,8 @@ class GridPredictor(NetworkPredictor):
 
     def parts(self) -> dict[str, list[nn.Parameter]]:
         net = self.network.autoencoder
-        layers = [*net.encoder[:-1], *net.decoder[:-1]]
-        modules = {
+        layers = [module for module in (*net.encoder, *net.decoder) if isinstance(module, EncoderLayer)]
+        modules: dict[str, list[nn.Module]] = {
             "embedding": [net.embedding, net.encoder_positions, net.decoder_positions],
             "encoder": [net.encoder, net.bridge],
             "decoder": [net.decoder],

@@ -1,21 +1,20 @@
 """A head that forecasts each cell from its patch's token and from the cell's own frames."""
 
 from dataclasses import dataclass
-from statistics import NormalDist
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from morrow._core.forecast import DECILES
+from morrow._core.forecast import DECILES, normal_scores
 from morrow.nn._grid.config import UniSTConfig
 from morrow.nn._grid.usual import PROFILES
 
 _PAST_FIELDS = PROFILES + 7
-_FUTURE_FIELDS = PROFILES + 3
-_CANDIDATES = PROFILES + 6
+_FUTURE_FIELDS = PROFILES + 5
+_CANDIDATES = PROFILES + 8
 _SHAPES = 6  # the median's shift, the mean's, and two widths on each side
-_NORMAL_SCORES = [NormalDist().inv_cdf(level) for level in DECILES]
+_NORMAL_SCORES = normal_scores(DECILES).tolist()
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,10 @@ class Evidence:
 
         ahead = usual[:, 0, now:]
         change = ahead - usual[:, 0, now - 1 : now]
-        shapes = [ahead, change, *(usual[:, 1:, now:] - ahead[:, None]).unbind(1)]
+        around = torch.cat([usual[:, 0, now - 1 :], usual[:, 0, -1:]], dim=1)
+        smoothing = (around[:, :-2] + around[:, 2:]) / 2 - ahead
+        swing = change * _excess_swing(own.detach(), usual[:, 0, :now].detach())
+        shapes = [ahead, change, smoothing, swing, *(usual[:, 1:, now:] - ahead[:, None]).unbind(1)]
         lately = [own[:, -1:], own[:, -3:], own, near[:, -1:], everywhere[:, -2:]]
         return cls(
             past=torch.cat(past, dim=1).movedim(1, -1),
@@ -116,6 +118,13 @@ def _decile_offsets(widths: Tensor) -> Tensor:
     below, above = scores.clamp(max=0), scores.clamp(min=0)
     sizes = functional.softplus(2 * widths - widths.new_tensor([1, 1, 3, 3]))
     return sizes @ torch.stack([below, above, -(below**2), above**2])
+
+
+def _excess_swing(departures: Tensor, usual: Tensor) -> Tensor:
+    """[B, 1, H, W]: the share by which nearby cells have lately swung further than they usually do."""
+    usual = usual - usual.mean(dim=1, keepdim=True)
+    together, alone = (_box_sum((usual * x).mean(dim=1, keepdim=True)) for x in (departures, usual))
+    return together / (alone + 0.2)
 
 
 def _nearby(frames: Tensor, weight: Tensor) -> Tensor:

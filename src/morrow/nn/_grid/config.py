@@ -73,4 +73,5 @@ class UniSTConfig:
         """One of the paper's sizes ("1" to "7", "middle", "large"), or the smaller "tiny" or "small"."""
         if str(size) not in SIZES:
             raise unknown("UniST size", str(size), SIZES)
-        return cls(**dict(zip(_SIZE_FIELDS, SIZES[str(size)], strict=True)) | options)
+        sizes: dict[str, Any] = dict(zip(_SIZE_FIELDS, SIZES[str(size)], strict=True))
+        return cls(**sizes | options)

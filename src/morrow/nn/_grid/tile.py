@@ -47,7 +47,7 @@ class Tiles(NamedTuple):
 
 
 def completed(samples: Tiles, future: Tensor) -> Tensor:
-    """The samples' history and then `future` [B, V, horizon, H, W], padded alike: [B · V, T, rows, columns]."""
+    """The history and then `future` [B, V, horizon, H, W], padded as `samples`: [B · V, T, rows, cols]."""
     frames, rows, columns = samples.earlier.shape[2:]
     _, _, horizon, height, width = future.shape
     padding = (0, columns - width, 0, rows - height, 0, frames - samples.recent.shape[1] - horizon)

@@ -27,7 +27,7 @@ class Usual(nn.Module):
             torch.where(lag == 0, 1.0, -4.0),
         ]
         self.taste = nn.Parameter(torch.stack(tastes) / _PACE)
-        self.fussiness = nn.Parameter(torch.tensor([[2.0], [0.5], [0.5], [0.0]]) / _PACE)
+        self.fussiness = nn.Parameter(torch.tensor([[1.0, 1.5], [0.3, 0.3], [0.3, 0.3], [0.0, 0.0]]) / _PACE)
 
     def forward(self, recent: Tensor, earlier: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
         """The profiles [B, PROFILES, T, H, W], and how far seasons stray from the first, [B, T, H, W].
@@ -37,11 +37,8 @@ class Usual(nn.Module):
             earlier: [B, seasons, T, H, W]: for each frame of the history and the horizon, earlier ones.
             weight: [B, 1, H, W], how much each cell counts.
         """
-        gaps = (earlier[:, :, : recent.shape[1]] - recent[:, None]).abs()
-        counted = ((gaps == gaps) * weight[:, None]).sum(dim=(2, 3, 4))
-        distance = (gaps.nan_to_num() * weight[:, None]).sum(dim=(2, 3, 4)) / counted.clamp(min=_TINY)
-        distance = torch.where(counted > 0, distance, 1.0)
-        shares = (_PACE * (self.taste - self.fussiness * (distance[:, None] + 0.01).log())).softmax(dim=-1)
+        unlikeness = _unlikeness(earlier[:, :, : recent.shape[1]] - recent[:, None], weight[:, None])
+        shares = (_PACE * (self.taste - self.fussiness @ unlikeness)).softmax(dim=-1)
 
         seen, values = (earlier == earlier).flatten(2).to(shares), earlier.nan_to_num().flatten(2)
         total = (shares @ seen).clamp(min=_TINY**2)
@@ -49,3 +46,14 @@ class Usual(nn.Module):
         strays = (values - profiles[:, :1].detach()).abs() * seen
         spread = shares[:, :1].detach() @ strays / total[:, :1].detach()
         return profiles.unflatten(2, earlier.shape[2:]), spread[:, 0].unflatten(1, earlier.shape[2:])
+
+
+def _unlikeness(gaps: Tensor, weight: Tensor) -> Tensor:
+    """[B, 2, seasons]: the logarithms of the mean gap, and of the mean gap in shape alone."""
+    seen = (gaps == gaps).to(gaps)
+    gaps, counts = gaps.nan_to_num(), seen.sum(dim=2, keepdim=True)
+    shapes = (gaps - gaps.sum(dim=2, keepdim=True) / counts.clamp(min=1)) * seen
+    sums = torch.cat([part.abs().sum(dim=2, keepdim=True) for part in (gaps, shapes)], dim=2)
+    total = (counts * weight).sum(dim=(3, 4))
+    means = (sums * weight).sum(dim=(3, 4)) / total.clamp(min=_TINY)
+    return (torch.where(total > 0, means, 1.0) + 0.01).log().mT

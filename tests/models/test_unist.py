@@ -1,0 +1,209 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import xarray as xr
+
+from morrow._core.errors import MorrowError
+from morrow._core.windows import Windows
+from morrow._io.options import ReadOptions
+from morrow._io.source import load
+from morrow._training.run import Budget, Run
+from morrow.models import UniST
+from morrow.models._base import Task
+from morrow.models._unist_inputs import Tiling, is_symmetric, season_lags
+
+AUTHORS = UniST(preset="authors", size="tiny", memory=8)
+BOTH = pytest.mark.parametrize("model", [UniST(), AUTHORS], ids=["morrow", "authors"])
+
+
+def city(steps=240, height=4, width=3, variables=1, day=24, seed=0):
+    """Simulated counts with a daily cycle, [time, y, x, variable]."""
+    rng = np.random.default_rng(seed)
+    cycle = 1.2 + np.sin(2 * np.pi * np.arange(steps) / day)
+    return rng.poisson(cycle[:, None, None, None] * rng.uniform(2, 30, (height, width, variables))).astype(
+        float
+    )
+
+
+def panel_of(values, freq="h", times=None, **known):
+    times = pd.date_range("2024-01-01", periods=len(values), freq=freq) if times is None else times
+    fields = {f"v{k}": (("time", "y", "x"), values[..., k]) for k in range(values.shape[-1])}
+    data = xr.Dataset(fields | {name: ("time", v) for name, v in known.items()}, {"time": times})
+    return load(data, ReadOptions(known=tuple(known) or None)).panel
+
+
+def task(panel, horizon=6, steps=2, **options):
+    return Task(train=panel, horizon=horizon, run=Run(budget=Budget(steps=steps), progress=False), **options)
+
+
+def last(predictor, panel):
+    return predictor.predict(Windows.last(panel))
+
+
+@BOTH
+@pytest.mark.parametrize(("height", "width"), [(7, 5), (1, 9), (1, 1)])
+def test_any_shape_is_padded_and_cropped(model, height, width):
+    panel = panel_of(city(60, height, width, variables=2))
+    forecast = last(model._fit(task(panel, horizon=5, context=7)), panel)
+    assert forecast.quantiles.shape == (height * width * 2, 5, 9)
+    assert np.isfinite(forecast.quantiles).all()
+    assert (np.diff(forecast.quantiles) >= 0).all()
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        pd.date_range("2020-01-01", periods=40, freq="D"),
+        pd.date_range("2020-01-01", periods=40, freq="MS"),
+        xr.date_range("1900-01-01", periods=40, freq="YS", calendar="360_day", use_cftime=True),
+        np.arange(40),
+    ],
+    ids=["daily", "monthly", "yearly-360-day", "counted"],
+)
+def test_any_calendar_will_do(times):
+    panel = panel_of(city(40), times=times)
+    assert np.isfinite(last(UniST()._fit(task(panel, horizon=14)), panel).mean).all()
+
+
+def test_training_beats_repeating_yesterday_with_honest_deciles():
+    panel = panel_of(city(400))
+    predictor = UniST(batch_size=8)._fit(task(panel.until(np.array([300])), steps=40))
+    origins = np.arange(300, 394, 5)
+    windows = Windows.at(panel, 0 * origins, origins)
+    forecast, actual = predictor.predict(windows), windows.labels(6)
+    assert np.std(forecast.mean - actual) < 0.85 * np.std(windows.lagged(24 - np.arange(6)) - actual)
+    assert (
+        0.7 < np.mean((forecast.quantiles[..., 0] <= actual) & (actual <= forecast.quantiles[..., -1])) < 0.9
+    )
+
+
+@BOTH
+def test_the_future_changes_nothing_even_when_the_horizon_passes_a_day(model):
+    values = city(160)
+    changed = np.concatenate([values[:120], 1000 * values[120:]])
+    means = []
+    for panel in map(panel_of, (values, changed)):
+        predictor = replace(model, batch_size=2)._fit(task(panel.until(np.array([120])), horizon=30))
+        means.append(predictor.predict(Windows.at(panel, np.array([0]), np.array([120]))).mean)
+    np.testing.assert_array_equal(*means)
+
+
+def test_earlier_slots_are_the_nearest_ones_before_the_origin():
+    lags = season_lags(panel_of(city(30)).calendar, history=2, horizon=26, days=2, weeks=1)
+    assert lags[:, [0, 2, 25, 26]].tolist() == [[26, 24, 1, 24], [50, 48, 25, 48], [170, 168, 145, 144]]
+
+
+@BOTH
+def test_level_and_unit_carry_through(model):
+    values = city()
+    predictor = model._fit(task(panel_of(values)))
+    plain = last(predictor, panel_of(values)).mean
+    np.testing.assert_allclose(last(predictor, panel_of(values + 1e9)).mean - 1e9, plain, atol=1e-3)
+    np.testing.assert_allclose(last(predictor, panel_of(values * 1e-9)).mean * 1e9, plain, atol=1e-3)
+
+
+def test_empty_flat_and_rarely_seen_cells():
+    values = city()
+    values[:, 0, 0], values[:, 0, 1], values[:, 0, 2] = np.nan, 7.0, np.nan
+    values[-15, 0, 2] = 3.0  # between the recent frames and yesterday's
+    panel = panel_of(values)
+    quantiles = last(UniST()._fit(task(panel)), panel).quantiles
+    assert np.isnan(quantiles[0]).all()
+    assert (quantiles[1] == 7).all()
+    assert (quantiles[2] == 3).all()
+    assert np.isfinite(quantiles[3:]).all()
+
+
+@BOTH
+def test_a_restored_model_repeats_the_forecast(model):
+    panel = panel_of(city())
+    predictor = model._fit(task(panel))
+    saved = predictor.save()
+    restored = UniST(**saved.options)._restore(saved)
+    np.testing.assert_array_equal(last(restored, panel).quantiles, last(predictor, panel).quantiles)
+
+
+@pytest.mark.parametrize("side", [2, 5, 20])
+def test_tiles_cover_the_grid_and_random_ones_hold_their_cell(side):
+    tiling = Tiling((23, 7), side)
+    assert set(tiling.sites(*np.array(tiling.corners()).T).ravel()) == set(range(23 * 7))
+    around = np.arange(23 * 7)
+    assert (tiling.draw(np.random.default_rng(0), around) == around[:, None]).any(axis=1).all()
+
+
+def test_tiles_leave_no_seam_in_a_smooth_field():
+    time, x = np.ogrid[:100, :60]
+    values = np.sin(time / 7 + x / 15)[:, None, :, None].repeat(2, axis=1)
+    panel = panel_of(values)
+    predictor = UniST(batch_size=4)._fit(task(panel, steps=10))
+    field = last(predictor, panel).mean.reshape(2, 60, 6)
+    assert np.abs(np.diff(field, axis=1)).max() < 2 * np.abs(np.diff(values, axis=2)).max()
+
+
+def test_a_covariate_that_has_only_a_time_axis_is_used():
+    rain = (np.random.default_rng(1).random(400) < 0.3).astype(float)
+    panel = panel_of(city(400, 2, 2) + 40 * rain[:, None, None, None], rain=rain)
+    predictor = UniST(batch_size=16)._fit(task(panel, steps=60))
+    origins = np.arange(300, 390, 6)
+    mean = predictor.predict(Windows.at(panel, 0 * origins, origins)).mean.reshape(-1, 4, 6).mean(axis=1)
+    wet = rain[origins[:, None] + np.arange(6)] > 0
+    assert mean[wet].mean() > mean[~wet].mean() + 15
+
+
+@BOTH
+def test_pretraining_spans_sizes_steps_and_variables_and_forecasts_an_unseen_grid(model):
+    grids = [panel_of(city(100, 3, 5, 2)), panel_of(city(200, 2, 2, day=48), "30min")]
+    base = replace(model, batch_size=2, mask_share=0.6)._pretrain([task(grid, steps=12) for grid in grids])
+    unseen = panel_of(city(50, 5, 1, 3, day=7), "D")
+    assert np.isfinite(last(base, unseen).mean).all()
+
+
+def changed_weights(before, after):
+    return {
+        name for name, array in after.arrays().items() if not np.array_equal(array, before.arrays()[name])
+    }
+
+
+def test_reconstruction_trains_the_autoencoder_and_not_the_prompts():
+    tasks = [task(panel_of(city()), steps=3)]
+    model = replace(AUTHORS, mask_share=1, batch_size=2)
+    changed = changed_weights(model._start(tasks[0]), model._pretrain(tasks))
+    assert any(".encoder." in name for name in changed)
+    assert not any("prompts" in name and name.endswith("bias") for name in changed)
+
+
+def test_prompt_tuning_adds_prompts_and_leaves_frozen_layers_alone():
+    panel = panel_of(city())
+    base = replace(AUTHORS, prompts="")._fit(task(panel))
+    tuned = UniST(prompts="sp")._fit(task(panel, init=base, freeze=("layers",)))
+    changed = changed_weights(tuned, base)
+    assert any("prompts.spatial" in name for name in tuned.arrays())
+    assert any("norm" in name for name in changed)
+    assert not any(".attention." in name or ".feed_forward." in name for name in changed)
+
+
+def test_only_fields_that_stray_both_ways_are_turned_upside_down():
+    assert is_symmetric(panel_of(280 + np.random.default_rng(0).normal(size=(200, 3, 3, 1))))
+    assert not is_symmetric(panel_of(city() // 10))
+
+
+@BOTH
+def test_the_network_exports_with_a_dynamic_batch(model):
+    panel = panel_of(city(60, 3, 3, 2))
+    predictor = model._fit(task(panel, horizon=5))
+    origins = np.arange(50, 55)
+    inputs = predictor.examples(Windows.at(panel, 0 * origins, origins).frames())[1:]
+    batch = torch.export.Dim.DYNAMIC
+    few = tuple(tensor[:2].clone() for tensor in inputs)
+    program = torch.export.export(predictor.network, few, dynamic_shapes=(tuple({0: batch} for _ in few),))
+    torch.testing.assert_close(program.module()(*inputs), predictor.network(*inputs))
+
+
+def test_a_table_and_unknown_prompts_are_refused():
+    with pytest.raises(MorrowError, match="is a table"):
+        UniST()._fit(task(replace(panel_of(city(30, 1, 1)), grid=None)))
+    with pytest.raises(MorrowError, match="closeness"):
+        UniST(prompts="x")
