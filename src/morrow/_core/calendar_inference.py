@@ -103,7 +103,7 @@ def _gather(clock: Clock, times: pd.Index, series: np.ndarray | None) -> _Eviden
 
 def _fit(evidence: _Evidence, freq: str | None) -> Calendar | None:
     rule = _infer(evidence) if freq is None else _named(str(freq), evidence)
-    return rule and Calendar(rule, evidence.clock)
+    return Calendar(rule, evidence.clock) if rule else None
 
 
 def _named(freq: str, evidence: _Evidence) -> Rule:

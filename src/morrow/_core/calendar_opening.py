@@ -41,7 +41,7 @@ def _open(counts: np.ndarray, cycle: int, passes: np.ndarray, least: int) -> np.
     """[cycle]: false for slots that stay empty, but for strays, more often than gaps would explain."""
     seen = np.bincount(counts % cycle, minlength=cycle)
     lately = np.bincount(counts[counts > counts[-1] - 2 * cycle] % cycle, minlength=cycle)
-    usual = np.quantile(seen[seen > 0], 0.75)
+    usual = float(np.quantile(seen[seen > 0], 0.75))
     rare = (seen <= max(usual >= 8, 0.05 * usual)) & (lately < 2)
     absent = max(0.0, 1 - seen[~rare].sum() / max(1, passes[~rare].sum()))
     by_chance = cycle * absent ** np.maximum(passes - 2 * seen, 0)

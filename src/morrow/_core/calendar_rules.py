@@ -66,8 +66,8 @@ class Fixed:
 
     def only(self, is_open: np.ndarray) -> "Fixed":
         """This rule, kept to the slots marked in `is_open` [slots]."""
-        edges = np.flatnonzero(np.diff(is_open, prepend=False, append=False)).reshape(-1, 2)
-        return replace(self, runs=() if is_open.all() else tuple(map(tuple, edges.tolist())))
+        edges = np.flatnonzero(np.diff(is_open, prepend=False, append=False)).tolist()
+        return replace(self, runs=() if is_open.all() else tuple(zip(edges[::2], edges[1::2], strict=True)))
 
     def floor(self, readings: np.ndarray, clock: Clock) -> np.ndarray:
         if self.step == WEEK:  # as in pandas, a week is named after its last day

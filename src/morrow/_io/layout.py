@@ -133,7 +133,7 @@ class Source:
     notes: list[Note]
 
 
-def free_name(name: str, taken: Collection[str]) -> str:
+def free_name(name: str, taken: Collection[object]) -> str:
     """`name`, with trailing underscores until it is not among `taken`."""
     while name in taken:
         name += "_"

@@ -18,6 +18,8 @@ from morrow._io.grids import is_grid
 from morrow._io.holiday_flags import with_holidays
 from morrow._io.layout import Layout, Source
 from morrow._io.options import ReadOptions
+from morrow._io.parquet.files import find_files
+from morrow._io.parquet.panel import streamed_source
 from morrow._io.plans import supplied
 from morrow._io.summary import summary
 from morrow._io.table_layout import TableLayout, library_of
@@ -40,7 +42,8 @@ __all__ = [
 
 def read(data: object, options: ReadOptions) -> tuple[Any, list[Note]]:
     """A clean pandas frame or, for a grid, an xarray Dataset."""
-    table = None if is_grid(data) else read_table(data, options)
+    files = None if is_grid(data) else find_files(data)
+    table = None if is_grid(data) else read_table(files.whole() if files else data, options)
     if table and not table.roles.lattice:
         return table.frame, list(table.notes)
     from morrow._io.grids.reading import read_grid
@@ -83,7 +86,12 @@ def restore_layout(saved: dict[str, Any], arrays: dict[str, np.ndarray]) -> Layo
 
 
 def _load(data: object, options: ReadOptions, schema: Schema | None, calendar: Calendar | None) -> Source:
-    table = None if is_grid(data) else read_table(data, options, calendar=calendar)
+    files = None if is_grid(data) else find_files(data)
+    if files and files.is_large:
+        return streamed_source(files, options, schema, calendar)
+    table = (
+        None if is_grid(data) else read_table(files.whole() if files else data, options, calendar=calendar)
+    )
     if table and not table.roles.lattice:
         source = table_source(table, schema or table_schema(table), calendar)
         library, dates = library_of(data, table.roles.time)

@@ -61,7 +61,7 @@ def table_source(table: Table, schema: Schema, fitted: Calendar | None = None) -
         targets=_spread(targets, spans, "mean" if shared else None),
         known=_spread(known, spans, "first" if shared else None),
         past=_spread(past, spans, "first" if shared else None),
-        static=constant_by_series(static, bounds, schema, layout)[:, None],
+        static=_by_series(static, bounds, schema, layout)[:, None],
         offsets=spans.offsets,
         starts=spans.starts,
         lengths=spans.lengths,
@@ -69,16 +69,18 @@ def table_source(table: Table, schema: Schema, fitted: Calendar | None = None) -
     return Source(panel, layout, notes)
 
 
-def constant_by_series(
-    values: np.ndarray, bounds: np.ndarray, schema: Schema, layout: TableLayout
-) -> np.ndarray:
+def changing_static(name: str, layout: TableLayout, item: int) -> MorrowError:
+    return MorrowError(
+        f"{name!r} is named as static, but it changes within {layout.name(item) or 'the series'}. "
+        "Name it with --known or --past instead."
+    )
+
+
+def _by_series(values: np.ndarray, bounds: np.ndarray, schema: Schema, layout: TableLayout) -> np.ndarray:
     """The static covariates [rows, static] as [items, static]."""
     low, high = np.fmin.reduceat(values, bounds[:-1]), np.fmax.reduceat(values, bounds[:-1])
     for item, column in np.argwhere(low < high):
-        raise MorrowError(
-            f"{schema.static[column]!r} is named as static, but it changes within "
-            f"{layout.name(item) or 'the series'}. Name it with --known or --past instead."
-        )
+        raise changing_static(schema.static[column], layout, item)
     return low
 
 

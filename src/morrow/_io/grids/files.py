@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -96,7 +97,7 @@ def flattened(dataset: xr.Dataset) -> pd.DataFrame:
     return frame
 
 
-def _long(dataset: xr.Dataset, name: str, names: list) -> pd.DataFrame:
+def _long(dataset: xr.Dataset, name: str, names: list[Any]) -> pd.DataFrame:
     mean = dataset[free_name(f"{name}_mean", [*names, *dataset.dims])]
     keys = mean.to_dataframe(name=free_name("mean", mean.dims)).index.to_frame(index=False)
     keys = keys.rename(columns={"variable": "variable_", "mean": "mean_"})
@@ -137,7 +138,7 @@ def _open(path: Path, options: ReadOptions) -> xr.Dataset:
     return dataset
 
 
-def _open_lazily(path: Path, engine: str, **more: bool) -> xr.Dataset:
+def _open_lazily(path: Path, engine: str, **more: Any) -> xr.Dataset:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", xr.SerializationWarning)
         return xr.open_dataset(

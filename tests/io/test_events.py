@@ -1,0 +1,84 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from morrow._core.errors import MorrowError
+from morrow._io.grids.events import grid_events
+from morrow._io.grids.files import write_grid
+from morrow._io.options import ReadOptions
+from morrow._io.source import load
+
+
+@pytest.fixture
+def events():
+    rng = np.random.default_rng(0)
+    times = pd.Timestamp("2024-03-30") + pd.to_timedelta(rng.integers(0, 86_400, 2000), "s")
+    places = {"Lat": rng.normal(60, 0.01, 2000), "Lon": rng.normal(10, 0.02, 2000)}
+    return pd.DataFrame({"when": times, **places, "fare": 2.5})
+
+
+def test_every_event_of_a_compact_city_is_counted_where_it_happened(events):
+    grid, _ = grid_events(events, cell="1km", freq="h")
+    assert (
+        grid["count"].sum(["latitude", "longitude"]).values.tolist()
+        == np.bincount(events.when.dt.hour).tolist()
+    )
+    assert np.diff(grid.latitude)[0] == pytest.approx(0.009, rel=0.01)
+    assert np.diff(grid.longitude)[0] == pytest.approx(0.018, rel=0.01)
+    one = events.iloc[0]
+    cell = grid["count"].sel(latitude=one.Lat, longitude=one.Lon, method="nearest")
+    assert cell.sel(time=one.when.floor("h")) >= 1
+
+
+def test_far_outliers_do_not_stretch_the_box(events):
+    events.loc[:59, ["Lat", "Lon"]] = 0.0
+    events.loc[60, "Lat"] = np.nan
+    grid, notes = grid_events(events, cell="1km", freq="h")
+    assert max(grid.sizes["latitude"], grid.sizes["longitude"]) < 12
+    assert grid["count"].sum() == 1939
+    assert "60 of 2,000 events fell outside" in str([note.text for note in notes])
+
+
+def test_a_given_box_and_a_sum():
+    times = pd.to_datetime(["2024-01-01 00:10", "2024-01-01 00:20", "2024-01-01 02:59", "2024-01-01 01:00"])
+    frame = pd.DataFrame(
+        {"t": times, "a": [0.2, 0.7, 2.0, 5.0], "b": [1.5, 1.1, 0.0, 0.5], "fare": [1, 2, 4, 8]}
+    )
+    grid, _ = grid_events(frame, cell=1, freq="h", latitude="a", longitude="b", value="fare", box="0,0,2,2")
+    assert grid.fare.values.tolist() == [[[0, 3], [0, 0]], [[0, 0], [0, 0]], [[0, 0], [4, 0]]]
+    assert grid.latitude.values.tolist() == [0.5, 1.5]
+
+
+def test_zoned_events_pass_a_clock_change(events, tmp_path):
+    events["when"] = (events.when + pd.Timedelta(hours=12)).dt.tz_localize("UTC").dt.tz_convert("Europe/Oslo")
+    write_grid(grid_events(events, cell="2km", freq="h")[0], tmp_path / "grid.nc")
+    panel = load(tmp_path / "grid.nc", ReadOptions()).panel
+    assert (len(panel.targets), panel.targets.sum()) == (24, 2000)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"cell": "1m"}, "limit"),
+        ({"cell": "500"}, "cell size"),
+        ({"cell": "0km"}, "cell size"),
+        ({"box": "1,2,3"}, "south,west"),
+        ({"box": (0, 0, 1, 1)}, "No event"),
+        ({"value": "fares"}, "Did you mean 'fare'"),
+    ],
+)
+def test_faults_are_named(events, given, message):
+    with pytest.raises(MorrowError, match=message):
+        grid_events(events, **given)
+
+
+def test_two_places_for_each_event_must_be_settled(events):
+    with pytest.raises(MorrowError, match="--latitude"):
+        grid_events(events.rename(columns={"Lat": "start_lat"}).assign(end_lat=1.0))
+
+
+def test_real_pickups(shared):
+    grid, _ = grid_events(shared / "data/events/uber-raw-data-apr14.csv.zip")
+    assert grid.sizes["time"] == 30 * 48
+    assert grid.sizes["latitude"] * grid.sizes["longitude"] < 6000
+    assert 0.97 < grid["count"].sum() / 564_516 < 1
