@@ -27,6 +27,8 @@ SAME_TABLE = {
     "units": "date,sales\nyyyy-mm-dd,kg\n" + ROWS,
     "units in words": "date,sales\nUTC,degree_C\n" + ROWS,
     "units with a gap": "date,sales\n,(tonnes)\n" + ROWS,
+    "widths and types": "date,sales\n20d,14n\n" + ROWS,
+    "spaces below a commented header": "# made by hand\n# " + CLEAN.replace(",", " "),
     "a rule": "date,sales\n-----,-----\n" + ROWS,
     "a total": CLEAN + "Total,7.5\n",
     "a total first": "date,sales\nTotal,7.5\n" + ROWS,

@@ -27,6 +27,12 @@ def test_ids_in_a_file_stay_apart_as_text(read_text):
     }
 
 
+def test_ids_that_look_the_same_are_one_and_near_twins_are_noted(read_text):
+    table = read_text(panel(["é a", "b", "B"]).to_csv(index=False).replace("é a", "e\u0301\u00a0a", 1))
+    assert table.frame["shop"].unique().tolist() == ["B", "b", "é a"]
+    assert any(note.warning and "case" in note.text for note in table.notes)
+
+
 def test_plain_whole_numbers_in_a_file_are_numeric_ids(read_text):
     table = read_text(panel([10, 2], "outlet").to_csv(index=False))
     assert (table.roles.ids, table.frame["outlet"].unique().tolist()) == (("outlet",), [2, 10])
@@ -78,6 +84,12 @@ def test_what_is_no_measurement_is_no_target(read_text):
     table = read_text(frame.to_csv())
     assert table.roles.targets == ("sales", "n")
     assert {"area", "blank"} < set(table.frame)
+
+
+def test_names_of_bookkeeping_do_not_hide_measurements(read):
+    frame = pd.DataFrame({"date": DAYS, "unix": range(10**9, 10**9 + 6)})
+    frame = frame.assign(**dict.fromkeys(["NO", "HR", "Index"], (70, 64, 81, 64, 90, 77)))
+    assert read(frame).roles.targets == ("NO", "HR", "Index")
 
 
 def test_latitude_and_longitude_make_a_lattice_only_as_a_last_resort(read):

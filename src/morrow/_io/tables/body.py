@@ -15,11 +15,14 @@ from morrow._io.tables.header import Layout
 from morrow._io.tables.limits import check_cell_length, check_columns
 
 _FOOTER_ROWS = 500
+_ANY_PADDING = 5_000_000
 
 
 def pad(rows: Sequence[Row]) -> pa.Table:
     width = max(map(len, rows), default=0)
     check_columns(width)
+    if width * len(rows) > max(_ANY_PADDING, 10 * sum(map(len, rows))):
+        raise MorrowError(f"One row has {width:,} cells, far more than the others. Correct or remove it.")
     columns = {str(at): [row[at] if at < len(row) else "" for row in rows] for at in range(width)}
     return pa.table({name: pa.array(cells, pa.string()) for name, cells in columns.items()})
 

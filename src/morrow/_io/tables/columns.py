@@ -1,6 +1,7 @@
 """What each column holds: numbers, labels or ids."""
 
 import re
+import unicodedata
 from collections import Counter
 from contextlib import suppress
 from functools import cached_property
@@ -33,24 +34,28 @@ class Columns:
             return self.frame[name].dtype.kind in "Ob"
         return text.is_code or not text.mostly_numbers
 
-    def is_whole(self, name: str) -> bool:
-        if (text := self._text(name)) is None:
-            column = self.frame[name]
-            return column.dtype.kind in "iuf" and bool((column.iloc[:1000] % 1 == 0).all())
-        return bool(text.cells) and all(
-            re.fullmatch(r"-?\d+(\.0)?|\d+[A-Za-z]+", cell) for cell in text.cells
-        )
-
     def as_id(self, name: str) -> pd.Series:
         """Ids keep their type. Text from a file becomes whole numbers only where that loses nothing."""
         column = self.frame[name]
-        if not self._source.typed and re.fullmatch(r"\d+", column.iloc[0]):
-            codes, distinct = pd.factorize(column)
-            if all(re.fullmatch(r"0|[1-9][0-9]{0,14}", cell) for cell in distinct.tolist()):
-                return pd.Series(np.array(distinct, dtype=np.int64)[codes])
+        if not self._source.typed:
+            return self._id_from_text(column)
         if column.hasnans and not _is_text(column):
             raise MorrowError(f"The id column {name!r} has empty cells. Fill them in, or drop those rows.")
         return column.fillna("") if column.hasnans else column
+
+    def _id_from_text(self, column: pd.Series) -> pd.Series:
+        codes, distinct = pd.factorize(column)
+        cells = distinct.tolist()
+        if all(re.fullmatch(r"0|[1-9][0-9]{0,14}", cell) for cell in cells):
+            return pd.Series(np.array(cells, dtype=np.int64)[codes])
+        # Spellings that no eye could tell apart are one id.
+        seen = [unicodedata.normalize("NFC", cell.replace("\u00a0", " ").rstrip("\0")) for cell in cells]
+        alike = Counter(cell.casefold() for cell in set(seen))
+        if twins := sorted({cell for cell in seen if alike[cell.casefold()] > 1}, key=str.swapcase):
+            self._notes.append(
+                Note(f"The ids {listed(twins)} differ only in case, but are kept apart.", warning=True)
+            )
+        return column if seen == cells else pd.Series(seen).take(codes)
 
     def as_values(self, name: str) -> pd.Series:
         """Numbers where the column holds them, with NaN for what is missing; otherwise labels."""

@@ -38,7 +38,8 @@ _UNTIL = re.compile(r"(?<=.{6})(?:\s+(?:-|to|bis|au)\s+|\s*[–—]\s*|(?<=\d{4}
 @lru_cache(maxsize=1 << 16)
 def _tokens(text: str) -> str:
     """Numbers and words between single spaces, with a month's name as @ and its number."""
-    found = re.findall(r"\d+|[^\W\d_]+", plain(_UNTIL.sub("", text)))
+    text = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", _UNTIL.sub("", text))
+    found = re.findall(r"\d+|[^\W\d_]+", plain(text))
     return " ".join(
         f"@{MONTH_NUMBERS[token]}" if token in MONTH_NUMBERS else PERIOD_LETTERS.get(token, token)
         for token in found

@@ -18,7 +18,7 @@ from morrow._io.tables.numbers import is_missing
 
 HEAD_ROWS = 500  # the header is among these
 _UNIT = re.compile(
-    r"[(\[].*[)\]]|.*[°%€$].*|.*/[a-z]\d?|(?i:y{2,4}\W.*|.*\Wy{2,4}|utc|units?)|\d+[sdn]|k?[mg]m?|[kMG]Wh?"
+    r"[(\[].*[)\]]|.*[°%€$].*|.*/[a-z]\d?|(?i:y{2,4}\W.*|.*\Wy{2,4}|utc|units?)|\d+[sdn]|deg.*|k?[mg]m?|[kMG]Wh?"
 )
 
 
@@ -63,7 +63,9 @@ def find_layout(rows: Sequence[Row], options: ReadOptions, notes: list[Note]) ->
 
 
 def _is_title(row: Row, width: int) -> bool:
-    return filled(row) == 1 and (width > 2 or len(row) < width)
+    return (filled(row) == 1 and (len(row) < width or (width > 2 and not row[-1]))) or (
+        is_comment(row) and len(row) != width
+    )
 
 
 def _times_across(rows: Sequence[Row]) -> int | None:
@@ -85,7 +87,7 @@ def _times_across(rows: Sequence[Row]) -> int | None:
 
 def _anchor(rows: Sequence[Row]) -> tuple[int, Kind]:
     """The column that most often holds a date or, failing that, a number."""
-    rows = [row for row in rows if filled(row) > 1] or rows
+    rows = [row for row in rows if filled(row) > 1 and {Kind.DATE, Kind.NUMBER} & set(kinds(row))] or rows
     rows = rows[:: max(1, len(rows) // 60)]
     counts = Counter(place for row in rows for place in enumerate(kinds(row)))
     dates, numbers = (
@@ -129,21 +131,21 @@ def _header_rows(above: Sequence[Row]) -> list[int]:
     return block
 
 
-def _merit(row: Row, width: int) -> tuple[bool, bool, bool, bool, int]:
+def _merit(row: Row, width: int) -> tuple[int, ...]:
     """How much a row looks like the names of `width` columns."""
     cells = [cell for cell in row[:JUDGED_COLUMNS] if cell]
     wide = 2 * len(cells) > width or (len(cells) == 1 and len(row) == width == 2)
-    timed = any(words.is_called(cell, words.TIME - {"t", "ts"}) for cell in cells)
-    units = 2 * sum(_UNIT.fullmatch(cell) is not None for cell in cells) >= len(cells)
+    timed = any(words.is_called(cell, words.TIME - {"t", "ts", "data"}) for cell in cells)
+    units = sum(_UNIT.fullmatch(cell) is not None for cell in cells)
     valued = any(kind(cell) is Kind.DATE for cell in cells)
     names = {cell for cell in cells if kind(cell) is Kind.TEXT}
-    return wide, timed, not valued, not units, min(len(names), width)
+    return wide, timed, not valued, 2 * units < len(cells), min(len(names), width), -units
 
 
 def _is_gappy_data(row: Row, key: int, anchor: Kind, undated: bool) -> bool:
     """A row of data whose key is empty or misspelt, which must not be skipped as if it gave units."""
     label = row[key] if key < len(row) else ""
-    if Kind.NUMBER in kinds(row):
+    if Kind.NUMBER in kinds(row) and not _UNIT.fullmatch(label):
         return is_missing(label) or any(map(str.isdigit, label))
     return anchor is Kind.NUMBER and is_missing(label) and (undated or (key > 0 and any(row)))
 

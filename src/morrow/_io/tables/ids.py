@@ -78,13 +78,13 @@ class IdSearch:
         free = [name for name in self._free if not words.is_called(name, words.PLACE)]
         labels = [name for name in free if is_called_id(name) or self._columns.is_label(name)]
         labels.sort(key=lambda name: not is_called_id(name))
-        whole = (name for name in free if name not in labels and self._columns.is_whole(name))
         chosen = self._fewest_of(labels)
         if self._separates(chosen):
             return chosen
-        # Whole numbers may be measurements, and these also differ from row to row.
-        few = [name for name in list(whole)[:_MAX_CANDIDATES] if self._count([name]) <= self._crowd]
-        return self._fewest_of(labels + few[: len(free) - len(labels) - 1]) or chosen
+        # Measurements also differ from row to row, but they take more values than there are series.
+        numbers = [name for name in free if name not in labels]
+        few = [name for name in numbers[:_MAX_CANDIDATES] if self._count([name]) <= self._crowd]
+        return self._fewest_of(labels + few[: len(numbers) - 1]) or chosen
 
     def _fewest_of(self, names: list[str]) -> list[str]:
         names = [name for name in names[:_MAX_CANDIDATES] if self._count([name]) < self._rows]

@@ -28,8 +28,8 @@ _SPELLINGS = {  # by decimal mark; groups of two are Indian lakhs
     mark: re.compile(rf"(?:\d*|[1-9]\d{{0,2}}(?:(?:[{group}]\d\d)*[{group}]\d{{3}})+)(?:[{mark}]\d*)?")
     for mark, group in {".": "," + _GAPS, ",": "." + _GAPS}.items()
 }
-_QUALITY_FLAG = re.compile(r"[bcdefnprsu]{1,3}|[EPR]|\*+")
-_DASHES = str.maketrans("−–", "--")
+_QUALITY_FLAG = re.compile(r"[bcdefnprsu]{1,3}|[EPR]|[*#]+")
+_TO_ASCII = str.maketrans("−–－．，０１２３４５６７８９", "---.,0123456789")
 
 
 def is_missing(cell: str) -> bool:
@@ -37,7 +37,7 @@ def is_missing(cell: str) -> bool:
 
 
 def split_number(cell: str) -> re.Match[str] | None:
-    parts = _NUMBER.fullmatch(cell.translate(_DASHES))
+    parts = _NUMBER.fullmatch(cell.translate(_TO_ASCII))
     return parts if parts and any(form.fullmatch(parts["digits"]) for form in _SPELLINGS.values()) else None
 
 
@@ -155,7 +155,7 @@ class TextColumn:
         flagged = "" in units.values()
         named = [unit for unit in units.values() if unit and not (flagged and _QUALITY_FLAG.fullmatch(unit))]
         # One "12a" among bare numbers is a slip, whereas one "$12" or "12%" is the same number.
-        usual = named[0] if named and (2 * len(named) >= len(units) or not named[0].isalpha()) else ""
+        usual = named[0] if named and (2 * len(named) > len(units) or not named[0].isalpha()) else ""
         odd = set(named) - {usual}
         for cell, parts in self._parts.items():
             if parts is None:

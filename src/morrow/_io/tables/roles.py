@@ -90,10 +90,7 @@ def default_targets(
 
 def _is_measured(column: pd.Series, series: np.ndarray) -> bool:
     name, values = str(column.name), column.to_numpy()
-    counts = words.is_called(name, words.ROW_NUMBER | words.CALENDAR_PART) or words.words(name)[-1:] == (
-        "id",
-    )
-    if counts and not (column % 1).any() and ((name != "n" and name != "column_1") or _is_run(column)):
+    if _is_bookkeeping(name, column, series):
         return False
     if series[-1] == 0 and not words.is_called(name, words.PLACE):
         return True
@@ -102,8 +99,17 @@ def _is_measured(column: pd.Series, series: np.ndarray) -> bool:
     return bool(np.any((values[1:] != values[:-1]) & (series[1:] == series[:-1])))
 
 
-def _is_run(column: pd.Series) -> bool:
-    return column.is_unique and column.max() - column.min() + 1 == len(column)
+def _is_bookkeeping(name: str, column: pd.Series, series: np.ndarray) -> bool:
+    """A row number, a key, or the time over again. Names alone mislead: NO is also a gas, and HR a pulse."""
+    if words.is_called(name, words.DATE - {"data"}):
+        return bool(np.all((np.diff(column) > 0) | (np.diff(series) != 0)))
+    if column.dtype.kind == "f" and (column % 1).any():
+        return False
+    if words.is_called(name, words.ROW_NUMBER):
+        return column.is_unique and column.max() - column.min() + 1 == len(column)
+    if name in ("Unnamed: 0", "column_1"):
+        return column.is_unique
+    return words.words(name)[-1:] == ("id",) or (len(name) > 2 and words.is_called(name, words.CALENDAR_PART))
 
 
 def remember(frame: pd.DataFrame, roles: Roles, options: ReadOptions) -> None:

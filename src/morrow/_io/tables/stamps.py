@@ -154,12 +154,19 @@ def serial_dates(column: pd.Series, notes: list[Note]) -> pd.Series | None:
 
 
 def year_dates(column: pd.Series) -> pd.Series | None:
-    """The times in a column of years: 1990, or months as 1990.01 to 1990.12, or as 1990.042 to 1990.958."""
+    """The times in a column of years: 1990, quarters as 1990.4, months as 1990.12 or as 1990.958."""
     if not 1000 <= column.min() <= column.max() < 3000:
         return None
     years, fractions = column // 1, column % 1
-    hundredths = (100 * fractions).round(6)
-    months = hundredths - 1 if hundredths.dropna().isin(range(1, 13)).all() else (12 * fractions + 0.1) // 1
+    hundredths, twelfths = (100 * fractions).dropna().round(6), 12 * fractions + 0.1
+    if set(hundredths) == {10, 20, 30, 40}:
+        months = 3 * (10 * fractions).round() - 3
+    elif hundredths.isin(range(1, 13)).all():
+        months = (100 * fractions).round() - 1
+    elif np.ptp(twelfths.dropna() % 1) < 0.2:
+        months = twelfths // 1
+    else:
+        return None
     counts = 12 * (years - 1970) + months
     if counts.nunique() < column.nunique():
         return None

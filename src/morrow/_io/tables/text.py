@@ -76,11 +76,16 @@ def read_text(content: bytes, options: ReadOptions, notes: list[Note]) -> tuple[
     body = memoryview(content)[sum(map(len, lines[: layout.start])) :]
     # Arrow is many times as fast, but takes only tidy rows of one length.
     tidy = separator != " " and not layout.undated and not any(f'{separator} "' in line for line in head)
-    tidy = tidy and content.count(b'"', len(content) - len(body)) % 2 == 0
-    cells = _parse_tidy(body, separator, len(rows[layout.start])) if tidy else None
+    quotes = content.count(b'"', len(content) - len(body)) if b'"' in content else 0
+    cells = (
+        _parse_tidy(body, separator, len(rows[layout.start]), quotes > 0)
+        if tidy and quotes % 2 == 0
+        else None
+    )
     if cells is None:
         cells = pad(list(_parse(io.StringIO(str(body, "utf-8"), newline=""), separator)))
-    _check_quotes(cells, separator)
+    if quotes:
+        _check_quotes(cells, separator)
     return cut_body(cells, layout, notes), separator
 
 
@@ -104,7 +109,9 @@ def _separator(head: list[str]) -> str:
     def merit(separator: str) -> int:
         rows = [row[:40] for line in lines for row in _parse([line], separator) if len(row) > 1]
         worth = {Kind.DATE: 3, Kind.NUMBER: 1}
-        return sum(worth.get(kind(cell), 0) for row in rows for cell in row)
+        return sum(
+            worth.get(kind(cell), 0) - len(re.findall(r"\d[;|\t]\S", cell)) for row in rows for cell in row
+        )
 
     merits = {
         separator: merit(separator) for separator in "\t;|," if any(separator in line for line in lines)
@@ -112,27 +119,30 @@ def _separator(head: list[str]) -> str:
     best = max(merits, key=merits.__getitem__, default=",")
     if 2 * merits.get(best, 0) > len(lines):
         return best
-    # Spaces part columns only where they also part the first line.
-    return " " if merit(" ") > merits.get(best, 0) and len(head[0].split()) > 1 else best
+    # Below a header of one word, the space in "2024-01-31 08:00" parts nothing.
+    lone = len(head) > 1 and len(head[0].split()) == 1 and kind(head[1].strip()) in (Kind.DATE, Kind.NUMBER)
+    return " " if merit(" ") > merits.get(best, 0) and not lone else best
 
 
 def _parse(lines: list[str] | io.StringIO, separator: str) -> Iterator[Row]:
     spaced = (re.sub(r"[ \t]+", " ", line).strip() for line in lines) if separator == " " else lines
     try:
         for row in csv.reader(spaced, delimiter=separator, skipinitialspace=separator != " "):
+            if separator == " " and row[:1] == ["#"]:  # the mark of a comment is no column
+                row[:2] = [" ".join(row[:2])]
             yield [cell.strip() for cell in row]
     except csv.Error as error:
         check_cell_length(MAX_CELL_LENGTH + ("field limit" in str(error)))
         raise MorrowError(f"The text cannot be read as a table: {error}. Save it again as CSV.") from None
 
 
-def _parse_tidy(body: memoryview, separator: str, width: int) -> pa.Table | None:
+def _parse_tidy(body: memoryview, separator: str, width: int, quoted: bool) -> pa.Table | None:
     names = [str(at) for at in range(width)]
     try:
         return arrow_csv.read_csv(
             pa.BufferReader(body),
             arrow_csv.ReadOptions(column_names=names, block_size=max(1 << 22, 1000 * width)),
-            arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=True),
+            arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=quoted),
             arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )
     except pa.ArrowInvalid:

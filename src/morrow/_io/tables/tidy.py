@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -36,7 +37,7 @@ class Sorted:
     def take(self, rows: np.ndarray) -> "Sorted":
         return Sorted(self.frame.take(rows).reset_index(drop=True), self.series[rows], self.time)
 
-    @property
+    @cached_property
     def times(self) -> pd.Index:
         return pd.Index(self.frame[self.time].array, copy=False)
 

@@ -1,14 +1,15 @@
 """Which column holds the time, and what its numbers mean if it holds numbers."""
 
 import re
+from contextlib import suppress
 
-import numpy as np
 import pandas as pd
 
 from morrow._core.errors import MorrowError
 from morrow._core.notes import Note
 from morrow._io.options import ReadOptions
 from morrow._io.tables import stamps, words
+from morrow._io.tables.cells import JUDGED_COLUMNS
 from morrow._io.tables.numbers import is_quantity, sample
 from morrow._io.tables.time_parts import Found, from_parts, is_clock, with_time_of_day
 from morrow._io.tables.words import is_called, mentions
@@ -19,6 +20,9 @@ def find_times(frame: pd.DataFrame, options: ReadOptions, notes: list[Note]) -> 
     taken = {*(options.id or ()), *(options.target or ()), *(options.static or ())}
     free = [name for name in frame.columns.tolist() if name not in taken]
     name = options.time if options.time and not is_clock(frame[options.time]) else _dated_column(frame, free)
+    if name and name != options.time and len(frame) > 1 and _is_constant(frame[name]):
+        with suppress(MorrowError):  # one date throughout is more likely when the file was made
+            return find_times(frame.drop(columns=name), options, notes)
     in_parts = name is None or (is_called(name, words.YEAR) and frame[name].dtype.kind != "M")
     if not (found := from_parts(frame, free, options, notes) if in_parts else None):
         name = name or _numbered_column(frame, free, options)
@@ -58,6 +62,10 @@ def _dates_in(numbers: pd.Series, options: ReadOptions, notes: list[Note]) -> pd
     return None
 
 
+def _is_constant(column: pd.Series) -> bool:
+    return len(sample(column)) == 1 and column.nunique() == 1
+
+
 def _is_month_dot_year(column: pd.Series) -> bool:
     cells = sample(column) if column.dtype.kind == "O" else []
     return bool(cells) and all(re.fullmatch(r"[01]\d\.(19|20)\d\d", cell) for cell in cells)
@@ -88,14 +96,13 @@ def _numbered_column(frame: pd.DataFrame, free: list[str], options: ReadOptions)
             numbers = stamps.bare_numbers(frame[name]) if is_called(name, frozenset(vocabulary)) else None
             if numbers is not None and numbers.notna().any() and _is_time(numbers, options):
                 return name
-    for name in free:
-        if (numbers := stamps.bare_numbers(frame[name])) is None or not _is_steady(numbers):
+    for name in free[:JUDGED_COLUMNS]:
+        if (numbers := stamps.bare_numbers(frame[name])) is None:
             continue
         leads = name == free[0] and (numbers.is_monotonic_increasing or numbers.is_monotonic_decreasing)
         # Four or five digits are as often a measurement as a year or a spreadsheet's day.
-        if (leads or mentions(name, words.TIME) or numbers.min() > 1e5) and _dates_in(
-            numbers, options, []
-        ) is not None:
+        likely = leads or mentions(name, words.TIME) or numbers.min() > 1e5
+        if likely and (times := _dates_in(numbers, options, [])) is not None and _is_steady(times):
             return name
     raise MorrowError(
         f"There is no time column among {words.listed(frame.columns)}. Name it with time (--time); or, if "
@@ -107,6 +114,6 @@ def _is_time(numbers: pd.Series, options: ReadOptions) -> bool:
     return not (numbers % 1).any() or _dates_in(numbers, options, []) is not None
 
 
-def _is_steady(numbers: pd.Series) -> bool:
-    steps = np.diff(np.unique(numbers.dropna()))
-    return len(steps) > 1 and np.mean(np.abs(steps / np.sort(steps)[len(steps) // 2] - 1) < 0.1) > 0.6
+def _is_steady(times: pd.Series) -> bool:
+    steps = times.drop_duplicates().sort_values().diff().dropna()
+    return len(steps) > 1 and (steps / steps.quantile(0.5, "lower")).between(0.85, 1.15).mean() > 0.6

@@ -33,6 +33,7 @@ _SPELLINGS = {
 def from_parts(frame: pd.DataFrame, free: list[str], options: ReadOptions, notes: list[Note]) -> Found | None:
     """Dates from a column of years and others of months and days, or of weeks or quarters."""
     names = {part: name for name in free[::-1] for part, called in _PARTS.items() if is_called(name, called)}
+    names = _unnamed_parts(frame, free) | names
     for parts, spelling in _SPELLINGS.items():
         if not set(parts) <= set(names):
             continue
@@ -45,6 +46,24 @@ def from_parts(frame: pd.DataFrame, free: list[str], options: ReadOptions, notes
             dates = read_stamps(pd.Series(texts, name=", ".join(used)), options, notes)
             return dates.iloc[codes].reset_index(drop=True), used
     return None
+
+
+def _unnamed_parts(frame: pd.DataFrame, free: list[str]) -> dict[str, str]:
+    """Years, months and days that lead a table and have no names, known by their values."""
+    values = {
+        "year": {str(year) for year in range(1600, 2200)},
+        "month": {*map(str, range(1, 13)), *words.MONTH_NUMBERS},
+        "day": set(map(str, range(1, 32))),
+    }
+    names = {}
+    for (part, allowed), name, least in zip(values.items(), free, (1, 4, 28), strict=False):
+        if not (name.startswith("column_") or is_called(name, _PARTS[part])):
+            break
+        cells = {words.plain(str(cell)).lstrip("0") for cell in frame[name].unique()[:600]}
+        if len(cells) < least or not cells <= allowed:
+            break
+        names[part] = name
+    return names
 
 
 def _joined(spelling: str, year: str, *parts: str) -> str:

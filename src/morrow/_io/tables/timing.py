@@ -30,7 +30,7 @@ class Timed:
 
 
 def timed(source: Source, options: ReadOptions, notes: list[Note], counted: bool = False) -> Timed:
-    """With `counted`, whole numbers are steps even where they could be dates."""
+    """Consumes `source`. With `counted`, whole numbers are steps even where they could be dates."""
     frame, options = source.frame, respelt(options, source.frame.columns)
     if long := lengthen(frame, options):
         frame, options = long[0], replace(options, time="date" if long[1] == "dates" else None)
@@ -49,7 +49,8 @@ def timed(source: Source, options: ReadOptions, notes: list[Note], counted: bool
     name = used[0] if kept and not long else "time"
     if used and not long and used != [options.time]:
         notes.append(Note(f"Time is read from {listed(used)}.", "time"))
-    frame = frame.drop(columns=used)
+    for spent in used:
+        del frame[spent]
     while name in frame:
         name += "_"
     if times.hasnans:

@@ -39,7 +39,7 @@ def _set(text: str) -> frozenset[str]:
 
 YEAR = _set("year yr yyyy yy jahr année an año ano anno jaar år rok год 年 fiscalyear calendaryear")
 QUARTER = _set("quarter qtr q quartal trimestre kwartaal kvartal")
-MONTH = _set("month mo mon mm monat mois mes mese maand månad месяц 月 monthname")
+MONTH = _set("month mnth mo mon mm monat mois mes mese maand månad месяц 月 monthname")
 WEEK = _set("week wk kw woche kalenderwoche semaine semana settimana isoweek weekofyear weeknumber")
 DAY = _set("day dy dd da tag jour día giorno dag день 日 dayofmonth")
 DAY_OF_YEAR = _set("doy dayofyear yday")
@@ -50,17 +50,18 @@ CALENDAR_PART = YEAR | QUARTER | MONTH | WEEK | DAY | DAY_OF_YEAR | HOUR | MINUT
 CLOCK = HOUR | _set("time zeit uhrzeit tijd tid hhmm timeofday starttime время")
 DATE = _set(
     "date datetime timestamp time ds dt ts datum zeit zeitstempel zeitpunkt fecha data dato tarih "
-    "дата 日期 日付 时间 yearmonth yyyymm yyyymmdd epoch unix unixtime timeperiod period periode periodo"
+    "дата 日期 日付 时间 yearmonth yyyymm yyyymmdd epoch unix unixtime "
+    "decimaldate timeperiod period periode periodo"
 )
 COUNTER = _set("t step timestep timeidx timeindex tick")
 TIME = DATE | COUNTER | YEAR | QUARTER | MONTH | WEEK | DAY | HOUR
 
 ID = _set(
-    "id series store shop item sku product station site sensor meter device ticker symbol cols "
+    "id series store shop item sku product station stn site sensor meter device ticker symbol cols "
     "country region branch location"
 )
 ID_ENDING = _set("id code key nbr no nr number")
-ROW_NUMBER = _set("# no nr n id idx index row rowid rownames rownumber record instant unnamed0 column1")
+ROW_NUMBER = _set("# no nr n id idx index row rowid rownames rownumber record instant")
 LATITUDE = _set("lat latitude breitengrad latitud")
 LONGITUDE = _set("lon long lng longitude längengrad longitud")
 PLACE = LATITUDE | LONGITUDE | _set("elevation altitude")
