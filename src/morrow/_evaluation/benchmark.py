@@ -50,8 +50,9 @@ class BenchmarkResult:
 
     def __str__(self) -> str:
         lines = [
-            f"{self.model} under the {self.protocol} protocol ({self.strategy}), fitted in {self.fit_seconds:.1f} s",
-            f"{self.windows} windows of {self.horizon} steps and {self.channels} channels",
+            f"{self.model} under the {self.protocol} protocol ({self.strategy})",
+            f"{self.windows} windows of {self.horizon} steps and {self.channels} channels, "
+            f"after a fit of {self.fit_seconds:.1f} s",
             f"MSE {self.mse:.6f}, MAE {self.mae:.6f} on standardised values",
         ]
         return "\n".join([*lines, *(f"  {name:<18}{value:.6f}" for name, value in self.metrics.items())])

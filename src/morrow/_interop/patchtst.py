@@ -128,6 +128,7 @@ def _library(options: ForeignOptions, preset: Any) -> PatchTST:
         preset=preset,
         padding=True,
         norm="layer",
+        pre_norm=False,
         residual_attention=False,
         activation="relu" if options.values.get("activation") == "relu" else "gelu",
         dropout=options.rate("dropout", 0.1),

@@ -31,7 +31,7 @@ def borders(panel: Panel, split: str, protocol: str = "tslib", train_ratio: floa
         month = np.full_like(rows, 30 * panel.calendar.steps_per_day)
         if rows.min() < 20 * month[0]:
             raise MorrowError(
-                f"The ett split takes {20 * month[0]:,} rows, and there are {rows.min():,}. Use the ratio split."
+                f"The ett split takes {20 * month[0]:,} rows, and there are {rows.min():,}. Use split ratio."
             )
         cut = Borders(12 * month, 16 * month, 20 * month)
     elif split != "ratio":

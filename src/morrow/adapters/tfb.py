@@ -42,7 +42,7 @@ class _Adapter:
     ) -> None:
         self._model, self._horizon, self._context = resolve(self._name, options), horizon, context
         self._limits = (time_limit or (None if steps else _SECONDS), steps)
-        self._run = Run(seed=seed, device=device, name=self._name)
+        self._seed, self._device = seed, device
 
     @staticmethod
     def required_hyper_params() -> dict[str, str]:
@@ -61,7 +61,9 @@ class _Adapter:
         **_: Any,
     ) -> Self:
         self._panel = panel_of_rows(data)
-        run = replace(self._run, budget=Budget.starting_now(*self._limits))
+        run = Run(
+            budget=Budget.starting_now(*self._limits), seed=self._seed, device=self._device, name=self._name
+        )
         task = Task(train=self._panel, horizon=self._horizon, context=self._context, run=run)
         self._predictor = fit_split(self._model, task, np.array([int(len(data) * train_ratio_in_tv)]))
         return self

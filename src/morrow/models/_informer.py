@@ -22,7 +22,7 @@ Freq = Literal["s", "t", "h", "d", "b", "w", "m", "q"]
 
 _DAY = 86_400
 _FREQ_BELOW: dict[int, Freq] = {60: "s", 3600: "t", _DAY: "h", 7 * _DAY: "d", 27 * _DAY: "w", 350 * _DAY: "m"}
-_CACHED_VALUES = 1 << 20  # in the largest tensor of a micro-batch
+_CACHED_VALUES = 1 << 21  # in the largest tensor of a micro-batch
 
 
 @dataclass(frozen=True, kw_only=True)

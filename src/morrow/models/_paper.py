@@ -27,6 +27,7 @@ class PaperModel(NetworkModel):
     hidden: int | None = option(None, "Features inside a feed-forward block.", 1, 32768)
     dropout: float | None = option(None, "The share of features dropped in training.", 0, 0.99)
     activation: Literal["relu", "gelu"] | None = option(None, "The feed-forward blocks' activation.")
+    mirror: float | None = option(None, "The share of training windows turned upside down.", 0, 0.5)
 
     _centres: tuple[float, ...] = option((), "Each variable's fixed centre, in place of each window's own.")
     _spreads: tuple[float, ...] = option((), "Each variable's fixed spread.")
@@ -89,7 +90,7 @@ class PaperModel(NetworkModel):
         return scale, filled(values, level), single(namespace(values).isnan(values))
 
     def _predictor_class(self) -> Any:
-        from morrow.models._paper_networks import PaperPredictor
+        from morrow.models._paper_predictor import PaperPredictor
 
         return PaperPredictor
 

@@ -1,51 +1,19 @@
 """The papers' networks, fitted to the model contract: windows or frames in, a mean and deciles out."""
 
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from morrow._core.calendar import FIELDS
 from morrow._core.forecast import DECILES, normal_scores
-from morrow.models._base import Task
 from morrow.models._network import OUTPUTS
-from morrow.models._network_predictor import NetworkPredictor
-from morrow.models._shape import Shape
+from morrow.nn import EncoderLayer, FlattenHead
 from morrow.nn._informer import EncoderDecoder, EncoderDecoderConfig
 from morrow.nn._marks import centred, mark_fields
 from morrow.nn._patchtst import PatchTSTConfig, patchtst_network
 
 _SPREAD_FEATURES = 16
-_MEDIAN = 1 + DECILES.index(0.5)
-
-
-class PaperPredictor(NetworkPredictor):
-    def __init__(self, model: Any, shape: Shape, network: nn.Module) -> None:
-        super().__init__(model, shape, network)
-        self.joint = model._joint
-        self.inference_batch = max(1, 128 // (shape.variables if self.joint else 1))
-
-    def parts(self) -> dict[str, list[nn.Parameter]]:
-        parts: dict[str, list[nn.Parameter]] = {}
-        for name, parameter in self.network.named_parameters():
-            parts.setdefault(_part(name), []).append(parameter)
-        return parts
-
-
-def _part(tensor_name: str) -> str:
-    return next((part for part in ("encoder", "decoder") if f".{part}" in tensor_name), "head")
-
-
-def with_new_head(start: NetworkPredictor, task: Task) -> NetworkPredictor:
-    """A predictor for the task's horizon, with the encoder of `start`."""
-    model: Any = start.model
-    fresh = start.new(replace(model, _imported=False), replace(start.shape, horizon=task.horizon), task.run)
-    encoder = {
-        name: tensor for name, tensor in start.network.state_dict().items() if _part(name) == "encoder"
-    }
-    fresh.network.load_state_dict(fresh.network.state_dict() | encoder)
-    return fresh
 
 
 def _by_site(history: Tensor) -> Tensor:
@@ -92,12 +60,26 @@ class PatchForecaster(nn.Module):
         self.distribution = None if point_only else Distribution(config.outputs)
         extra = 0 if point_only else _SPREAD_FEATURES
         self.body = patchtst_network(replace(config, outputs=config.outputs + extra))
+        if config.pre_norm and not config.skips_after_norm:
+            _start_linear(self.body, config.outputs)
 
     def forward(self, history: Tensor, missing: Tensor) -> Tensor:
         y = self.body(_by_site(history), _by_site(missing))
         return _like(
             y[..., None] if self.distribution is None else self.distribution(y.mT).transpose(1, 2), history
         )
+
+
+@torch.no_grad()
+def _start_linear(network: nn.Module, horizon: int) -> None:
+    """Zero each block's last map and the forecast's, so that training adds only the bends that pay."""
+    for module in network.modules():
+        if isinstance(module, EncoderLayer):
+            for parameter in (*module.attention.out.parameters(), *module.feed_forward.contract.parameters()):
+                parameter.zero_()
+        elif isinstance(module, FlattenHead):
+            for parameter in module.parameters():
+                parameter[:horizon] = 0
 
 
 class StepForecaster(nn.Module):

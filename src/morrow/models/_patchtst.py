@@ -21,13 +21,17 @@ if TYPE_CHECKING:
 
 _LIBRARY = {"norm": "layer", "activation": "gelu", "patch_bias": False, "learned_positions": False}
 _PRESETS: dict[str, dict[str, Any]] = {
-    "morrow": {"norm": "layer", "activation": "relu"},
-    "authors": {"norm": "batch", "activation": "gelu", "residual_attention": True},
+    "morrow": {"norm": "batch", "activation": "relu", "pre_norm": True},
+    "authors": {"norm": "batch", "activation": "gelu", "residual_attention": True, "skips_after_norm": True},
     "tslib": {**_LIBRARY, "final_norm": "batch"},
     "tfb": {**_LIBRARY, "final_norm": "layer"},
 }
+# Width and dropout, for up to so many training values.
+_SIZES = {1e5: (16, 0.2), 2e5: (32, 0.2), 1e6: (64, 0.2), 3e6: (64, 0.1), math.inf: (64, 0.0)}
+_MIRRORED_VALUES = 40_000  # mirroring adds variety to little data, and only takes capacity from much
+_TOKENS = 16
 _MOST_TOKENS = 4096
-_CACHED_VALUES = 1 << 20  # in the largest tensor of a micro-batch
+_CACHED_VALUES = 1 << 21  # in the largest tensor of a micro-batch
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +50,7 @@ class PatchTST(PaperModel):
     stride: int | None = option(None, "Steps from one patch to the next.", 1, MAX_CONTEXT)
     padding: bool | None = option(None, "Whether to add a patch by repeating the last value.")
     norm: Literal["layer", "batch"] | None = option(None, "The normalisation inside each layer.")
-    pre_norm: bool = option(False, "Whether to normalise before each block and not after it.")
+    pre_norm: bool | None = option(None, "Whether to normalise before each block and not after it.")
     residual_attention: bool | None = option(None, "Whether attention scores carry from layer to layer.")
     head_dropout: float = option(0.0, "Dropout before the head.", 0, 0.99)
     revin: bool = option(True, "Whether to scale each window by its own mean and deviation.")
@@ -75,26 +79,27 @@ class PatchTST(PaperModel):
 
     def _plan(self, task: Task) -> tuple[Self, Shape]:
         self._refuse_faults(self._drops_newest)
-        width = _default_width(task)
+        width, dropout = next(size for most, size in _SIZES.items() if volume(task) <= most)
         context = task.context or max(_default_context(task), self.patch or 1)
         published = self.preset != "morrow"
-        patch = self.patch or (min(16, context) if published else _default_patch(context, task))
+        patch = self.patch or (min(16, context) if published else -(-context // _TOKENS))
         stride = self.stride or (-(-patch // 2) if published else patch)
         if patch > context or context // stride > _MOST_TOKENS:
             raise MorrowError(
                 f"A context of {context} must hold from 1 to {_MOST_TOKENS} patches of {patch} steps, "
                 f"{stride} apart. Change context, patch or stride."
             )
-        form = {"residual_attention": False, **_PRESETS[self.preset]}
+        form = {"residual_attention": False, "pre_norm": False, **_PRESETS[self.preset]}
         model = self._settled(
             width,
-            head_size=4 if (self.width or width) < 32 else 16,
-            layers=3,
-            dropout=0.2 if width == 16 else 0.1,
+            head_size=8 if (self.width or width) < 64 else 16,
+            layers=3 if published else 2,
+            dropout=dropout,
+            mirror=0.0 if published else round(min(0.5, _MIRRORED_VALUES / max(volume(task), 1)), 2),
             patch=patch,
             stride=stride,
             padding=published,
-            **{name: form[name] for name in ("norm", "activation", "residual_attention")},
+            **{name: form[name] for name in ("norm", "pre_norm", "activation", "residual_attention")},
         )
         return model if self.revin else model._standardising(task.train), Shape.of(
             task.train, task.horizon, context
@@ -142,7 +147,7 @@ class PatchTST(PaperModel):
         """For another horizon, a new head goes on the starting model's encoder."""
         if task.init is None or task.init.horizon == task.horizon:
             return super()._start(task)
-        from morrow.models._paper_networks import with_new_head
+        from morrow.models._paper_predictor import with_new_head
 
         return with_new_head(super()._start(replace(task, horizon=task.init.horizon)), task)
 
@@ -161,14 +166,6 @@ class PatchTST(PaperModel):
 def _default_context(task: Task) -> int:
     """Several horizons and seasons, as far as the series leave windows to learn from."""
     season = next(iter(task.train.calendar.seasons), 1)
-    wanted = min(max(3.5 * task.horizon, 14 * season, 48), max(512, task.horizon))
+    wanted = min(max(5 * task.horizon, 21 * season, 48), 512)
     spare = (typical_length(task.train) - task.horizon) // 3
-    return int(max(2, min(wanted, spare)))
-
-
-def _default_patch(context: int, task: Task) -> int:
-    return max(1, round(context / 14))
-
-
-def _default_width(task: Task) -> int:
-    return 16
+    return max(2, min(-(-wanted // _TOKENS) * _TOKENS, spare))

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from morrow.nn._dropout import Dropout
+from morrow.nn._narrow import narrow_attention
 
 
 @dataclass
@@ -60,15 +61,16 @@ class Attention(nn.Module):
     ) -> Tensor:
         """Three of `[B, h, L, e]` → `[B, Lq, h, e]`."""
         allowed = self._allowed(q, k, visible)
-        if carry is None and not self.dropout.active and _fused_is_faster(q, k):
-            return nn.functional.scaled_dot_product_attention(q, k, v, allowed).transpose(1, 2)
-        # With time as the last axis of q and v, the products vectorise however narrow a head is.
-        scores = k @ (q.mT.contiguous() * q.shape[-1] ** -0.5)
+        if carry is None and not self.dropout.active:
+            quick = narrow_attention(q, k, v) if allowed is None else None
+            fused = nn.functional.scaled_dot_product_attention
+            return (fused(q, k, v, allowed) if quick is None else quick).transpose(1, 2)
+        scores = k @ (q.mT * q.shape[-1] ** -0.5)
         if carry is not None:
             scores = carry.add(scores)
         if allowed is not None:
             scores = scores.masked_fill(~allowed.mT, -torch.inf)
-        return (v.mT.contiguous() @ self.dropout(scores.softmax(-2))).permute(0, 3, 1, 2)
+        return (v.mT @ self.dropout(scores.softmax(-2))).permute(0, 3, 1, 2)
 
     def _allowed(self, q: Tensor, k: Tensor, visible: Tensor | None) -> Tensor | None:
         """Which query may see which key, as a mask that broadcasts to `[B, h, Lq, Lk]`."""
@@ -77,8 +79,3 @@ class Attention(nn.Module):
             return allowed
         earlier = torch.ones(q.shape[2], k.shape[2], dtype=torch.bool, device=q.device).tril()
         return earlier if allowed is None else allowed & earlier
-
-
-def _fused_is_faster(q: Tensor, k: Tensor) -> bool:
-    """Torch's fused CPU kernel takes up to twice as long as plain products on short, narrow heads."""
-    return q.device.type != "cpu" or q.shape[-1] > 8 or k.shape[-2] > 64

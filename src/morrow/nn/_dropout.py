@@ -9,10 +9,10 @@ _OFFSETS = 1 << 16
 
 
 @lru_cache(maxsize=16)
-def _pool(rate: float, size: int, dtype: torch.dtype) -> Tensor:
-    """Scaled keep-or-drop factors. They depend on the arguments alone, so a resumed run finds the same."""
+def _pool(rate: float, size: int, dtype: torch.dtype, kept: float, dropped: float) -> Tensor:
+    """It depends on the arguments alone, so that a resumed run finds the same one."""
     draws = torch.rand(size + _OFFSETS, generator=torch.Generator().manual_seed(size))
-    return ((draws >= rate) / (1 - rate)).to(dtype)
+    return torch.where(draws >= rate, kept, dropped).to(dtype)
 
 
 class Dropout(nn.Module):
@@ -37,9 +37,13 @@ class Dropout(nn.Module):
             return x
         if x.device.type != "cpu":
             return nn.functional.dropout(x, self.rate)
-        pool = _pool(self.rate, 1 << x.numel().bit_length(), x.dtype)
+        return x * self.mask(x, kept=1 / (1 - self.rate), dropped=0.0)
+
+    def mask(self, x: Tensor, kept: float, dropped: float) -> Tensor:
+        """A random choice of the two values, shaped like `x`, which is on the CPU."""
+        pool = _pool(self.rate, 1 << x.numel().bit_length(), x.dtype, kept, dropped)
         offset = int(torch.randint(_OFFSETS, ()))
-        return x * pool[offset : offset + x.numel()].view(x.shape)
+        return pool[offset : offset + x.numel()].view(x.shape)
 
     def extra_repr(self) -> str:
         return f"rate={self.rate}"

@@ -1,5 +1,6 @@
 """Encoder and decoder layers, and Informer's distilling block."""
 
+import math
 from typing import Literal
 
 from torch import Tensor, nn
@@ -40,8 +41,13 @@ class FeedForward(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         # On a matrix the first map returns no view, so that ReLU in place costs autograd no copy.
-        hidden = self.activation(self.expand(x.flatten(0, -2)))
-        return self.contract(self.dropout(hidden)).view_as(x)
+        hidden = self.expand(x.flatten(0, -2))
+        if not (self.dropout.active and isinstance(self.activation, nn.ReLU) and x.is_cpu):
+            return self.contract(self.dropout(self.activation(hidden))).view_as(x)
+        # ReLU drops whatever is pushed to −∞, and its backward pass then serves for the dropout's too.
+        hidden = hidden.add_(self.dropout.mask(hidden, kept=0.0, dropped=-math.inf)).relu_()
+        weight = self.contract.weight / (1 - self.dropout.rate)
+        return nn.functional.linear(hidden, weight, self.contract.bias).view_as(x)
 
 
 class EncoderLayer(nn.Module):

@@ -31,6 +31,7 @@ class PatchTSTConfig:
     activation: Activation = "relu"
     norm: Norm = "layer"
     pre_norm: bool = False
+    skips_after_norm: bool = False  # the authors' reading of pre-norm
     final_norm: Norm | None = None
     residual_attention: bool = False
     dropout: float = 0.0
@@ -68,11 +69,12 @@ class PatchEncoder(nn.Module):
         )
         self.gaps = nn.Parameter(torch.zeros(config.patch, config.width)) if config.gaps else None
         self.layers = nn.ModuleList(
-            (_NormFirstLayer if config.pre_norm else EncoderLayer)(
+            (_NormFirstLayer if config.pre_norm and config.skips_after_norm else EncoderLayer)(
                 Attention(config.width, config.heads, dropout=config.attention_dropout),
                 config.hidden,
                 activation=config.activation,
                 norm=config.norm,
+                pre_norm=config.pre_norm,
                 dropout=config.dropout,
             )
             for _ in range(config.layers)

@@ -1,0 +1,103 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from morrow import MorrowError
+from morrow._core.sampling import hold_out
+from morrow._core.windows import Windows
+from morrow._evaluation.benchmark_data import panel_of_rows
+from morrow._scoring.validation import Validation
+from morrow._training.run import Budget, Run
+from morrow.models import Informer, PatchTST, Transformer
+from morrow.models._base import Task
+from morrow.models._registry import restore
+
+FORMS = [
+    *(PatchTST(preset=preset) for preset in ("morrow", "authors", "tslib", "tfb")),
+    PatchTST(affine=True, subtract_last=True, individual=True, decomposition=5, head_dropout=0.1),
+    PatchTST(revin=False, heads=3, patch=5, stride=3, residual_attention=True),
+    Informer(),
+    Informer(calendar="learned", window_norm=False, distil=False, label=0, heads=1),
+    Transformer(calendar="none", circular=True),
+]
+
+
+def waves(seed=0, rows=600, gaps=False):
+    rng = np.random.default_rng(seed)
+    values = np.sin(np.arange(rows)[:, None] * np.pi / 6 + rng.uniform(0, 6, 3)) + rng.normal(
+        0, 0.1, (rows, 3)
+    )
+    values[rng.random(values.shape) < 0.1 * gaps] = np.nan
+    return panel_of_rows(pd.DataFrame(values * [1, 10, 100], pd.date_range("2020", periods=rows, freq="2h")))
+
+
+def task(panel, steps, horizon=6, **others):
+    train, held = hold_out(panel, horizon)
+    validation = Validation.of(held, horizon).thinned(60)
+    run = Run(budget=Budget(steps=steps))
+    return Task(train=train, horizon=horizon, validation=validation, run=run, **{"context": 48, **others})
+
+
+@pytest.mark.parametrize("model", FORMS, ids=range(len(FORMS)))
+def test_every_form_trains_through_gaps_and_is_restored(model):
+    panel = waves(gaps=True)
+    predictor = model._fit(task(panel, 3))
+    forecast = predictor.predict(Windows.last(panel))
+    assert forecast.quantiles.shape == (3, 6, 9) and np.isfinite(forecast.quantiles).all()
+    np.testing.assert_array_equal(restore(predictor.save()).predict(Windows.last(panel)).mean, forecast.mean)
+
+
+@pytest.mark.parametrize("model", [PatchTST(), Informer(), Transformer()], ids=lambda model: model.name)
+def test_a_season_is_learned_and_the_network_exports_for_any_batch(model):
+    job = task(waves(), 100, context=24)
+    predictor = model._fit(job)
+    windows, actual = job.validation.windows, job.validation.actual
+    error = (predictor.predict(windows).mean - actual) / 10.0 ** windows.channel[:, None]
+    assert (error**2).mean() < 0.1  # the mean's is 0.5, and the noise's 0.01
+
+    inputs = predictor.tensors(predictor.model._inputs(predictor.shape, windows)[1])
+    batch = [{0: torch.export.Dim.DYNAMIC}] * len(inputs)
+    exported = torch.export.export(predictor.network, tuple(t[:3] for t in inputs), dynamic_shapes=batch)
+    torch.testing.assert_close(exported.module()(*inputs), predictor.network(*inputs))
+
+
+@pytest.mark.parametrize("shift", [-1, 1])
+def test_the_newest_step_reaches_the_encoder_however_patches_fall(shift):
+    predictor = PatchTST(patch=8)._fit(task(waves(), 5, context=24 + shift))
+    history = torch.zeros(2, 24 + shift)
+    history[1, -1] = 3
+    first, second = predictor.network(history, 0 * history)
+    assert not torch.allclose(first, second)
+
+
+def test_pretraining_then_a_probe_or_fine_tuning_at_another_horizon():
+    base = PatchTST(layers=1)._pretrain([task(waves(1), 60), task(waves(2, gaps=True), 60)])
+    unseen = task(waves(3), 1).validation
+    assert unseen.score(base) < 0.5 * unseen.score(base.new(base.model, base.shape, Run()))
+
+    def encoder(predictor):
+        return torch.cat([t.flatten() for t in predictor.network.body.encoder.state_dict().values()])
+
+    probe, tuned = (
+        PatchTST()._fit(task(waves(3), 10, 9, init=base, freeze=parts)) for parts in [("encoder",), ()]
+    )
+    assert probe.horizon == tuned.horizon == 9
+    assert torch.equal(encoder(probe), encoder(base))  # BatchNorm's statistics too
+    assert not torch.equal(encoder(tuned), encoder(base))
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: PatchTST(width=10, heads=4), "must divide"),
+        (lambda: PatchTST(decomposition=4), "must be odd"),
+        (lambda: PatchTST(revin=False, affine=True), "turn revin on"),
+        (lambda: PatchTST(patch=64)._fit(task(waves(), 1)), "Change context, patch or stride"),
+        (lambda: PatchTST(individual=True)._pretrain([task(waves(), 1)]), "one encoder"),
+        (lambda: Informer(label=64)._fit(task(waves(), 1)), "longer than the context"),
+    ],
+)
+def test_options_that_cannot_work_are_refused(make, message):
+    with pytest.raises(MorrowError, match=message):
+        make()

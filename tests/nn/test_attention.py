@@ -1,0 +1,73 @@
+import pytest
+import torch
+from torch.testing import assert_close
+
+from morrow import nn
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def textbook(attention, x, source, allowed=None):
+    q, k, v = map(attention._split, (attention.query(x), attention.key(source), attention.value(source)))
+    scores = q @ k.mT / q.shape[-1] ** 0.5
+    if allowed is not None:
+        scores = scores.masked_fill(~allowed, -torch.inf)
+    return attention.out((scores.softmax(-1) @ v).transpose(1, 2).flatten(2))
+
+
+@pytest.mark.parametrize("size", [1, 40], ids=["small scores", "scores that overflow"])
+@pytest.mark.parametrize(("width", "heads"), [(16, 4), (4, 4), (32, 1)])
+@pytest.mark.parametrize("carry", [False, True])
+def test_every_path_gives_the_textbook_result_and_gradients(width, heads, size, carry):
+    attention = nn.Attention(width, heads).double()
+    x, source = ((size * torch.randn(3, n, width, dtype=torch.float64)).requires_grad_() for n in (5, 7))
+    results = []
+    for out in (
+        attention(x, source, carry=nn.ScoreCarry() if carry else None),
+        textbook(attention, x, source),
+    ):
+        results.append((out, torch.autograd.grad(out.sin().sum(), [x, source, *attention.parameters()])))
+    assert_close(*results)
+
+
+@pytest.mark.parametrize("carry", [False, True])
+def test_causal_and_key_masks_combine(carry):
+    attention, x = nn.Attention(8, 2, causal=True), torch.randn(2, 4, 8)
+    visible = torch.tensor([[True, False, True, True], [True, True, True, False]])
+    allowed = visible[:, None, None] & torch.ones(4, 4, dtype=torch.bool).tril()
+    out = attention(x, visible=visible, carry=nn.ScoreCarry() if carry else None)
+    assert_close(out, textbook(attention, x, x, allowed))
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize(("heads", "length"), [(2, 12), (1, 12), (2, 1)])
+def test_probsparse_with_every_query_active_is_full_attention(causal, heads, length):
+    sparse, full = (
+        nn.ProbSparseAttention(8, heads, factor=9, causal=causal),
+        nn.Attention(8, heads, causal=causal),
+    )
+    full.load_state_dict(sparse.state_dict())
+    x = torch.randn(3, length, 8)
+    assert_close(sparse(x), full(x))
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_lazy_queries_take_a_mean_of_the_values(causal):
+    sparse, x = nn.ProbSparseAttention(4, 1, factor=1, causal=causal), torch.randn(1, 50, 4)
+    values = sparse.value(x)
+    means = torch.stack([values[:, : step + 1 if causal else None].mean(1) for step in range(50)], dim=1)
+    lazy = (sparse(x) - sparse.out(means)).abs().amax(-1) < 1e-5
+    assert lazy.sum() in (
+        46,
+        46 + causal,
+    )  # ⌈ln 50⌉ = 4 attend, and the first causal query sees one key anyway
+
+
+def test_probsparse_repeats_in_evaluation_whatever_the_batch():
+    sparse, x = nn.ProbSparseAttention(8, 1, factor=1).eval(), torch.randn(4, 60, 8)
+    state = torch.get_rng_state()
+    assert_close(sparse(x)[2:3], sparse(x[2:3]))
+    assert torch.equal(torch.get_rng_state(), state)
