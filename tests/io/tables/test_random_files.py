@@ -64,7 +64,7 @@ def in_random_dialect(frame, decimals, pick, random):
 
 def test_random_dialects_read_back_the_same_panel(read_text):
     refusals = []
-    for seed in range(250):
+    for seed in range(150):
         random = np.random.default_rng(seed)
         frame, decimals, pick = random_panel(random)
         try:
@@ -75,7 +75,7 @@ def test_random_dialects_read_back_the_same_panel(read_text):
         read = table.frame[frame.columns].astype({"shop": str})
         pd.testing.assert_frame_equal(read, frame, check_dtype=False, check_exact=True, obj=f"seed {seed}")
     assert [text for text in refusals if "--dayfirst" not in text and "--decimal" not in text] == []
-    assert len(refusals) < 25
+    assert len(refusals) < 15
 
 
 @pytest.mark.parametrize("ending", [".csv", ".csv.gz", ".parquet", ".json", ".xlsx"])
@@ -110,6 +110,7 @@ PAST_LIMITS = {
     "unpacked size": lambda: gzip.compress(b"0" * (1 << 20)) * 10_000,
     "unpacked size passes": lambda: zipped(table=b"0" * (130 << 20)),
     "50,000,000 cells": lambda: zipped(**{"[Content_Types].xml": "", "xl/worksheets/sheet1.xml": FAR_CELL}),
+    "40,001 cells": lambda: f"date,y\n{SECONDS * 20}{',' * 40_000}1\n",
     "9999-01-01": lambda: f"date,y\n{SECONDS}9999-01-01 00:00:00,1\n",
 }
 

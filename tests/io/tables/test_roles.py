@@ -192,6 +192,11 @@ def test_covariates_and_the_rows_that_carry_them_are_kept(read_text):
     }
 
 
+def test_a_label_that_never_changes_is_not_taken_for_a_gap(saved):
+    rows = read_rows(saved("date,event\n2024-01-13,none\n2024-01-14,none\n"), ReadOptions(known="event"))
+    assert rows.frame["event"].tolist() == ["none", "none"]
+
+
 def test_rows_need_no_target_and_no_calendar(saved):
     path = saved("Shop;Cutoff;Date;Promo\n007;30.01.2024;31.01.2024;0,5\n")
     rows = read_rows(path, ReadOptions(id="shop", target="sales", known="promo"))

@@ -142,9 +142,9 @@ def test_undated_rows_take_start_and_freq(read_text):
 BERLIN = pd.date_range("2023-03-20", "2023-11-02", freq="h", tz="Europe/Berlin")
 
 
-@pytest.mark.parametrize("form", ["%FT%T%z", "%d.%m.%Y %H:%M %Z"])
+@pytest.mark.parametrize("form", ["%FT%T%z", "iso", "%d.%m.%Y %H:%M %Z"])
 def test_offsets_that_change_with_the_season_give_a_zone(read_text, form):
-    times = read_text(table_of(BERLIN.strftime(form))).frame["date"]
+    times = read_text(table_of(BERLIN if form == "iso" else BERLIN.strftime(form))).frame["date"]
     assert (times.tolist(), str(times.dt.tz)) == (list(BERLIN), "Europe/Berlin")
 
 

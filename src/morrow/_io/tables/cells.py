@@ -5,7 +5,7 @@ from enum import Enum
 from functools import lru_cache
 
 from morrow._io.tables.numbers import is_missing, is_quantity
-from morrow._io.tables.stamps import is_stamp, time_of_day
+from morrow._io.tables.times.stamps import is_stamp, time_of_day
 
 Row = Sequence[str]
 JUDGED_COLUMNS = 40  # a wider row is judged by its start

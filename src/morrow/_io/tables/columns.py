@@ -18,7 +18,7 @@ from morrow._io.tables.sources import Source
 from morrow._io.tables.words import listed
 
 _SENTINEL = re.compile(
-    r"-(9+(\.9+)?|[12]00+|32768|32767|999+0|[\d.]+e\+\d\d)|9{2,}(\.9+)?|32767|65535|[\d.]+e\+[23]\d"
+    r"-(9+(\.9+)?|[12]00+|32768|32767|999+0|[\d.]+e\+[23]\d)|9{2,}(\.9+)?|32767|65535|[\d.]+e\+[23]\d"
 )
 
 
@@ -119,9 +119,8 @@ def note_sentinels(frame: pd.DataFrame, names: list[str], notes: list[Note]) -> 
     for name in names:
         values = frame[name].to_numpy()
         for extreme in (np.fmin.reduce(values), np.fmax.reduce(values)) if values.dtype.kind in "if" else ():
-            if not _SENTINEL.fullmatch(
-                spelt := f"{extreme:.10g}" if abs(extreme) > 1e10 else str(extreme).removesuffix(".0")
-            ):
+            spelt = f"{extreme:.7g}"
+            if not _SENTINEL.fullmatch(spelt):
                 continue
             rest = np.unique(values[(values != extreme) & ~np.isnan(values)]).astype(float)
             gap = np.abs(rest - extreme).min() if len(rest) > 2 else 0

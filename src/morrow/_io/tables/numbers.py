@@ -58,10 +58,13 @@ def as_text(column: pd.Series) -> pa.Array | pa.ChunkedArray:
 
 def sample(column: pd.Series) -> list[str]:
     """Some distinct cells that are not missing, from all along the column."""
-    cells = column.iloc[:: max(1, len(column) // _SAMPLE)].dropna().unique()
-    if present := [cell for cell in (str(cell).strip() for cell in cells) if not is_missing(cell)]:
-        return present
-    return [cell for cell in (str(cell).strip() for cell in column.dropna().unique()) if not is_missing(cell)]
+    spread = column.array[:: len(column) // _SAMPLE] if len(column) > 2 * _SAMPLE else column.array
+    return _present(spread.tolist()) or _present(column.unique().tolist())
+
+
+def _present(values: list[object]) -> list[str]:
+    cells = (str(value).strip() for value in dict.fromkeys(values))  # absent values become nan, None or <NA>
+    return [cell for cell in cells if not is_missing(cell)]
 
 
 class TextColumn:
@@ -74,6 +77,8 @@ class TextColumn:
 
     @property
     def mostly_numbers(self) -> bool:
+        if not self.cells:  # an empty column, or a label that elsewhere stands for a missing number
+            return not any(cell.lower() in ("x", "none", "nil") for cell in self._encoded[1])
         units = Counter(parts["unit"] for parts in self.sampled)
         bare = units.pop("", 0)
         return 2 * (bare + max(units.values(), default=0)) >= len(self.cells[:_SAMPLE]) + (
@@ -122,7 +127,7 @@ class TextColumn:
         """The column as truth values if it holds nothing else, or as text; missing cells are absent."""
         codes, distinct = self._encoded
         absent = [cell in self.marks or cell == "" for cell in distinct]
-        if all(cell.lower() in _TRUTH or is_missing(cell) for cell in distinct):
+        if self.is_truth and all(cell.lower() in _TRUTH or is_missing(cell) for cell in distinct):
             truth = pd.array([_TRUTH.get(cell.lower()) for cell in distinct], dtype="boolean")
             return pd.Series(truth[codes], dtype="boolean" if truth.isna().any() else bool)
         return self.column.mask(np.array(absent)[codes]) if any(absent) else self.column

@@ -17,7 +17,7 @@ from morrow._io.tables.ids import IdSearch, numbered
 from morrow._io.tables.roles import Roles, check_names, default_targets, named, recalled, remember
 from morrow._io.tables.sources import load
 from morrow._io.tables.tidy import Sorted
-from morrow._io.tables.time_column import read_times
+from morrow._io.tables.times.column import read_times
 from morrow._io.tables.timing import Timed, timed
 from morrow._io.tables.words import listed, plain
 from morrow._io.tables.zones import in_zone

@@ -9,7 +9,7 @@ from morrow._io.options import ReadOptions
 from morrow._io.tables import words
 from morrow._io.tables.cells import Kind, kind
 from morrow._io.tables.numbers import sample
-from morrow._io.tables.stamps import time_of_day
+from morrow._io.tables.times.stamps import time_of_day
 
 
 def lengthen(frame: pd.DataFrame, options: ReadOptions) -> tuple[pd.DataFrame, str] | None:

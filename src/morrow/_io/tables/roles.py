@@ -72,7 +72,7 @@ def default_targets(
     frame: pd.DataFrame, time: str, free: list[str], series: np.ndarray, notes: list[Note]
 ) -> tuple[str, ...]:
     """The numeric columns among `free` that measure something. `frame` is sorted by `series`."""
-    numeric = [name for name in free if frame[name].dtype.kind in "iuf" and frame[name].notna().any()]
+    numeric = [name for name in free if _has_numbers(frame[name])]
     if not numeric:
         raise MorrowError(
             f"There is no column of numbers to forecast among {listed(list(frame.columns))}. Name one as "
@@ -82,10 +82,15 @@ def default_targets(
         targets = [_LAYOUT_TARGETS[time]]
     else:
         targets = [name for name in numeric if _is_measured(frame[name], series)] or numeric
-    others = [name for name in numeric if name not in set(targets)] if len(targets) < len(numeric) else []
+    chosen = set(targets)
+    others = [name for name in numeric if name not in chosen]
     left_out = f", and not {listed(others)}" if others else ""
     notes.append(Note(f"Forecasting {listed(targets)}{left_out}.", "target"))
     return tuple(targets)
+
+
+def _has_numbers(column: pd.Series) -> bool:
+    return column.dtype.kind in "iuf" and not np.isnan(column.to_numpy()).all()
 
 
 def _is_measured(column: pd.Series, series: np.ndarray) -> bool:
@@ -103,13 +108,15 @@ def _is_bookkeeping(name: str, column: pd.Series, series: np.ndarray) -> bool:
     """A row number, a key, or the time over again. Names alone mislead: NO is also a gas, and HR a pulse."""
     if words.is_called(name, words.DATE - {"data"}):
         return bool(np.all((np.diff(column) > 0) | (np.diff(series) != 0)))
-    if column.dtype.kind == "f" and (column % 1).any():
-        return False
     if words.is_called(name, words.ROW_NUMBER):
-        return column.is_unique and column.max() - column.min() + 1 == len(column)
-    if name in ("Unnamed: 0", "column_1"):
-        return column.is_unique
-    return words.words(name)[-1:] == ("id",) or (len(name) > 2 and words.is_called(name, words.CALENDAR_PART))
+        likely = column.is_unique and column.max() - column.min() + 1 == len(column)
+    elif name in ("Unnamed: 0", "column_1"):
+        likely = column.is_unique
+    else:
+        likely = words.words(name)[-1:] == ("id",) or (
+            len(name) > 2 and words.is_called(name, words.CALENDAR_PART)
+        )
+    return likely and not (column % 1).any()
 
 
 def remember(frame: pd.DataFrame, roles: Roles, options: ReadOptions) -> None:

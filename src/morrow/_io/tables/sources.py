@@ -23,10 +23,11 @@ from pyarrow import feather, parquet
 from morrow._core.errors import MorrowError
 from morrow._core.notes import Note
 from morrow._io.options import ReadOptions
+from morrow._io.tables.formats.text import read_text, to_utf8
+from morrow._io.tables.formats.tsf import is_tsf, read_tsf
+from morrow._io.tables.formats.workbooks import check_extent, read_workbook
 from morrow._io.tables.limits import check_columns, check_unpacked
-from morrow._io.tables.text import read_text, to_utf8
-from morrow._io.tables.tsf import is_tsf, read_tsf
-from morrow._io.tables.workbooks import check_extent, read_workbook
+from morrow._io.tables.times.stamps import is_stamp
 
 _PACKINGS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 _DAMAGE = (
@@ -92,8 +93,8 @@ def _parse(content: bytes, options: ReadOptions, notes: list[Note]) -> Source:
     if start.startswith((b"[{", b'{"', b"[]")):
         return Source(_read_json(content), separator=",")
     if is_tsf(content):
-        frame, name = read_tsf(content)
-        return Source(frame, ids=(name,))
+        frame, ids = read_tsf(content)
+        return Source(frame, ids=ids)
     frame, separator = read_text(content, options, notes)
     return Source(frame, typed=False, separator=separator)
 
@@ -173,7 +174,9 @@ def _plain_frame(frame: pd.DataFrame, notes: list[Note]) -> pd.DataFrame:
         values = frame.index.get_level_values(level)
         if values.name is None and is_integer_dtype(values) and frame.index.nlevels == 1:
             continue
-        dated = isinstance(values, pd.DatetimeIndex | pd.PeriodIndex) or frame.index.nlevels == 1
+        dated = isinstance(values, pd.DatetimeIndex | pd.PeriodIndex) or any(
+            is_stamp(str(at)) for at in values[:1]
+        )
         label = str(values.name) if values.name is not None else "time" if dated else f"level_{level}"
         if label not in labels:
             labels, columns = [label, *labels], [_plain_column(pd.Series(values)), *columns]

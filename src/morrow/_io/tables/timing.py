@@ -13,9 +13,9 @@ from morrow._io.tables import words
 from morrow._io.tables.reshape import lengthen
 from morrow._io.tables.roles import respelt
 from morrow._io.tables.sources import Source
-from morrow._io.tables.stamps import read_stamps
-from morrow._io.tables.time_column import find_times
-from morrow._io.tables.time_parts import Found
+from morrow._io.tables.times.column import find_times
+from morrow._io.tables.times.parts import Found
+from morrow._io.tables.times.stamps import read_stamps
 from morrow._io.tables.words import listed
 
 

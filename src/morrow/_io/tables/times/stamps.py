@@ -8,12 +8,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from morrow._core.errors import MorrowError
 from morrow._core.notes import Note
 from morrow._io.options import ReadOptions
-from morrow._io.tables.dates import is_date, read_dates
 from morrow._io.tables.numbers import as_text, is_missing, sample
+from morrow._io.tables.times.dates import is_date, read_dates
 from morrow._io.tables.zones import OFFSET_HOURS, with_offsets
 
 _LONGEST = 100
@@ -76,10 +77,9 @@ def time_of_day(text: str) -> float | None:
 
 def read_stamps(column: pd.Series, options: ReadOptions, notes: list[Note]) -> pd.Series:
     """The times in a column of text; NaT where a cell is missing."""
-    if re.fullmatch(r"\d{4}-\d\d-\d\d([ T][\d:.]+Z?)?", first := str(column.iloc[0])):
-        with suppress(pa.ArrowInvalid):  # Arrow reads the usual case a hundred times as fast
-            kind = pa.timestamp("us", "UTC" if first.endswith("Z") else None)
-            return as_text(column).cast(kind).to_pandas()
+    if iso := re.fullmatch(r"\d{4}-\d\d-\d\d(?:[ T][\d:.]+(Z|[-+]\d\d:\d\d)?)?", str(column.iloc[0])):
+        with suppress(pa.ArrowInvalid):
+            return _read_iso(as_text(column), iso[1], options, notes)
     codes, distinct = pd.factorize(column)
     texts = [str(text).strip() for text in distinct.tolist()]
     present = np.flatnonzero([not is_missing(text) for text in texts])
@@ -87,6 +87,23 @@ def read_stamps(column: pd.Series, options: ReadOptions, notes: list[Note]) -> p
         raise MorrowError(f"The column {column.name!r} is empty. Name another column as time (--time).")
     times = _read_distinct([texts[at] for at in present], str(column.name), options, notes)
     return pd.Series(times, index=present).reindex(codes).reset_index(drop=True)
+
+
+def _read_iso(text: pa.Array, offset: str | None, options: ReadOptions, notes: list[Note]) -> pd.Series:
+    """The usual case, which Arrow reads a hundred times as fast."""
+    times = text.cast(pa.timestamp("us", "UTC" if offset else None))
+    if offset in (None, "Z"):
+        return times.to_pandas()
+    clock = np.asarray(pc.utf8_slice_codeunits(text, 0, -6).cast(pa.timestamp("us")))
+    minutes = (clock - np.asarray(times)) // np.timedelta64(1, "m")
+    if _are_interval_ends(clock.view(np.int64) // 60_000_000, minutes):
+        return pd.Series(clock)
+    return pd.Series(with_offsets(pd.DatetimeIndex(clock), minutes, options.timezone, notes))
+
+
+def _are_interval_ends(minutes: np.ndarray, offsets: np.ndarray) -> bool:
+    """In 08:00-09:00, what looks like an offset is the end, and keeps one distance from the start."""
+    return bool(np.ptp(offsets) > 0 and np.ptp((minutes + offsets) % 1440) == 0)
 
 
 def _read_distinct(texts: list[str], name: str, options: ReadOptions, notes: list[Note]) -> pd.DatetimeIndex:
@@ -97,18 +114,17 @@ def _read_distinct(texts: list[str], name: str, options: ReadOptions, notes: lis
     days = read_dates(list(dates), name, options.dayfirst, notes)[codes]
     micros = np.round([1e6 * (stamp.seconds or 0) for stamp in stamps]).astype("timedelta64[us]")
     clock = pd.DatetimeIndex(days + micros)
-    offsets = {stamp.offset for stamp in stamps}
-    # In 08:00-09:00, what looks like an offset is the end, and keeps one distance from the start.
-    lengths = {((seconds or 0) / 60 + offset) % 1440 for _, seconds, offset in stamps if offset is not None}
-    if offsets == {None} or (len(lengths) == 1 and len(offsets - {None}) > 1):
+    offsets = np.array([stamp.offset for stamp in stamps], dtype=float)
+    given = ~np.isnan(offsets)
+    if not given.any() or _are_interval_ends(micros[given].view(np.int64) // 60_000_000, offsets[given]):
         return clock
-    if None in offsets:
-        bare = next(text for text, stamp in zip(texts, stamps, strict=True) if stamp.offset is None)
+    if not given.all():
+        bare = texts[given.argmin()]
         raise MorrowError(
             f"In the column {name!r}, some times have an offset from UTC and {bare!r} has none. "
             "Write all of them one way."
         )
-    return with_offsets(clock, np.array([stamp.offset for stamp in stamps]), options.timezone, notes)
+    return with_offsets(clock, offsets, options.timezone, notes)
 
 
 def bare_numbers(column: pd.Series) -> pd.Series | None:
@@ -128,7 +144,7 @@ def bare_numbers(column: pd.Series) -> pd.Series | None:
 
 def dates_in_numbers(column: pd.Series, options: ReadOptions, notes: list[Note]) -> pd.Series | None:
     """The times in a column of numbers such as 20241231 or 1735603200; None if they are no such thing."""
-    low, high = column.min(), column.max()
+    low, high = float(column.min()), float(column.max())
     if (column.dropna() % 1 == 0).all():
         for digits in (6, 8, 10, 12, 14):
             if 1800 <= low // 10 ** (digits - 4) <= high // 10 ** (digits - 4) <= 2200:

@@ -16,9 +16,9 @@ from pyarrow import csv as arrow_csv
 from morrow._core.errors import MorrowError
 from morrow._core.notes import Note
 from morrow._io.options import ReadOptions
-from morrow._io.tables.body import cut_body, pad
 from morrow._io.tables.cells import Kind, Row, kind
-from morrow._io.tables.header import HEAD_ROWS, find_layout
+from morrow._io.tables.formats.body import cut_body, pad
+from morrow._io.tables.formats.header import HEAD_ROWS, find_layout
 from morrow._io.tables.limits import MAX_CELL_LENGTH, check_cell_length, check_columns
 
 _HEAD_BYTES = 8 << 20

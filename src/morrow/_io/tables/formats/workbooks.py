@@ -11,9 +11,9 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 from morrow._core.errors import MorrowError, unknown
 from morrow._core.notes import Note
 from morrow._io.options import ReadOptions
-from morrow._io.tables.body import cut_body, pad
 from morrow._io.tables.cells import Kind, Row, kind
-from morrow._io.tables.header import HEAD_ROWS, find_layout
+from morrow._io.tables.formats.body import cut_body, pad
+from morrow._io.tables.formats.header import HEAD_ROWS, find_layout
 from morrow._io.tables.limits import MAX_SHEET_CELLS
 from morrow._io.tables.words import plain
 

@@ -7,9 +7,9 @@ from morrow._core.errors import MorrowError
 from morrow._core.notes import Note
 from morrow._io.options import ReadOptions
 from morrow._io.tables import words
-from morrow._io.tables.dates import full_year, is_date
 from morrow._io.tables.numbers import is_missing, sample
-from morrow._io.tables.stamps import bare_numbers, read_stamps, time_of_day
+from morrow._io.tables.times.dates import full_year, is_date
+from morrow._io.tables.times.stamps import bare_numbers, read_stamps, time_of_day
 from morrow._io.tables.words import is_called
 
 Found = tuple[pd.Series, list[str]]  # the times, and the columns that they came from

@@ -11,7 +11,7 @@ from morrow._core.errors import MorrowError
 from morrow._core.notes import Note
 from morrow._io.tables import words
 from morrow._io.tables.cells import JUDGED_COLUMNS, Kind, Row, filled, fits, is_comment, kind, kinds
-from morrow._io.tables.header import Layout
+from morrow._io.tables.formats.header import Layout
 from morrow._io.tables.limits import check_cell_length, check_columns
 
 _FOOTER_ROWS = 500

@@ -30,8 +30,8 @@ def is_tsf(content: bytes) -> bool:
     return re.search(rb"^@attribute .*^@data", content[:20_000], re.MULTILINE | re.DOTALL) is not None
 
 
-def read_tsf(content: bytes) -> tuple[pd.DataFrame, str]:
-    """Long rows, and the name of their id column. Raises ValueError or LookupError on a damaged file."""
+def read_tsf(content: bytes) -> tuple[pd.DataFrame, tuple[str, ...]]:
+    """Long rows, and their id column. Raises ValueError or LookupError on a damaged file."""
     head, body = re.split(r"(?m)^@data\s*$", content.decode(), maxsplit=1)
     kinds = dict(re.findall(r"(?m)^@attribute (\S+) (\S+)", head))
     frequency = re.search(r"(?m)^@frequency (\S+)", head)
@@ -46,7 +46,7 @@ def read_tsf(content: bytes) -> tuple[pd.DataFrame, str]:
         times = [_times(start, length, frequency[1]) for start, length in zip(starts, lengths, strict=True)]
     columns = {name: np.repeat(cells.astype(object), lengths) for name, cells in labels.items()}
     frame = pd.DataFrame(columns | {"time": np.concatenate(times), "value": np.concatenate(values)})
-    return frame, next(iter(labels))
+    return frame, tuple(labels)[:1]
 
 
 def _times(start: str, length: int, frequency: str) -> np.ndarray:

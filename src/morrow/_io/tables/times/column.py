@@ -8,10 +8,11 @@ import pandas as pd
 from morrow._core.errors import MorrowError
 from morrow._core.notes import Note
 from morrow._io.options import ReadOptions
-from morrow._io.tables import stamps, words
+from morrow._io.tables import words
 from morrow._io.tables.cells import JUDGED_COLUMNS
 from morrow._io.tables.numbers import is_quantity, sample
-from morrow._io.tables.time_parts import Found, from_parts, is_clock, with_time_of_day
+from morrow._io.tables.times import stamps
+from morrow._io.tables.times.parts import Found, from_parts, is_clock, with_time_of_day
 from morrow._io.tables.words import is_called, mentions
 
 
