@@ -8,7 +8,8 @@ from typing import Any
 import pandas as pd
 
 from morrow._api import forecasting
-from morrow._api.options import split, takes
+from morrow._api.imputing import impute_with
+from morrow._api.options import RunOptions, split, takes
 from morrow._core.errors import MorrowError
 from morrow._io.options import ReadOptions
 from morrow._storage import model_file
@@ -72,6 +73,11 @@ class FittedModel:
         return forecasting.joined(
             source, forecasting.pieces(self._fitted, source, forecasting.Request(total, level))
         )
+
+    @takes(ReadOptions, RunOptions)
+    def impute(self, data: Any = None, **options: Any) -> Any:
+        """As `morrow.impute`, for the model's own history, or for `data` read with its roles and calendar."""
+        return impute_with(self._fitted, data, options)
 
     def importance(self) -> pd.DataFrame:
         """For each `covariate`, the share by which the validation loss rises without it: 0.05 is 5 %."""

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import morrow
-from morrow._cli import data, forecasting, research
+from morrow._cli import data, deploying, forecasting, research
 from morrow._core.errors import MorrowError, MorrowWarning
 
 app = typer.Typer(
@@ -20,6 +20,8 @@ app = typer.Typer(
 for _command in (forecasting.forecast, forecasting.fit, forecasting.backtest, forecasting.pretrain):
     app.command()(_command)
 for _command in (data.inspect, data.grid, data.example, research.benchmark):
+    app.command()(_command)
+for _command in (deploying.impute, deploying.export):
     app.command()(_command)
 app.command("import")(research.import_checkpoint)
 

@@ -1,0 +1,139 @@
+"""Reading data whole, and giving them back with a row for every step and their gaps filled from a panel."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from morrow._core.errors import MorrowError
+from morrow._core.panel import Panel
+from morrow._io.grids import is_grid
+from morrow._io.layout import Layout, Source, free_name
+from morrow._io.options import ReadOptions
+from morrow._io.parquet.files import find_files
+from morrow._io.plans import supplied
+from morrow._io.spans import place_rows
+from morrow._io.table_layout import TableLayout, library_of
+from morrow._io.table_panel import table_schema, table_source
+from morrow._io.tables import read_table
+
+
+def read_whole(data: object, options: ReadOptions, like: Source | None) -> tuple[Source, Any]:
+    """The data as a Source, and as a clean frame or Dataset. `like` lends its roles and its calendar."""
+    schema, calendar = None, like and like.panel.calendar
+    if like:
+        schema = replace(like.panel.schema, known=supplied(like.panel.schema), holidays=None)
+        options = replace(options, known=schema.known, past=schema.past, static=schema.static)
+    if is_grid(data):
+        from morrow._io.grids.panel import grid_source
+        from morrow._io.grids.reading import read_grid
+
+        if like and not like.panel.grid:
+            raise MorrowError("The model was fitted on a table, but this is a grid. Give a table like it.")
+        with read_grid(data, options, schema, calendar) as grid:
+            return grid_source(grid, schema), grid.dataset.compute()
+    if like and schema:
+        options = replace(
+            options, id=None if like.panel.grid else schema.ids, time=schema.time, target=schema.targets
+        )
+    files = find_files(data)
+    table = read_table(files.whole() if files else data, options, calendar=calendar)
+    source = table_source(table, table_schema(table), calendar)
+    library, dates = library_of(data, table.roles.time)
+    return replace(source, layout=replace(source.layout, library=library, dates=dates)), table.frame  # type: ignore[type-var]
+
+
+def completed(clean: Any, layout: Layout, panel: Panel) -> Any:
+    """`clean` with its absent rows, the panel's values where it has none, and `<name>_imputed` marking those."""
+    if isinstance(layout, TableLayout):
+        return layout.native(_table(clean, layout, panel))
+    return _grid(clean, layout, panel)
+
+
+class _Rows(NamedTuple):
+    """The result's rows in order: each one's item, time, row in the data and row in the panel, or else -1."""
+
+    item: np.ndarray
+    times: pd.Index
+    given: np.ndarray
+    stored: np.ndarray
+
+
+def _rows(panel: Panel, layout: Layout, item: np.ndarray, times: pd.Index) -> _Rows:
+    """`item` and `times` are those of the data's rows."""
+    calendar = panel.calendar
+    placed = place_rows(calendar, times, np.searchsorted(item, np.arange(panel.items + 1)), [])
+    step = placed.ticks - panel.starts[item]
+    stored = np.where(placed.on_calendar & (step < panel.lengths[item]), panel.offsets[item] + step, -1)
+
+    every = np.arange(panel.offsets[-1])
+    extra = every if calendar.slack else every[np.bincount(stored + 1, minlength=len(every) + 1)[1:] == 0]
+    owner = np.searchsorted(panel.offsets, extra, side="right") - 1
+    ticks = panel.starts[owner] + extra - panel.offsets[owner]
+    stamps, wanted = layout.times(panel, owner, ticks), ticks < panel.ends[owner]
+    if calendar.slack:  # where the clocks change, a tick has no instant or has two
+        stamps = stamps.append([stamps + pd.Timedelta(hours=hours) for hours in (-1, 1)])
+        extra, owner, ticks, wanted = (np.tile(array, 3) for array in (extra, owner, ticks, wanted))
+        wanted &= calendar.floor(stamps) == ticks
+
+    item, times = np.append(item, owner[wanted]), times.append(stamps[wanted])
+    moments = pd.factorize(times, sort=True)[0]
+    order = np.unique(item * (moments.max() + 1) + moments, return_index=True)[1]
+    given = np.where(order < len(stored), order, -1)
+    return _Rows(item[order], times[order], given, np.append(stored, extra[wanted])[order])
+
+
+def _table(frame: pd.DataFrame, layout: TableLayout, panel: Panel) -> pd.DataFrame:
+    schema, item = panel.schema, np.zeros(len(frame), np.int64)
+    if schema.ids:
+        item = frame.groupby(list(schema.ids), sort=False, dropna=False, observed=True).ngroup().to_numpy()
+    rows = _rows(panel, layout, item, pd.Index(frame[schema.time]))
+    firsts = np.searchsorted(item, np.arange(panel.items))
+    columns: dict[str, Any] = {}
+    for name, column in frame.items():
+        if name in schema.ids or name in schema.static or _describes_series(column, firsts[item]):
+            columns[name] = column.array.take(np.where(rows.given < 0, firsts[rows.item], rows.given))
+        else:  # whole numbers stay whole beside the empty cells of added rows
+            widened = (
+                name not in schema.targets and column.dtype.kind in "biu" and len(rows.given) > len(frame)
+            )
+            columns[name] = (column.convert_dtypes() if widened else column).reindex(rows.given).array
+    columns[schema.time] = rows.times
+    for k, name in enumerate(schema.targets):
+        own, estimates = np.asarray(columns[name]), panel.targets[rows.stored, 0, k]
+        marks = ~np.isfinite(own) & np.isfinite(estimates) & (rows.stored >= 0)
+        columns[name] = np.where(marks, estimates, own) if marks.any() else own
+        columns[free_name(f"{name}_imputed", columns)] = marks
+    return pd.DataFrame(columns)
+
+
+def _describes_series(column: pd.Series, firsts: np.ndarray) -> bool:
+    """Whether a column of text is the same throughout each series, as a region's name is."""
+    if column.dtype.kind in "biufmM":
+        return False
+    codes = pd.factorize(column)[0]
+    return bool(np.all(codes == codes[firsts]))
+
+
+def _grid(dataset: Any, layout: Any, panel: Panel) -> Any:
+    time, times = layout.axes.time, dataset.indexes[layout.axes.time]
+    rows = _rows(panel, layout, np.zeros(len(times), np.int64), times)
+    result = (
+        dataset.reindex({time: rows.times.rename(time)}) if len(rows.times) > len(times) else dataset.copy()
+    )
+    result[time].attrs = dict(dataset[time].attrs)
+    history = layout.history(panel)
+    frames = np.searchsorted(panel.calendar.floor(history.indexes[time]), panel.starts[0] + rows.stored)
+    for name in layout.axes.targets:
+        own, estimates = result[name].variable, history[name].variable.isel({time: frames})
+        marks = ~np.isfinite(own) & np.isfinite(estimates) & type(own)(time, rows.stored >= 0)
+        if marks.any():  # with no encoding, whose packing might not hold the new values
+            result[name] = (
+                own.dims,
+                np.where(marks, estimates.astype(np.result_type(own.dtype, "f4")), own),
+                own.attrs,
+            )
+        label = free_name(f"{name}_imputed", result.variables)
+        result[label] = (own.dims, marks.values, {"long_name": f"whether {name} was imputed"})
+    return result

@@ -1,0 +1,167 @@
+"""Morrow as an sktime forecaster."""
+
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from morrow._api.fitted_model import FittedModel
+from morrow._api.fitting import fit
+from morrow._core.errors import require
+from morrow._core.forecast import quantile_levels
+from morrow.models import Model
+
+__all__ = ["MorrowForecaster"]
+
+_sktime: Any = require("sktime.forecasting.base", "sktime", "MorrowForecaster")
+_FRAMES = ["pd.DataFrame", "pd-multiindex", "pd_multiindex_hier"]
+_TAIL = 1e-6  # stands for the quantiles 0 and 1, which are not finite
+
+
+class MorrowForecaster(_sktime.BaseForecaster):
+    """One Morrow model for all the series and columns of `y`, with `X` as covariates known in advance.
+
+    Parameters
+    ----------
+    model : str or morrow.models.Model, default="auto"
+        A model's name, or a configured model.
+    time_limit : float, "auto" or None, default="auto"
+        Seconds for each fit: by default 60, or no limit if `steps` is given.
+    steps : int, optional
+        A fixed number of training steps for each network.
+    context : int, optional
+        How many steps of history a model reads.
+    seed : int, default=0
+        The seed of every random choice.
+
+    Attributes
+    ----------
+    model_ : morrow.FittedModel
+        The fitted model. It knows the columns by position, as y0, y1, … and x0, x1, ….
+
+    Examples
+    --------
+    >>> from sktime.datasets import load_airline
+    >>> from morrow.adapters.sktime import MorrowForecaster
+    >>> forecaster = MorrowForecaster("linear").fit(load_airline(), fh=[1, 2, 3])
+    >>> forecaster.predict_interval(coverage=0.8).shape
+    (3, 2)
+    """
+
+    _tags: ClassVar[dict[str, Any]] = {
+        "authors": "Morrow developers",
+        "maintainers": "Morrow developers",
+        "y_inner_mtype": _FRAMES,
+        "X_inner_mtype": _FRAMES,
+        "capability:multivariate": True,
+        "capability:exogenous": True,
+        "capability:missing_values": True,
+        "capability:pred_int": True,
+        "capability:update": True,
+        "capability:insample": False,
+        "capability:pred_int:insample": False,
+        "requires-fh-in-fit": True,
+    }
+
+    def __init__(
+        self,
+        model: str | Model = "auto",
+        time_limit: float | str | None = "auto",
+        steps: int | None = None,
+        context: int | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.model = model
+        self.time_limit = time_limit
+        self.steps = steps
+        self.context = context
+        self.seed = seed
+        super().__init__()
+
+    def _fit(self, y: pd.DataFrame, X: pd.DataFrame | None, fh: Any) -> Self:
+        self._history, self._covariates = y, X
+        self.model_ = fit(
+            self._past(),
+            max(int(fh.to_relative(self.cutoff).to_numpy().max()), 1),
+            id=_keys(y.index)[:-1],
+            time="time",
+            target=_names("y", y),
+            known=_names("x", X),
+            progress=False,
+            **self.get_params(deep=False),
+        )
+        return self
+
+    def _update(self, y: pd.DataFrame, X: pd.DataFrame | None = None, update_params: bool = True) -> Self:
+        self._history = y.combine_first(self._history)[self._history.columns]
+        if X is not None and self._covariates is not None:
+            self._covariates = X.combine_first(self._covariates)[self._covariates.columns]
+        return self._fit(self._history, self._covariates, self.fh) if update_params else self
+
+    def _predict(self, fh: Any, X: pd.DataFrame | None) -> pd.DataFrame:
+        return self._forecast(self.model_, fh, X, ["mean"]).set_axis(self._history.columns, axis=1)
+
+    def _predict_quantiles(self, fh: Any, X: pd.DataFrame | None, alpha: list[float]) -> pd.DataFrame:
+        levels = [quantile_levels(np.clip(level, _TAIL, 1 - _TAIL))[0] for level in alpha]
+        model = FittedModel(replace(self.model_._fitted, levels=quantile_levels(levels)))
+        columns = self._get_columns(method="predict_quantiles", alpha=alpha)
+        return self._forecast(model, fh, X, [str(level) for level in levels]).set_axis(columns, axis=1)
+
+    def _forecast(
+        self, model: FittedModel, fh: Any, X: pd.DataFrame | None, outputs: list[str]
+    ) -> pd.DataFrame:
+        """A row for each series and time in `fh`, with each variable's `outputs` side by side."""
+        future, keys = None, _keys(self._history.index)
+        if self._covariates is not None:
+            steps = _sktime.ForecastingHorizon(np.arange(1, model.horizon + 1), freq=self.cutoff)
+            index = self._index(steps.to_absolute_index(self.cutoff))
+            planned = self._covariates if X is None else X[self._covariates.columns]
+            future = _table(index, x=planned)
+        result = model.forecast(self._past(), future=future).set_index(keys)
+        index = self._index(fh.to_absolute_index(self.cutoff))
+        wanted = _table(index).set_index(keys).index
+        blocks = [result.loc[result["variable"] == name, outputs] for name in _names("y", self._history)]
+        return pd.concat([block.reindex(wanted) for block in blocks], axis=1).set_axis(index)
+
+    def _past(self) -> pd.DataFrame:
+        """Every series up to the cutoff, from which sktime counts the horizon."""
+        index = self._history.index
+        index = index[index.get_level_values(-1) <= self.cutoff[0]].union(self._index(self.cutoff))
+        return _table(index, y=self._history, x=self._covariates)
+
+    def _index(self, times: pd.Index) -> pd.Index:
+        """`times` in every series."""
+        index = self._history.index
+        if index.nlevels == 1:
+            return times.rename(index.name)
+        series = index.droplevel(-1).unique().repeat(len(times))
+        levels = [series.get_level_values(level) for level in range(series.nlevels)]
+        tiled = times[np.arange(len(series)) % len(times)]
+        return pd.MultiIndex.from_arrays([*levels, tiled], names=index.names)
+
+    @classmethod
+    def get_test_params(cls, parameter_set: str = "default") -> list[dict[str, Any]]:
+        """Quick models for sktime's checks."""
+        return [{"model": "naive"}, {"model": "linear", "context": 4}]
+
+
+def _keys(index: pd.Index) -> list[str]:
+    return [*(f"id{level}" for level in range(index.nlevels - 1)), "time"]
+
+
+def _names(prefix: str, frame: pd.DataFrame | None) -> list[str]:
+    return [] if frame is None else [f"{prefix}{k}" for k in range(frame.shape[1])]
+
+
+def _table(index: pd.Index, **frames: pd.DataFrame | None) -> pd.DataFrame:
+    """A long table of the rows `index`. Its columns are named by position, so that none can clash."""
+    table = index.to_frame(index=False, name=_keys(index) if index.nlevels > 1 else "time")
+    if isinstance(table["time"].dtype, pd.PeriodDtype):
+        table["time"] = table["time"].dt.to_timestamp()
+    parts = [
+        frame.reindex(index).reset_index(drop=True).set_axis(_names(prefix, frame), axis=1)
+        for prefix, frame in frames.items()
+        if frame is not None
+    ]
+    return pd.concat([table, *parts], axis=1)
