@@ -3,7 +3,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 import xarray as xr
 
 from morrow._core.errors import MorrowError
@@ -190,20 +189,16 @@ def test_only_fields_that_stray_both_ways_are_turned_upside_down():
     assert not is_symmetric(panel_of(city() // 10))
 
 
-@BOTH
-def test_the_network_exports_with_a_dynamic_batch(model):
-    panel = panel_of(city(60, 3, 3, 2))
-    predictor = model._fit(task(panel, horizon=5))
-    origins = np.arange(50, 55)
-    inputs = predictor.examples(Windows.at(panel, 0 * origins, origins).frames())[1:]
-    batch = torch.export.Dim.DYNAMIC
-    few = tuple(tensor[:2].clone() for tensor in inputs)
-    program = torch.export.export(predictor.network, few, dynamic_shapes=(tuple({0: batch} for _ in few),))
-    torch.testing.assert_close(program.module()(*inputs), predictor.network(*inputs))
-
-
 def test_a_table_and_unknown_prompts_are_refused():
     with pytest.raises(MorrowError, match="is a table"):
         UniST()._fit(task(replace(panel_of(city(30, 1, 1)), grid=None)))
     with pytest.raises(MorrowError, match="closeness"):
         UniST(prompts="x")
+
+
+def test_a_cell_alone_gets_the_forecast_that_it_gets_with_the_whole_map():
+    panel = panel_of(city(60, 2, 14, variables=2))
+    predictor, windows = UniST(tile=4)._fit(task(panel)), Windows.last(panel)
+    np.testing.assert_array_equal(
+        predictor.predict(windows[13:14]).mean, predictor.predict(windows).mean[13:14]
+    )

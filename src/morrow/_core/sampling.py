@@ -75,7 +75,11 @@ def hold_out(panel: Panel, horizon: int) -> tuple[Panel, Windows]:
     item = usable[row]
     windows = Windows.at(panel, item, train.lengths[item] + room[item] - back[column])
     windows = windows[windows.age() > 0]
-    if len(windows) > 4 * budget:
+    if len(windows) > 4 * budget and panel.grid:  # a band of the map for each origin, which few tiles cover
+        run = 2 * budget // len(back)
+        starts = np.linspace(0, len(windows) - run, len(back)).astype(np.int64)
+        windows = windows[(starts[:, None] + np.arange(run)).ravel()]
+    elif len(windows) > 4 * budget:
         windows = windows[np.sort(rng.choice(len(windows), 4 * budget, replace=False))]
     return train, windows
 

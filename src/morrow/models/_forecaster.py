@@ -68,8 +68,10 @@ class Forecaster:
     def starved(self, windows: Windows) -> np.ndarray:
         """[windows]: where a member's context holds too few values, so that the last one is repeated."""
         context = min(member.context for member in self.ensemble.members)
-        few = np.isfinite(windows.history(context)).sum(axis=1) < min(_FEWEST_VALUES, context)
-        return few & (windows.age() > 0)
+        enough, few = min(_FEWEST_VALUES, context), windows.age() > 0
+        for length in (enough, context):  # the newest few settle most series, at far less cost
+            few[few] = np.isfinite(windows[few].history(length)).sum(axis=1) < enough
+        return few
 
     def _repeat_last(self, windows: Windows) -> Forecast:
         history = windows.history(min(int(windows.age().max()) + 1, MAX_CONTEXT))

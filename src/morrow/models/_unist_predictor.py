@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from morrow._core.arrays import Array, beside, namespace
 from morrow._core.forecast import DECILES, Forecast, normal_scores
 from morrow._core.windows import Frames, Windows
+from morrow._training.devices import private_randomness
 from morrow._training.loop import Objective
 from morrow.models._base import Task
 from morrow.models._network_predictor import NetworkPredictor, forecast_loss
@@ -55,8 +56,13 @@ class GridPredictor(NetworkPredictor):
         cover = np.zeros(tiling.grid)
         for top, left in corners:
             cover[top : top + rows, left : left + columns] += taper
+        asked = np.full(tiling.grid, windows.chosen is None)
+        if windows.chosen:
+            asked.flat[windows.chosen[1] // windows.panel.variables] = True
         blend = None
         for top, left in corners:
+            if not asked[top : top + rows, left : left + columns].any():
+                continue
             tile = super().outputs(replace(windows, sites=tiling.sites(np.array([top]), np.array([left]))))
             xp, (count, horizon, _, *inner) = namespace(tile), tile.shape
             if blend is None:
@@ -69,7 +75,8 @@ class GridPredictor(NetworkPredictor):
     def loss(self, labels: Tensor, *inputs: Tensor) -> Tensor:
         """In the data's units, as grids are judged: a busy cell counts for more than a quiet one."""
         tiles = Tiles(*inputs)
-        if self.network.training and torch.rand(()) < self.mask_share:
+        # Checks judge forecasts, unless none is being learned.
+        if (self.network.training or self.mask_share == 1) and torch.rand(()) < self.mask_share:
             strategy = STRATEGIES[int(torch.randint(len(STRATEGIES), ()))]
             return self.network.reconstruction_loss(
                 tiles, _images(labels, tiles), strategy, self.model.mask_ratio
@@ -96,7 +103,7 @@ class GridPredictor(NetworkPredictor):
             return _reflected(*examples) if frames.panel in symmetric else examples
 
         def validate() -> float:
-            with torch.no_grad():
+            with torch.no_grad(), private_randomness(0, self.device):
                 return float(np.mean([np.mean([float(self.loss(*b)) for b in batches]) for batches in held]))
 
         return Objective(draw, gather, self.loss, validate if held else None) if samplers else None
