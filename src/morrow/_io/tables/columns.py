@@ -28,26 +28,41 @@ class Columns:
     def __init__(self, source: Source, options: ReadOptions, notes: list[Note]) -> None:
         self.frame, self._source, self._options, self._notes = source.frame, source, options, notes
         self._texts: dict[str, TextColumn] = {}
+        self._ranks: dict[str, tuple[np.ndarray, pd.Index]] = {}
 
     def is_label(self, name: str) -> bool:
         if (text := self._text(name)) is None:
             return self.frame[name].dtype.kind in "Ob"
         return text.is_code or not text.mostly_numbers
 
-    def as_id(self, name: str) -> pd.Series:
-        """Ids keep their type. Text from a file becomes whole numbers only where that loses nothing."""
-        column = self.frame[name]
-        if not self._source.typed:
-            return self._id_from_text(column)
-        if column.hasnans and not _is_text(column):
-            raise MorrowError(f"The id column {name!r} has empty cells. Fill them in, or drop those rows.")
-        return column.fillna("") if column.hasnans else column
+    def ranked(self, name: str) -> tuple[np.ndarray, pd.Index]:
+        """The sorted distinct cells of a column, and each row's place among them."""
+        if name not in self._ranks:
+            self._ranks[name] = pd.factorize(self.frame[name], sort=True, use_na_sentinel=False)
+        return self._ranks[name]
 
-    def _id_from_text(self, column: pd.Series) -> pd.Series:
-        codes, distinct = pd.factorize(column)
-        cells = distinct.tolist()
+    def as_id(self, name: str) -> tuple[pd.Series, np.ndarray]:
+        """The ids, in the type that they came in, and the rank of each."""
+        column, (ranks, distinct) = self.frame[name], self.ranked(name)
+        if not self._source.typed:
+            ids = self._ids_in_text(distinct.tolist())
+        elif distinct.hasnans and not _is_text(column):
+            raise MorrowError(f"The id column {name!r} has empty cells. Fill them in, or drop those rows.")
+        else:
+            ids = distinct.fillna("") if distinct.hasnans else distinct
+        if ids is distinct or ids.tolist() == distinct.tolist():
+            return column, ranks
+        return pd.Series(ids.take(ranks)), pd.factorize(ids, sort=True)[0][ranks]
+
+    def as_place(self, name: str) -> tuple[pd.Series, np.ndarray]:
+        """A latitude or longitude as numbers, and the rank of each."""
+        degrees = self.as_values(name)
+        return degrees, pd.factorize(degrees, sort=True, use_na_sentinel=False)[0]
+
+    def _ids_in_text(self, cells: list[str]) -> pd.Index:
+        """Whole numbers only where that loses nothing."""
         if all(re.fullmatch(r"0|[1-9][0-9]{0,14}", cell) for cell in cells):
-            return pd.Series(np.array(cells, dtype=np.int64)[codes])
+            return pd.Index([int(cell) for cell in cells])
         # Spellings that no eye could tell apart are one id.
         seen = [unicodedata.normalize("NFC", cell.replace("\u00a0", " ").rstrip("\0")) for cell in cells]
         alike = Counter(cell.casefold() for cell in set(seen))
@@ -55,7 +70,7 @@ class Columns:
             self._notes.append(
                 Note(f"The ids {listed(twins)} differ only in case, but are kept apart.", warning=True)
             )
-        return column if seen == cells else pd.Series(seen).take(codes)
+        return pd.Index(seen)
 
     def as_values(self, name: str) -> pd.Series:
         """Numbers where the column holds them, with NaN for what is missing; otherwise labels."""

@@ -15,13 +15,12 @@ _MAX_CANDIDATES = 12
 _ACCIDENTS = 0.02
 
 
-def numbered(columns: Iterable[pd.Series], rows: int) -> np.ndarray:
-    """[rows]: the rank of each row's values among the distinct ones."""
-    ranks = np.zeros(rows, np.int64)
-    for depth, column in enumerate(columns):
-        codes, distinct = pd.factorize(column, sort=True, use_na_sentinel=False)
-        ranks = pd.factorize(ranks * len(distinct) + codes, sort=True)[0] if depth else codes
-    return ranks
+def numbered(ranks: Iterable[np.ndarray], rows: int) -> np.ndarray:
+    """[rows]: one rank for each combination of several `ranks` [rows]."""
+    joint = np.zeros(rows, np.int64)
+    for depth, rank in enumerate(ranks):
+        joint = pd.factorize(joint * (rank.max() + 1) + rank, sort=True)[0] if depth else rank
+    return joint
 
 
 def is_called_id(name: str) -> bool:
@@ -36,7 +35,6 @@ class IdSearch:
         self._columns, self._free, self._rows = columns, free, len(times)
         self._times, distinct = pd.factorize(times, sort=True)
         self._steps = len(distinct)
-        self._codes: dict[str, np.ndarray] = {}
         self._key_counts = {frozenset[str](): self._steps}
 
     def ids(self, merging: bool) -> tuple[str, ...]:
@@ -120,11 +118,7 @@ class IdSearch:
         return self._keys(names) >= self._rows - int(_ACCIDENTS * self._rows)
 
     def _series(self, names: list[str]) -> np.ndarray:
-        for name in set(names) - set(self._codes):
-            self._codes[name] = numbered([self._columns.frame[name]], self._rows)
-        if len(names) == 1:
-            return self._codes[names[0]]
-        return numbered((pd.Series(self._codes[name]) for name in names), self._rows)
+        return numbered((self._columns.ranked(name)[0] for name in names), self._rows)
 
     def _count(self, names: list[str]) -> int:
         return int(self._series(names).max()) + 1

@@ -69,7 +69,7 @@ def read_table(data: object, options: ReadOptions, *, calendar: Calendar | None 
     search = cache(lambda: IdSearch(columns, found.times, [*(options.id or ()), *free]))
     ids, lattice = (options.id, None) if options.id is not None else _infer_ids(found, search(), notes)
 
-    rows = Sorted.of(*_parsed(found, columns, ids, lattice), found.time)
+    rows = Sorted.of(*_parsed(found, columns, ids, lattice), found.time, ids)
     free = [name for name in free if name not in ids]
     roles = Roles(
         time=found.time,
@@ -105,8 +105,11 @@ def _parsed(
     found: Timed, columns: Columns, ids: tuple[str, ...], lattice: tuple[str, str] | None = None
 ) -> tuple[pd.DataFrame, np.ndarray]:
     """The frame of ids, time and values, and the number of each row's series."""
-    keys = {name: columns.as_values(name) if lattice else columns.as_id(name) for name in ids}
-    series, times = numbered(keys.values(), len(found.times)), found.times
+    keys, ranks = {}, []
+    for name in ids:
+        keys[name], rank = columns.as_place(name) if lattice else columns.as_id(name)
+        ranks.append(rank)
+    series, times = numbered(ranks, len(found.times)), found.times
     if found.options.timezone and times.dtype.kind == "M":
         times = in_zone(times, series, found.options.timezone)
     values = {name: columns.as_values(name) for name in columns.frame.columns if name not in ids}

@@ -26,13 +26,20 @@ class Sorted:
     time: str
 
     @staticmethod
-    def of(frame: pd.DataFrame, series: np.ndarray, time: str) -> "Sorted":
+    def of(frame: pd.DataFrame, series: np.ndarray, time: str, ids: tuple[str, ...] = ()) -> "Sorted":
         rows = Sorted(frame, series, time)
         onward = np.diff(series)
         if np.all((onward > 0) | ((onward == 0) & (np.diff(rows.instants) >= 0))):
             return rows
         ranks, distinct = pd.factorize(rows.instants, sort=True)
-        return rows.take(np.argsort(series * len(distinct) + ranks, kind="stable"))
+        order = np.argsort(series * len(distinct) + ranks, kind="stable")
+        series = series[order]
+        heads = order[Sorted(frame, series, time).firsts]
+        columns = {  # repeating each id is much quicker than gathering text from all over the table
+            name: column.array.take(heads).take(series) if name in ids else column.array.take(order)
+            for name, column in frame.items()
+        }
+        return Sorted(pd.DataFrame(columns, copy=False), series, time)
 
     def take(self, rows: np.ndarray) -> "Sorted":
         return Sorted(self.frame.take(rows).reset_index(drop=True), self.series[rows], self.time)

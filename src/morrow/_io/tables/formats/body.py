@@ -1,6 +1,7 @@
 """The rows of data in a text file or a sheet, without footers, totals and comments."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -29,9 +30,8 @@ def pad(rows: Sequence[Row]) -> pa.Table:
 
 def cut_body(cells: pa.Table, layout: Layout, notes: list[Note]) -> pd.DataFrame:
     """The rows from `layout.start` on as a frame of text, without those that hold no data."""
-    for column in cells.columns:
-        check_cell_length(pc.max(pc.binary_length(column)).as_py() or 0)
-    cells = pa.table([pc.utf8_trim_whitespace(column) for column in cells.columns], cells.column_names)
+    with ThreadPoolExecutor(pa.cpu_count()) as threads:
+        cells = pa.table(list(threads.map(_trimmed, cells.columns)), cells.column_names)
     cells = _without_asides(cells.slice(0, _end(cells, layout, notes)), layout, notes)
     used = [pc.any(pc.not_equal(column, "")).as_py() for column in cells.columns]
     names = [*layout.header, *[""] * len(used)][: len(used)]
@@ -45,6 +45,12 @@ def cut_body(cells: pa.Table, layout: Layout, notes: list[Note]) -> pd.DataFrame
     kept = [at for at, name in enumerate(names) if name or used[at]]
     frame = cells.select(kept).to_pandas()
     return frame.set_axis([names[at] or f"column_{at + 1}" for at in kept], axis=1)
+
+
+def _trimmed(column: pa.ChunkedArray) -> pa.Array:
+    """In one piece, since pandas would join the pieces anew each time that it picks rows."""
+    check_cell_length(pc.max(pc.binary_length(column)).as_py() or 0)
+    return pc.utf8_trim_whitespace(column).cast(pa.large_string()).combine_chunks()
 
 
 def _rows(cells: pa.Table) -> list[Row]:
@@ -73,7 +79,10 @@ def _end(cells: pa.Table, layout: Layout, notes: list[Note]) -> int:
         return len(cells)
     if footer := [row for row in rows[end:] if any(row)]:
         start = " ".join(footer[0]).strip()[:40]
-        notes.append(Note(f"{len(footer)} line(s) below the table are left out, from {start!r} on."))
+        valued = Kind.NUMBER in kinds(footer[0]) and not _is_total(footer[0])
+        notes.append(
+            Note(f"{len(footer)} line(s) below the table are left out, from {start!r} on.", warning=valued)
+        )
     return first + end
 
 
