@@ -80,6 +80,7 @@ def test_holidays_and_a_stray_sunday_leave_weekdays():
 
 def test_two_weeks_show_weekdays_but_one_gap_closes_nothing():
     assert infer_calendar(pd.bdate_range("2024-01-01", periods=10))[0].freq == "B"
+    assert infer_calendar(pd.bdate_range("2024-01-01", periods=15).delete(7))[0].freq == "B"
     assert infer_calendar(pd.date_range("2024-01-01", periods=12).delete([2, 3]))[0].freq == "D"
     hours = pd.date_range("2024-01-01", periods=24 * 9, freq="h").delete(range(30, 100))
     assert infer_calendar(hours)[0].seasons == (24, 168)

@@ -1,4 +1,5 @@
 import json
+from contextlib import suppress
 from dataclasses import replace
 
 import h5py
@@ -262,3 +263,43 @@ def test_real_grids(shared, name, size, following, tmp_path, repeat_last):
     write_grid(repeat_last(source, 2), tmp_path / "out.nc")
     with xr.open_dataset(tmp_path / "out.nc") as written:
         assert str(written.indexes["time"][0]).startswith(following)
+
+
+@pytest.mark.parametrize("chunks", [(1, 3, 2), (7, 1, 1)])
+def test_a_store_is_read_in_pieces_whatever_its_chunks(grid, chunks, tmp_path, monkeypatch):
+    pytest.importorskip("zarr")
+    monkeypatch.setattr("morrow._io.grids.panel._VALUES_PER_PASS", 14)
+    grid.to_zarr(tmp_path / "a.zarr", encoding={"t": {"chunks": chunks}}, consolidated=False)
+    np.testing.assert_array_equal(load(tmp_path / "a.zarr", PLAIN).panel.targets.reshape(10, 3, 2), grid.t)
+
+
+def test_a_store_that_no_disk_could_hold_is_refused(grid, tmp_path):
+    zarr = pytest.importorskip("zarr")
+    xr.Dataset(coords={"time": HOURS}).to_zarr(tmp_path / "a.zarr", consolidated=False)
+    store = zarr.open_group(tmp_path / "a.zarr")
+    store.create_array("v", shape=(10, 10**7, 10**7), dtype="f4", dimension_names=("time", "y", "x"))
+    with pytest.raises(MorrowError, match="TMPDIR"):
+        load(tmp_path / "a.zarr", PLAIN)
+
+
+def test_cells_that_netcdf_never_wrote_are_missing(grid):
+    grid.t[3, 1, 1] = 9.96921e36
+    assert np.isnan(load(grid, PLAIN).panel.targets[3, 3, 0])
+
+
+def test_a_zoned_grid_averages_its_doubled_hour(grid, repeat_last):
+    source = load(
+        grid.assign_coords(time=pd.date_range("2023-10-29", periods=10, freq="h", tz="Europe/Berlin")), PLAIN
+    )
+    assert source.panel.targets[:4, 1, 0].tolist() == [1, 7, 16, 25]
+    assert str(repeat_last(source, 1).indexes["time"][0]) == "2023-10-29 09:00:00+01:00"
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_flipped_bytes_never_give_a_traceback(grid, seed, tmp_path):
+    content = np.frombuffer(bytes(grid.drop_vars("edges").to_netcdf(engine="scipy")), "u1").copy()
+    rng = np.random.default_rng(seed)
+    content[rng.integers(4, len(content), 3)] = rng.integers(0, 256, 3)
+    (tmp_path / "a.nc").write_bytes(content.tobytes())
+    with suppress(MorrowError):
+        assert load(tmp_path / "a.nc", PLAIN).panel.grid == (3, 2)

@@ -155,3 +155,11 @@ def test_other_history_at_another_step_is_refused(freq):
 def test_other_history_must_have_the_columns():
     with pytest.raises(MorrowError, match="sales"):
         like(table().rename(columns={"sales": "units"}), loaded(table()))
+
+
+@pytest.mark.parametrize("freq", ["h", "30min"])
+@pytest.mark.parametrize("past_midnight", range(8))
+def test_a_history_may_end_anywhere_in_a_doubled_hour(freq, past_midnight, repeat_last):
+    times = pd.date_range("2023-10-28", periods=80, freq=freq, tz="Europe/Berlin")
+    cut = times.get_loc(pd.Timestamp("2023-10-29 01:00+02:00")) + past_midnight
+    assert repeat_last(loaded(table(["a"], times[:cut])), 6).date.tolist() == list(times[cut : cut + 6])

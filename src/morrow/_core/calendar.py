@@ -68,11 +68,14 @@ class Calendar:
         step = self._step
         return math.ceil(HOUR / step) if self.dated and step <= HOUR and self.clock.jumps else 0
 
-    def ahead(self, first_ticks: np.ndarray, horizon: int) -> tuple[np.ndarray, pd.Index]:
+    def ahead(
+        self, first_ticks: np.ndarray, horizon: int, back: np.ndarray | int = 0
+    ) -> tuple[np.ndarray, pd.Index]:
         """The `horizon` real instants from each of `first_ticks` [n] on.
 
         Returns their steps [n, horizon], which index a forecast of `horizon + slack` ticks, and their
-        times [n * horizon]. Steps repeat over a doubled hour and pass over a skipped one.
+        times [n * horizon]. Steps repeat over a doubled hour and pass over a skipped one. `back` [n] starts
+        that many instants sooner, for a history that ends within a doubled hour.
         """
         first_ticks, slack = np.asarray(first_ticks, dtype=np.int64), self.slack
         if not slack or not len(first_ticks):
@@ -81,8 +84,8 @@ class Calendar:
         firsts, inverse = np.unique(first_ticks, return_inverse=True)
         ticks = np.unique(firsts[:, None] + np.arange(-slack, horizon + 2 * slack + 1))
         instants, shown = self.clock.instants(self._stamps(ticks))
-        starts = np.searchsorted(np.maximum.accumulate(ticks[shown]), firsts)
-        rows = np.minimum(starts[inverse, None] + np.arange(horizon), len(instants) - 1)
+        starts = np.searchsorted(np.maximum.accumulate(ticks[shown]), firsts)[inverse] - back
+        rows = np.clip(starts[:, None] + np.arange(horizon), 0, len(instants) - 1)
         steps = np.clip(ticks[shown[rows]] - first_ticks[:, None], 0, horizon + slack - 1)
         return steps, replace(self.clock, local=False).times(instants[rows].ravel())
 

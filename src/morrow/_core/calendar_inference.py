@@ -85,9 +85,8 @@ def _check_spans(calendar: Calendar, times: pd.Index, series: np.ndarray | None)
 
 def _gather(clock: Clock, times: pd.Index, series: np.ndarray | None) -> _Evidence:
     readings = clock.read(times)
-    ordered = bool((readings[1:] > readings[:-1]).all())
-    pooled = (readings if ordered else np.sort(pd.unique(readings)))[-_SAMPLE_ROWS:]
-    if series is not None:
+    pooled = _latest(readings)
+    if series is not None and series.any():
         sizes = np.bincount(series)
         count = np.clip(_SAMPLE_ROWS // sizes.max(), 1, _SAMPLE_SERIES)
         plural = np.flatnonzero(sizes > 1)
@@ -95,10 +94,16 @@ def _gather(clock: Clock, times: pd.Index, series: np.ndarray | None) -> _Eviden
         chosen[plural[:: max(1, len(plural) // count)]] = True
         rows = np.flatnonzero(chosen[series])
         groups = pd.Series(readings[rows]).groupby(series[rows])
-        parts = [np.unique(group.to_numpy())[-_SAMPLE_ROWS:] for _, group in groups]
+        parts = [_latest(group.to_numpy()) for _, group in groups]
         if any(len(part) > 1 for part in parts):
             return _Evidence(clock, pooled, np.concatenate(parts), np.cumsum([0, *map(len, parts)]))
     return _Evidence(clock, pooled, pooled, np.array([0, len(pooled)]))
+
+
+def _latest(readings: np.ndarray) -> np.ndarray:
+    """The newest distinct readings, in order."""
+    ordered = (readings[1:] > readings[:-1]).all()
+    return (readings if ordered else np.sort(pd.unique(readings)))[-_SAMPLE_ROWS:]
 
 
 def _fit(evidence: _Evidence, freq: str | None) -> Calendar | None:

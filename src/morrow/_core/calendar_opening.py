@@ -20,8 +20,9 @@ def with_opening(rule: Fixed, readings: np.ndarray) -> Fixed:
 
     open_days = _open(days, 7, _passes(days, 7), least=3)
     weekend = weekday(np.arange(7)) > 4
-    if len(days) == np.busday_count(*(days[[0, -1]] + [0, 1]).astype("datetime64[D]")) > 5:
-        open_days &= ~weekend | np.isin(np.arange(7), days % 7)[weekend].any()  # one weekend is enough
+    weekdays = np.busday_count(*(days[[0, -1]] + [0, 1]).astype("datetime64[D]"))
+    if len(days) > max(5, 0.85 * weekdays) and not weekend[days % 7].any():
+        open_days &= ~weekend  # so usual that one weekend is evidence enough
 
     whole_days = np.full(per_day, len(days) - 1)
     is_open = open_days[slots // per_day] & _open(counts, per_day, whole_days, least=2)[slots % per_day]

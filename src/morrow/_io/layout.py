@@ -74,7 +74,9 @@ class Layout(ABC):
         steps = np.empty((len(item), horizon), np.int64)
 
         def times(calendar: Calendar, rows: np.ndarray) -> pd.Index:
-            steps[rows], found = calendar.ahead(first_ticks[rows], horizon)
+            steps[rows], found = calendar.ahead(
+                first_ticks[rows], horizon, self._back(item[rows], first_ticks[rows])
+            )
             return found
 
         return steps, self._gather(panel, item, horizon, times)
@@ -107,6 +109,10 @@ class Layout(ABC):
     @abstractmethod
     def _labels(self, item: np.ndarray, site: np.ndarray) -> dict[str, Any]:
         """The columns that name each (item, site)."""
+
+    def _back(self, item: np.ndarray, first_ticks: np.ndarray) -> np.ndarray | int:
+        """The `back` of `Calendar.ahead`."""
+        return 0
 
     def _gather(
         self, panel: Panel, item: np.ndarray, width: int, find: Callable[[Calendar, np.ndarray], pd.Index]

@@ -1,6 +1,8 @@
 """Arrays that live in a temporary file when they are too large for memory."""
 
+import errno
 import math
+import shutil
 import tempfile
 from typing import Any
 
@@ -18,6 +20,8 @@ def missing_array(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
         return np.full(shape, np.nan, dtype)
     page = np.full(1 << 18, np.nan, dtype)
     try:
+        if size > shutil.disk_usage(tempfile.gettempdir()).free:
+            raise OSError(errno.ENOSPC, "there is less")
         with tempfile.TemporaryFile(prefix="morrow-") as file:
             for _ in range(0, size, page.nbytes):  # a full disk fails a write, but kills a mapped store
                 file.write(page.data)

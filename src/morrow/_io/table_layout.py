@@ -26,6 +26,8 @@ class TableLayout(Layout):
         anchors, anchor_of: item i keeps the calendar `anchors[anchor_of[i]]`, the panel's or a shifted one.
         unit: of the caller's times.
         library: that of the caller's frame; `dates` is whether its time column held dates with no time.
+        unfinished: [items, 2]; the tick at which each item ends, and how many instants of a doubled hour
+            are yet to come before that tick. None where no item ends within such an hour.
     """
 
     ids: pd.DataFrame
@@ -34,6 +36,7 @@ class TableLayout(Layout):
     unit: str = "us"
     library: str = "pandas"
     dates: bool = False
+    unfinished: np.ndarray | None = None
 
     def arrange(self, panel: Panel, items: np.ndarray, times: pd.Index, forecast: Forecast) -> pd.DataFrame:
         channels = panel.channels
@@ -77,6 +80,7 @@ class TableLayout(Layout):
             "ids": [[name, pack(column, arrays)] for name, column in self.ids.items()],
             "anchors": [calendar.to_json() for calendar in self.anchors],
             "anchor_of": pack(self.anchor_of, arrays),
+            "unfinished": pack(self.unfinished, arrays),
         }
         return saved | {"unit": self.unit, "library": self.library, "dates": self.dates}, arrays
 
@@ -90,7 +94,17 @@ class TableLayout(Layout):
             raise ValueError("there is not one id for each series")
         ids = pd.DataFrame(typed, index=range(len(anchor_of)))
         library = _LIBRARIES[_LIBRARIES.index(saved["library"])]
-        return TableLayout(ids, anchors, anchor_of, str(saved["unit"]), library, bool(saved["dates"]))
+        if (unfinished := unpack(saved["unfinished"], arrays)) is not None:
+            unfinished = unfinished.reshape(len(ids), 2).astype(np.int64)
+        return TableLayout(
+            ids, anchors, anchor_of, str(saved["unit"]), library, bool(saved["dates"]), unfinished
+        )
+
+    def _back(self, item: np.ndarray, first_ticks: np.ndarray) -> np.ndarray | int:
+        if self.unfinished is None:
+            return 0
+        ends, instants = self.unfinished[item].T
+        return np.where(first_ticks == ends, instants, 0)
 
     def _labels(self, item: np.ndarray, site: np.ndarray) -> dict[str, Any]:
         return {str(name): column.array.take(item) for name, column in self.ids.items()}

@@ -66,6 +66,12 @@ def table_source(table: Table, schema: Schema, fitted: Calendar | None = None) -
         starts=spans.starts,
         lengths=spans.lengths,
     )
+    if calendar.slack:
+        history = np.where(
+            observed | (not schema.known), np.arange(len(times)), np.repeat(bounds[:-1], np.diff(bounds))
+        )
+        lasts = times[np.maximum.reduceat(history, bounds[:-1])]
+        layout = replace(layout, unfinished=_unfinished(panel, layout, lasts))
     return Source(panel, layout, notes)
 
 
@@ -82,6 +88,20 @@ def _by_series(values: np.ndarray, bounds: np.ndarray, schema: Schema, layout: T
     for item, column in np.argwhere(low < high):
         raise changing_static(schema.static[column], layout, item)
     return low
+
+
+def _unfinished(panel: Panel, layout: TableLayout, lasts: pd.Index) -> np.ndarray | None:
+    """See TableLayout. `lasts` are the times of the last rows of history."""
+    following = layout.ahead(panel, np.arange(panel.items), panel.ends, 1)[1]
+    between = (following - lasts).total_seconds() // panel.calendar.step_seconds - 1
+    doubled = lasts.tz_localize(None).tz_localize(lasts.tz, ambiguous="NaT").isna()
+    return (
+        np.stack(
+            [panel.ends, np.where(doubled & (between <= panel.calendar.slack), between, 0).clip(0)], axis=1
+        ).astype(np.int64)
+        if doubled.any()
+        else None
+    )
 
 
 def _series_bounds(frame: pd.DataFrame, ids: tuple[str, ...]) -> np.ndarray:

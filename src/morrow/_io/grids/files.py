@@ -116,9 +116,7 @@ def _is_store(path: Path) -> bool:
 def _open(path: Path, options: ReadOptions) -> xr.Dataset:
     if path.is_dir():
         require("zarr", "zarr", "Reading Zarr")
-        dataset = _open_lazily(path, "zarr", consolidated=False)
-        check_size(dataset.nbytes, sum(file.stat().st_size for file in path.rglob("*")))
-        return dataset
+        return _open_lazily(path, "zarr", consolidated=False)
     start = signature(path)
     if start.startswith((b"\x93NUM", b"PK")):
         return from_array(read_numpy(path), options)

@@ -25,6 +25,7 @@ from morrow._io.spans import Spans, check_same_step, find_spans, place_rows
 from morrow._io.tables.words import listed
 
 _VALUES_PER_PASS = 1 << 23
+_NEVER_WRITTEN = 9.969209968386869e36  # NetCDF's default fill, which no attribute announces
 
 
 def grid_source(grid: Grid, fitted: Schema | None = None) -> Source:
@@ -49,13 +50,7 @@ def grid_source(grid: Grid, fitted: Schema | None = None) -> Source:
         spans = find_spans(
             calendar, placed, bounds, observed[np.clip(placed.ticks - spans.starts, 0, len(observed) - 1)]
         )
-    static = stack(
-        dataset.expand_dims(axes.time + "_"),
-        replace(axes, time=axes.time + "_"),
-        schema.static,
-        schema.categories,
-        notes,
-    )
+    static = stack(dataset.isel({axes.time: slice(1)}), axes, schema.static, schema.categories, notes)
     height, width = (1, 1, *(dataset.sizes[name] for name in axes.space))[-2:]
     panel = Panel(
         schema=schema,
@@ -85,7 +80,8 @@ def stack(
             variable = dataset[name].variable.compute()
         levels = {dim: size for dim, size in variable.sizes.items() if dim not in sizes}
         values = variable.set_dims(sizes | levels).values.ravel()
-        columns.append(encode(values, name, categories, notes).reshape(steps, sites, -1))
+        numbers = encode(values, name, categories, notes)
+        columns.append(np.where(numbers == _NEVER_WRITTEN, np.nan, numbers).reshape(steps, sites, -1))
     return np.concatenate(columns, axis=2)
 
 
@@ -141,14 +137,34 @@ def _timed(
     dtype = float_type(dataset[name].dtype for name in names if name not in categories)
     array = missing_array((int(spans.offsets[-1]), *inner), dtype)
     frames, repeats = np.arange(steps)[spans.kept], pd.Index(spans.rows).duplicated()
-    for part in _passes((len(frames), *inner)) if names else ():
+    for part, band, sites in _blocks(grid, names, (len(frames), *inner)) if names else ():
         first, last = frames[part][[0, -1]]
-        block = stack(dataset.isel({axes.time: slice(first, last + 1)}), axes, names, categories, notes)
-        rows, values = spans.rows[part], block[frames[part] - first]
-        array[rows[~repeats[part]]] = values[~repeats[part]]
-        for at in np.flatnonzero(repeats[part]) if names == axes.targets else ():  # an hour the clocks repeat
-            array[rows[at]] = observed_mean(np.stack([array[rows[at]], values[at]]), axis=0)
+        block = stack(
+            dataset.isel({axes.time: slice(first, last + 1)} | band), axes, names, categories, notes
+        )
+        rows, values, again = spans.rows[part], block[frames[part] - first], repeats[part]
+        array[rows[~again], sites] = values[~again]
+        for at in np.flatnonzero(again) if names == axes.targets else ():  # an hour that the clocks repeat
+            array[rows[at], sites] = observed_mean(np.stack([array[rows[at], sites], values[at]]), axis=0)
     return array
+
+
+def _blocks(
+    grid: Grid, names: Sequence[str], shape: tuple[int, ...]
+) -> Iterator[tuple[slice, dict[str, slice], slice]]:
+    """Frames, a band of the map, and the band's sites. A file chunked along time is read band by band."""
+    chunks = (
+        grid.dataset[name].encoding.get("preferred_chunks", {}).get(grid.axes.time, 1) for name in names
+    )
+    frames = max(*chunks, _VALUES_PER_PASS // math.prod(shape[1:]))
+    for part in (slice(start, start + frames) for start in range(0, shape[0], frames)):
+        if shape[1] == 1:
+            yield part, {}, slice(None)
+            continue
+        across = grid.axes.space[0]
+        width = shape[1] // grid.dataset.sizes[across]
+        for band in _passes((grid.dataset.sizes[across], min(frames, shape[0]), width, shape[2])):
+            yield part, {across: band}, slice(band.start * width, band.stop * width)
 
 
 def _passes(shape: tuple[int, ...]) -> Iterator[slice]:

@@ -51,11 +51,11 @@ class SeriesNumbers:
             if column.null_count:
                 raise MorrowError(f"Some rows have no {name!r}. Fill it in, or drop those rows.")
         first, *others = (column.dictionary_encode() for column in columns)
-        codes = first.indices.to_numpy()
+        codes = first.indices.to_numpy().astype(np.intp)
         if not others:
             return codes, [first.dictionary]
         for other in others:
-            codes, distinct = pd.factorize(codes * np.int64(len(other.dictionary)) + other.indices.to_numpy())
+            codes, distinct = pd.factorize(codes * len(other.dictionary) + other.indices.to_numpy())
         rows = np.empty(len(distinct), np.int64)
         rows[codes] = np.arange(len(codes))
         return codes, [column.take(rows).dictionary_decode() for column in (first, *others)]
@@ -92,7 +92,8 @@ def survey(files: Files, schema: Schema, options: ReadOptions, calendar: Calenda
         for name, seen in texts.items():
             seen.update(labels(batch[name].to_pandas())[1])
         if calendar is None:
-            pooled = np.sort(pd.unique(np.concatenate([pooled, factorized(counts)[1]])))[-_SAMPLED_TIMES:]
+            if len(pooled := np.append(pooled, pa.array(counts).unique())) > 2 * _SAMPLED_TIMES:
+                pooled = np.sort(pd.unique(pooled))[-_SAMPLED_TIMES:]
             if (
                 sum(part.shape[1] for part in sampled) < _SAMPLED_TIMES
                 and (rows := numbers < _SAMPLED_SERIES).any()
@@ -125,20 +126,9 @@ def time_counts(column: pa.Array) -> np.ndarray:
 
 
 def factorized(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """As `pd.factorize`. Evenly spaced times, the usual kind, are spared the cost of hashing."""
-    low = counts.min()
-    elapsed = counts - low
-    step = max(1, int(np.gcd.reduce(np.append(elapsed[:64], elapsed[::1009]))))
-    slots = elapsed // step
-    if (
-        (last := int(slots.max())) > 4 * len(counts)
-        or slots.min() < 0
-        or not np.array_equal(slots * step, elapsed)
-    ):
-        return pd.factorize(counts)
-    used = np.zeros(last + 1, bool)
-    used[slots] = True
-    return slots if used.all() else (np.cumsum(used) - 1).take(slots), low + step * np.flatnonzero(used)
+    """As `pd.factorize`, which is several times slower on timestamps."""
+    encoded = pa.array(counts).dictionary_encode()
+    return encoded.indices.to_numpy().astype(np.intp), encoded.dictionary.to_numpy()
 
 
 def as_times(counts: np.ndarray, kind: pa.DataType, zone: str | None) -> pd.Index:
