@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from morrow._api.fitting import Horizon, fit_notes, new_task, steps_in
+from morrow._api.fitting import Horizon, Location, fit_notes, new_task, steps_in
 from morrow._api.options import FitOptions, at_least, reading_and_fitting, takes
+from morrow._api.reporting import check_report, report_backtest
 from morrow._api.telling import tell
 from morrow._core.errors import MorrowError, unknown
 from morrow._core.notes import Note
@@ -19,6 +20,7 @@ from morrow._evaluation.backtest_tables import BREAKDOWNS, forecast_table, score
 from morrow._io.options import ReadOptions
 from morrow._io.plans import supplied
 from morrow._io.source import Source, load, read_plan
+from morrow._report.evidence import Evidence
 from morrow._training.run import Budget
 from morrow.models import Model, SeasonalNaive
 from morrow.models._forecaster import Forecaster, fit_forecaster
@@ -61,6 +63,16 @@ class Backtest:
     def __repr__(self) -> str:
         return self.scores.to_string(index=False, float_format="{:.4g}".format)
 
+    def _repr_html_(self) -> str:
+        from morrow._report.page import notebook_card
+
+        evidence = evidence_of(self)
+        return notebook_card(f"{evidence.model}: {evidence.verdict}", self.scores, self._replay.source.notes)
+
+
+def evidence_of(result: Backtest) -> Evidence:
+    return Evidence(result._replay, result._levels)
+
 
 @takes(ReadOptions, FitOptions)
 def backtest(
@@ -75,6 +87,7 @@ def backtest(
     gap: Horizon = 0,
     refit: bool | int = False,
     future: Any = None,
+    report: Location | None = None,
     **options: Any,
 ) -> Backtest:
     """Forecast from past cutoffs, and score the forecasts beside seasonal naive's.
@@ -87,8 +100,10 @@ def backtest(
         gap: Steps after each cutoff that are skipped before the horizon starts.
         refit: Fit again at every cutoff, or at every n-th. By default there is one fit, before the first.
         future: Known covariates as they were predicted, with a `cutoff` column. Default: the realised ones.
+        report: An HTML file to write, with the verdict and the evidence for it.
         options: As for `fit`. Each fit has its own `time_limit`.
     """
+    check_report(report)
     reading, fitting = reading_and_fitting(options)
     if models is not None and model is not None:
         raise MorrowError("Give either model or models, not both.")
@@ -103,7 +118,7 @@ def backtest(
         at_least("windows", windows, 1)
         stride = steps if step is None else steps_in(step, panel, "step")
         origins = rolling_origins(
-            panel, skipped + steps, windows or _default_windows(panel, skipped + steps, stride), stride
+            panel, skipped + steps, windows or default_windows(panel, skipped + steps, stride), stride
         )
     elif windows is None and step is None:
         origins = _origins_at(panel, cutoffs)
@@ -114,7 +129,10 @@ def backtest(
     plan = None if future is None else read_plan(source, future, reading, notes)
     fits = fits_for(chosen, skipped + steps, fitting)
     replayed = replay(source, fits, origins, horizon=steps, gap=skipped, refit=int(refit), plan=plan)
-    return concluded(replayed, fitting, notes, realised=plan is None)
+    result = concluded(replayed, fitting, notes, realised=plan is None)
+    if report is not None:
+        report_backtest(report, evidence_of(result))
+    return result
 
 
 def fits_for(models: Sequence[Model], horizon: int, options: FitOptions) -> dict[str, Fit]:
@@ -139,9 +157,8 @@ def concluded(replayed: Replay, options: FitOptions, notes: list[Note], realised
     source: Source = replayed.source
     for name, forecaster in replayed.forecasters.items():
         notes += fit_notes(forecaster, source.panel) if name != SeasonalNaive.name else []
-    if realised and (names := supplied(source.panel.schema)):
-        text = f"The realised values of {', '.join(names)} were used, as if predicted without error."
-        notes.append(Note(text, "future"))
+    if realised:
+        notes += realised_notes(source.panel)
     if replayed.skipped:
         notes.append(
             Note(f"{replayed.skipped} windows were left out: no history before them, or no value in them.")
@@ -152,7 +169,13 @@ def concluded(replayed: Replay, options: FitOptions, notes: list[Note], realised
     )
 
 
-def _default_windows(panel: Panel, steps: int, stride: int) -> int:
+def realised_notes(panel: Panel) -> list[Note]:
+    names = ", ".join(supplied(panel.schema))
+    text = f"The realised values of {names} were used, as if predicted without error."
+    return [Note(text, "future")] if names else []
+
+
+def default_windows(panel: Panel, steps: int, stride: int) -> int:
     """Fewer than usual where more would take over half of a typical series."""
     return int(np.clip((np.median(panel.lengths) / 2 - steps) // stride + 1, 1, DEFAULT_WINDOWS))
 

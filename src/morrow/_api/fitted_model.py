@@ -10,6 +10,7 @@ import pandas as pd
 from morrow._api import forecasting
 from morrow._api.imputing import impute_with
 from morrow._api.options import RunOptions, split, takes
+from morrow._api.reporting import check_report, report_forecast
 from morrow._core.errors import MorrowError
 from morrow._io.options import ReadOptions
 from morrow._storage import model_file
@@ -52,6 +53,7 @@ class FittedModel:
         future: Any = None,
         total: int | str | None = None,
         level: float | Sequence[float] | None = None,
+        report: str | os.PathLike[str] | None = None,
         **options: Any,
     ) -> Any:
         """Forecast past the end of the fitted data, or of `data`, without training again.
@@ -62,17 +64,26 @@ class FittedModel:
             total: Forecast sums over blocks of this many steps, or over calendar periods such as "MS".
             level: Give Nixtla-style columns for these percentages (`morrow`, `morrow-lo-80`, `morrow-hi-80`)
                 in place of the mean and the quantiles.
+            report: An HTML file to write. It scores the model on any part of `data` that is newer than the fit.
             options: How to read `data`, as for `read`.
 
         Returns:
             For a table, a long frame of the caller's kind: the ids, the time, `variable`, `mean`, and a column
             for each quantile. For a grid, a Dataset with a `quantile` dimension and `<name>_mean`.
         """
+        check_report(report)
         source = forecasting.history(self._fitted, data, *split(options, ReadOptions))
         source = forecasting.ready(self._fitted, source, future)
-        return forecasting.joined(
-            source, forecasting.pieces(self._fitted, source, forecasting.Request(total, level))
+        result = forecasting.gathered(
+            forecasting.pieces(self._fitted, source, forecasting.Request(total, level))
         )
+        if report is not None:
+            from morrow._api.retesting import replayed  # it needs `fit`, which needs this class
+
+            report_forecast(
+                report, self._fitted, source, result, total, replayed(self._fitted, source, total)
+            )
+        return source.layout.native(result)
 
     @takes(ReadOptions, RunOptions)
     def impute(self, data: Any = None, **options: Any) -> Any:
@@ -96,9 +107,17 @@ class FittedModel:
             model_file.save(self._fitted, path)
 
     def __repr__(self) -> str:
+        return f"{self._heading()}\n{self.leaderboard.to_string(index=False, float_format='{:.3f}'.format)}"
+
+    def _repr_html_(self) -> str:
+        from morrow._report.page import notebook_card
+
+        return notebook_card(self._heading(), self.leaderboard, self._fitted.source.notes)
+
+    def _heading(self) -> str:
         panel = self._fitted.source.panel
-        heading = f"{self._fitted.name}: {self.horizon} steps of {panel.calendar.freq}, {panel.items * panel.channels} series"
-        return f"{heading}\n{self.leaderboard.to_string(index=False, float_format='{:.3f}'.format)}"
+        series = panel.items * panel.channels
+        return f"{self._fitted.name}: {self.horizon} steps of {panel.calendar.freq}, {series} series"
 
 
 def load(path: str | os.PathLike[str]) -> FittedModel:

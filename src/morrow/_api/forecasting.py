@@ -89,9 +89,10 @@ def pieces(fitted: Fitted, source: Source, request: Request) -> Iterator[Any]:
         yield _as_intervals(piece, intervals, panel.variables) if intervals else piece
 
 
-def joined(source: Source, parts: Iterable[Any]) -> Any:
+def gathered(parts: Iterable[Any]) -> Any:
+    """The `pieces` as one pandas frame or Dataset."""
     first, *rest = parts
-    return source.layout.native(pd.concat([first, *rest], ignore_index=True) if rest else first)
+    return pd.concat([first, *rest], ignore_index=True) if rest else first
 
 
 def _as_intervals(frame: pd.DataFrame, intervals: dict[str, float], variables: int) -> pd.DataFrame:

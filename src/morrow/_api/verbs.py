@@ -8,6 +8,7 @@ from morrow._api.fitted_model import FittedModel, load
 from morrow._api.fitting import fit, pretrain
 from morrow._api.imputing import impute
 from morrow._api.one_call import forecast
+from morrow._api.plotting import plot
 from morrow._api.research import benchmark, import_checkpoint
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "impute",
     "inspect",
     "load",
+    "plot",
     "pretrain",
     "read",
 ]

@@ -1,9 +1,10 @@
 """The commands that fit and forecast."""
 
+import itertools
 import json
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -23,10 +24,22 @@ from morrow._cli.flags import (
     shared_flags,
     value_of,
 )
+from morrow._cli.showing import (
+    Plot,
+    Report,
+    check_showings,
+    plot_forecast,
+    save_plot,
+    summarise_backtest,
+    summarise_forecast,
+)
 from morrow._cli.writing import check_output, check_result_output, write_result
 from morrow._core.errors import MorrowError
 from morrow._io.options import ReadOptions
 from morrow._training import ranks
+
+if TYPE_CHECKING:
+    from morrow.models._fitted import Fitted
 
 Init = Annotated[Path | None, Option(metavar="MODEL", help="A model file to start from.")]
 Freeze = Annotated[list[str] | None, Option(metavar="A,B", help="The parts of --init that stay fixed.")]
@@ -51,31 +64,26 @@ def forecast(
     level: Annotated[
         list[str] | None, Option(metavar="80,95", help="Nixtla-style lo and hi columns.")
     ] = None,
+    report: Report = None,
+    plot: Plot = None,
     model: ModelName = None,
     settings: Settings = None,
     init: Init = None,
     freeze: Freeze = None,
 ) -> None:
     """Forecast past the end of a file, with intervals."""
-    from morrow._api.fitted_model import as_fitted
-    from morrow._api.fitting import steps_in
-    from morrow._api.forecasting import Request, history, pieces, ready
+    from morrow._api.forecasting import Request, gathered, history, pieces, ready
     from morrow._api.one_call import fit_for_forecast
+    from morrow._api.reporting import report_forecast
+    from morrow._api.retesting import refitted, replayed
 
     check_result_output(output, file, future, saved)
+    check_showings(report, plot, file, future, saved, init)
     request = Request(total, [value_of(text) for text in names(level)] or None)
     if saved:
         training = {"model": model, "set": settings, "init": init, "freeze": freeze}
         training |= {name: True for name in options if name in FitOptions.__dataclass_fields__}
-        if unused := [
-            name for name, given in training.items() if given and name not in ("progress", "device")
-        ]:
-            raise MorrowError(
-                f"--from uses a model as it was fitted. Leave out --{unused[0].replace('_', '-')}."
-            )
-        fitted = as_fitted(saved)
-        if horizon and steps_in(horizon, fitted.source.panel) != fitted.horizon:
-            raise MorrowError(f"{saved} forecasts {fitted.horizon} steps. Leave out --horizon, or fit again.")
+        fitted = _as_saved(saved, horizon, training)
         source = ready(fitted, history(fitted, file, reading_and_fitting(options)[0]), future)
     elif file and horizon:
         chosen = configured(model, settings)
@@ -84,7 +92,32 @@ def forecast(
         )
     else:
         raise MorrowError("Give a FILE and --horizon N to fit a model, or --from MODEL to use a saved one.")
-    write_result(pieces(fitted, source, request), output)
+    parts = pieces(fitted, source, request)
+    result = gathered(parts) if report or plot else next(parts)  # otherwise only the first piece is held
+    write_result(itertools.chain([result], parts), output)
+    if plot:
+        plot_forecast(result, source, total, plot)
+    if report:
+        evidence = (
+            replayed(fitted, source, total)
+            if saved
+            else refitted(fitted, source, total, options, init, names(freeze))
+        )
+        report_forecast(report, fitted, source, result, total, evidence)
+    summarise_forecast(result, source, total, options.get("progress"))
+
+
+def _as_saved(path: Path, horizon: str | None, training: dict[str, Any]) -> "Fitted":
+    """The model of `--from`, unless a flag asks for what only a new fit could give."""
+    from morrow._api.fitted_model import as_fitted
+    from morrow._api.fitting import steps_in
+
+    if unused := [name for name, given in training.items() if given and name not in ("progress", "device")]:
+        raise MorrowError(f"--from uses a model as it was fitted. Leave out --{unused[0].replace('_', '-')}.")
+    fitted = as_fitted(path)
+    if horizon and steps_in(horizon, fitted.source.panel) != fitted.horizon:
+        raise MorrowError(f"{path} forecasts {fitted.horizon} steps. Leave out --horizon, or fit again.")
+    return fitted
 
 
 @shared_flags(ReadOptions, FitOptions)
@@ -152,6 +185,8 @@ def backtest(
     output: Annotated[
         Path | None, Option("-o", "--output", help="Write every forecast beside its actual.")
     ] = None,
+    report: Report = None,
+    plot: Plot = None,
     as_json: AsJson = False,
 ) -> None:
     """Score forecasts from past cutoffs, beside seasonal naive's."""
@@ -159,13 +194,17 @@ def backtest(
 
     check_output(output, file, future)
     check_table_path(output)
+    check_showings(report, plot, file, future)
     chosen = [configured(name, settings) or name for name in names(models) or ["auto"]]
     result = morrow.backtest(
         file, horizon, models=chosen, windows=windows, step=step, cutoffs=names(cutoffs) or None,
-        gap=gap, refit=refit, future=future, **options,
+        gap=gap, refit=refit, future=future, report=report, **options,
     )  # fmt: skip
     if output:
         write_result([result.forecasts], output)
+    if plot:
+        save_plot(morrow.plot(result), plot)
+    summarise_backtest(result, options.get("progress"))
     if ranks.rank() == 0:
         scores = json.loads(result.scores.to_json(orient="records", double_precision=15))
         document = {"scores": scores, "skipped": result.skipped, "notes": result.notes}

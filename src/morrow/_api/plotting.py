@@ -1,0 +1,113 @@
+"""`plot`. Matplotlib is loaded only when it is called."""
+
+import os
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+
+from morrow._api import forecasting
+from morrow._api.backtesting import Backtest, evidence_of
+from morrow._api.fitted_model import FittedModel, as_fitted
+from morrow._api.options import at_least, split, takes
+from morrow._core.errors import MorrowError
+from morrow._io.grids import is_grid
+from morrow._io.layout import Source
+from morrow._io.options import ReadOptions
+from morrow._io.source import load
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@takes(ReadOptions)
+def plot(
+    result: Any,
+    history: Any = None,
+    *,
+    series: Any = None,
+    future: Any = None,
+    total: int | str | None = None,
+    **options: Any,
+) -> "Figure":
+    """Draw a forecast, a fitted model's forecast, a backtest or a grid, as a matplotlib Figure.
+
+    Args:
+        result: A forecast as Morrow returned it, a `FittedModel`, a `Backtest`, or an xarray grid.
+        history: The data that a table was forecast from, to draw before it; for a model, to forecast from.
+        series: An id or a variable to draw, or a list of them. Default: the largest few.
+        future: For a model, the known covariates of the horizon.
+        total: The `total` that the forecast was made with, so that the history is summed alike.
+        options: How to read `history`, as for `read`.
+    """
+    from morrow._report.figures import figure
+    from morrow._report.hindsight import hindsight
+    from morrow._report.outlook import outlook
+
+    (reading,) = split(options, ReadOptions)
+    wanted = [] if series is None else list(series) if pd.api.types.is_list_like(series) else [series]
+    if isinstance(result, FittedModel):
+        fitted = as_fitted(result)
+        source = forecasting.ready(fitted, forecasting.history(fitted, history, reading), future)
+        made = forecasting.gathered(forecasting.pieces(fitted, source, forecasting.Request(total)))
+        return figure(outlook(made, source, total, wanted))
+    if future is not None:
+        raise MorrowError("future is for plotting a fitted model. Leave it out.")
+    if isinstance(result, Backtest):
+        if history is not None or total is not None:
+            raise MorrowError("A backtest is drawn as it was made. Leave out history and total.")
+        evidence = evidence_of(result)
+        return figure(hindsight(evidence, wanted), f"{evidence.model}: {evidence.verdict}")
+    made = _plain(result)
+    if history is None:
+        return figure(outlook(made, None, total, wanted))
+    return figure(outlook(made, _history_of(made, history, reading, total), total, wanted))
+
+
+def _plain(result: Any) -> Any:
+    """A pandas frame or a Dataset."""
+    if is_grid(result) and not isinstance(result, str | os.PathLike | np.ndarray):
+        return result if hasattr(result, "data_vars") else result.to_dataset(name=result.name or "value")
+    frame = nw.from_native(result, pass_through=True, eager_only=True)
+    if not isinstance(frame, nw.DataFrame):
+        raise MorrowError(
+            f"plot takes a forecast, a fitted model, a backtest or an xarray grid; got {type(result).__name__}. "
+            "Open a file first, with pandas, xarray or morrow.load."
+        )
+    return frame.to_pandas()
+
+
+def _history_of(result: Any, history: Any, reading: ReadOptions, total: int | str | None) -> Source:
+    """`history`, read with the ids and the targets that the forecast has."""
+    from morrow._report.outlook import Columns
+
+    if not isinstance(result, pd.DataFrame):
+        raise MorrowError("A grid is drawn as maps, without its history. Plot the history on its own.")
+    if not isinstance(total, str):
+        at_least("total", total, 1)
+    columns, present = Columns.of(result), getattr(history, "columns", ())
+    ids = [
+        name[:-1] if name in ("mean_", "variable_") else name for name in columns.keys if name != "variable"
+    ]
+    targets = list(result["variable"].unique()) if "variable" in result else None
+    time = columns.time if columns.time in present else None
+    roles: dict[str, Any] = {"id": ids or None, "target": targets, "time": time}
+    source = load(
+        history, replace(reading, **{k: v for k, v in roles.items() if getattr(reading, k) is None})
+    )
+    if total is None:
+        _refuse_totals(columns.first_times(result), source)
+    return source
+
+
+def _refuse_totals(times: pd.Index, source: Source) -> None:
+    from morrow._report.axes import positions
+
+    ticks = source.panel.ends[0] + np.arange(len(times))
+    steps, own = (np.diff(positions(x)) for x in (times, source.panel.calendar.times(ticks)))
+    if len(steps) > 1 and steps.min() > 1.5 * own.min():
+        raise MorrowError(
+            "The forecast's steps are longer than the history's. Give plot the total or the freq that made it."
+        )

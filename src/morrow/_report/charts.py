@@ -1,0 +1,96 @@
+"""Line charts as SVG paths in a square of 1,000, which the page stretches. Labels stay HTML, and so keep their size."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from morrow._report.axes import Ticks, positions, time_ticks, value_ticks
+from morrow._report.evidence import YARDSTICK, Evidence
+from morrow._report.traces import Trace
+
+_SIDE = 1000
+_MOST_POINTS = 1200
+
+
+@dataclass(frozen=True)
+class Chart:
+    """`paths` pairs a CSS class with path data. Ticks are in percent, from the left and from the top."""
+
+    title: str
+    paths: list[tuple[str, str]]
+    x_ticks: Ticks
+    y_ticks: Ticks
+
+
+@dataclass(frozen=True)
+class _Axis:
+    low: float
+    high: float
+
+    @staticmethod
+    def around(arrays: list[np.ndarray], margin: float = 0.0) -> "_Axis":
+        values = np.concatenate(arrays)
+        values = values[np.isfinite(values)]
+        low, high = (float(values.min()), float(values.max())) if len(values) else (0.0, 0.0)
+        flat = high - low <= 1e-12 * abs(high)
+        room = (0.1 * abs(high) or 1.0) if flat else margin * (high - low)
+        return _Axis(max(low - room, 0) if low >= 0 else low - room, high + room)
+
+    def share(self, values: np.ndarray | float) -> np.ndarray:
+        return (np.asarray(values, float) - self.low) / (self.high - self.low)
+
+
+@dataclass(frozen=True)
+class _Canvas:
+    x: _Axis
+    y: _Axis
+
+    def line(self, x: np.ndarray, y: np.ndarray) -> str:
+        """A missing value breaks the line. Each run starts with a dot, so that a lone value shows."""
+        points, seen = self._points(x, y)
+        follows = np.concatenate([[False], seen[:-1]])
+        return "".join(f"L{points[k]}" if follows[k] else f"M{points[k]}h0" for k in np.flatnonzero(seen))
+
+    def band(self, x: np.ndarray, low: np.ndarray, high: np.ndarray) -> str:
+        (below, seen), (above, _) = self._points(x, low), self._points(x, high)
+        return f"M{'L'.join([*below, *above[::-1]])}Z" if seen.all() else ""
+
+    def upright(self, x: float) -> str:
+        return f"M{_SIDE * self.x.share(x):.1f} 0V{_SIDE}"
+
+    def chart(self, title: str, paths: list[tuple[str, str]], dated: bool) -> Chart:
+        across = time_ticks(self.x.low, self.x.high) if dated else value_ticks(self.x.low, self.x.high, True)
+        x_ticks = [(round(100 * float(self.x.share(at)), 2), label) for at, label in across]
+        up = value_ticks(self.y.low, self.y.high)
+        y_ticks = [(round(100 - 100 * float(self.y.share(at)), 2), label) for at, label in up]
+        rules = "".join(f"M0 {_SIDE * at / 100:.0f}H{_SIDE}" for at, _ in y_ticks)
+        return Chart(title, [("rule", rules), *paths], x_ticks, y_ticks)
+
+    def _points(self, x: np.ndarray, y: np.ndarray) -> tuple[list[str], np.ndarray]:
+        stride = 1 + len(x) // _MOST_POINTS
+        across, down = _SIDE * self.x.share(x[::stride]), _SIDE * (1 - self.y.share(y[::stride]))
+        return [f"{a:.1f} {b:.0f}" for a, b in zip(across, down, strict=True)], np.isfinite(down)
+
+
+def trace_chart(trace: Trace) -> Chart:
+    past, outlines = positions(trace.times), [trace.outline(fan) for fan in trace.fans]
+    ends = [end for fan in trace.fans for band in fan.bands.values() for end in band]
+    canvas = _Canvas(
+        _Axis.around([past, *(x for x, _ in outlines)]),
+        _Axis.around([trace.values, *(fan.mean for fan in trace.fans), *ends], 0.06),
+    )
+    under, over = [], []
+    for fan, (x, step) in zip(trace.fans, outlines, strict=True):
+        under += [("band", canvas.band(x, low[step], high[step])) for low, high in fan.bands.values()]
+        under += [("cutoff", canvas.upright(x[0]))] * (len(past) > 0 and len(trace.fans) <= 12)
+        over.append(("forecast", canvas.line(x, fan.mean[step])))
+    return canvas.chart(trace.name, [*under, ("actual", canvas.line(past, trace.values)), *over], trace.dated)
+
+
+def step_chart(evidence: Evidence) -> Chart:
+    """The error at each step ahead, of the model and of the yardstick."""
+    errors = {"plain": evidence.by_step(YARDSTICK), "forecast": evidence.by_step(evidence.model)}
+    steps = evidence.replay.gap + 1.0 + np.arange(len(errors["plain"]))
+    canvas = _Canvas(_Axis.around([steps]), _Axis.around([np.zeros(1), *errors.values()], 0.08))
+    title = "Mean absolute error" if evidence.in_units else "Scaled error (MASE)"
+    return canvas.chart(title, [(kind, canvas.line(steps, error)) for kind, error in errors.items()], False)

@@ -1,0 +1,121 @@
+"""Matplotlib figures, made without pyplot and so without global state. Users' text is never read as mathtext."""
+
+import io
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib import dates, ticker
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap, PowerNorm
+from matplotlib.figure import Figure, SubFigure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from morrow._report import words
+from morrow._report.axes import positions
+from morrow._report.outlook import Outlook
+from morrow._report.traces import Trace
+
+if TYPE_CHECKING:
+    from morrow._report.maps import Maps
+
+_INK, _MUTED, _RULE, _ACCENT = "#2b3440", "#667080", "#e6e8ec", "#1f6fb2"
+_SHADE = 0.17
+_WIDTH = 9.0
+_MOST_FRAMES = 6
+
+
+class _Figure(Figure):
+    def _repr_png_(self) -> bytes:
+        """A notebook shows a plain Figure only once pyplot has been loaded."""
+        file = io.BytesIO()
+        self.savefig(file, format="png")
+        return file.getvalue()
+
+
+def figure(view: Outlook, title: str | None = None) -> Figure:
+    """Maps for a grid, and otherwise a chart for each series."""
+    drawn = _map_figure(view.maps) if view.maps else _series_figure(view)
+    if title:
+        drawn.suptitle(title, x=0.01, ha="left", color=_INK, fontsize=12, parse_math=False)
+    return drawn
+
+
+def _series_figure(view: Outlook) -> Figure:
+    count = len(view.traces)
+    columns = 1 if count <= 3 else 2
+    rows = math.ceil(count / columns)
+    drawn = _Figure(figsize=(_WIDTH, 0.6 + max(1.75 * rows, 3)), dpi=110, layout="constrained")
+    for place, trace in enumerate(view.traces, start=1):
+        _draw_trace(drawn.add_subplot(rows, columns, place), trace)
+    key: list[Line2D | Patch] = [Line2D([], [], color=_ACCENT, label="forecast (mean)")]
+    if any(len(trace.values) for trace in view.traces):
+        key.insert(0, Line2D([], [], color=_INK, linewidth=1, label="actual"))
+    for depth, label in enumerate(view.traces[0].fans[0].bands, start=1):
+        key.append(Patch(facecolor=_ACCENT, alpha=1 - (1 - _SHADE) ** depth, label=label))
+    if count < view.series:
+        key.append(Patch(visible=False, label=f"{count} of {view.series:,} series"))
+    drawn.legend(
+        handles=key, loc="outside lower center", ncols=5, frameon=False, fontsize=9, labelcolor=_MUTED
+    )
+    return drawn
+
+
+def _draw_trace(axes: Axes, trace: Trace) -> None:
+    gaps = np.isnan(np.pad(trace.values, 1, constant_values=np.nan))
+    alone = (gaps[:-2] & gaps[2:]).tolist()
+    axes.plot(positions(trace.times), trace.values, ".-", color=_INK, linewidth=1, markevery=alone or None)
+    for fan in trace.fans:
+        x, step = trace.outline(fan)
+        for low, high in fan.bands.values():
+            axes.fill_between(x, low[step], high[step], color=_ACCENT, alpha=_SHADE, linewidth=0)
+        axes.plot(x, fan.mean[step], color=_ACCENT, linewidth=1.5)
+    if trace.dated:
+        locator = dates.AutoDateLocator(minticks=3, maxticks=8)
+        axes.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))
+        axes.xaxis.get_offset_text().set(color=_MUTED, fontsize=8)
+    else:
+        axes.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True))
+    axes.yaxis.set_major_locator(ticker.MaxNLocator(4, steps=[1, 2, 5, 10]))
+    axes.set_title(trace.name, loc="left", color=_INK, fontsize=10, fontweight="bold", parse_math=False)
+    axes.tick_params(length=0, labelsize=8.5, labelcolor=_MUTED)
+    axes.grid(axis="y", color=_RULE)
+    axes.set_axisbelow(True)
+    axes.spines[:].set_visible(False)
+    axes.margins(x=0.005)
+
+
+def _map_figure(fields: "list[Maps]") -> Figure:
+    """Wide maps get fewer frames, so that each stays large enough to read."""
+    aspect, layers = fields[0].aspect, len(fields[0].layers)
+    frames = min(len(fields[0].times), _MOST_FRAMES if aspect < 1.2 else 4)
+    height = min((_WIDTH - 1.3) / frames / aspect, 2.6)
+    size = (max(frames * height * aspect + 1.3, 6), len(fields) * (layers * height + 0.9) + 0.3)
+    drawn = _Figure(figsize=size, dpi=110, layout="constrained")
+    for part, maps in zip(drawn.subfigures(len(fields), squeeze=False).flat, fields, strict=True):
+        _draw_maps(part, maps, np.linspace(0, len(maps.times) - 1, frames).round().astype(int))
+    return drawn
+
+
+def _draw_maps(part: SubFigure, maps: "Maps", frames: np.ndarray) -> None:
+    from morrow._report.maps import COLOURS
+
+    low, high, power = maps.scale
+    colours, norm = LinearSegmentedColormap.from_list("morrow", COLOURS), PowerNorm(power, low, high)
+    grid = part.subplots(len(maps.layers), len(frames), squeeze=False)
+    for row, (label, values) in zip(grid, maps.layers.items(), strict=True):
+        for axes, frame in zip(row, frames, strict=True):
+            image = axes.imshow(
+                values[frame], colours, norm, aspect="auto", interpolation="nearest", origin="upper"
+            )
+            axes.set(xticks=[], yticks=[], box_aspect=1 / maps.aspect)
+            axes.spines[:].set_color(_RULE)
+        row[0].set_ylabel(label, color=_MUTED, fontsize=9)
+    for axes, time in zip(grid[0], words.moments(maps.times[frames]), strict=True):
+        axes.set_title(time.replace(", ", "\n"), color=_MUTED, fontsize=8.5)
+    bar = part.colorbar(image, ax=grid, shrink=0.7, aspect=28, pad=0.02)
+    bar.set_label(maps.name, color=_INK, fontsize=10, parse_math=False)
+    bar.ax.tick_params(length=0, labelsize=8.5, labelcolor=_MUTED)
+    bar.ax.spines[:].set_visible(False)
+    part.supxlabel(maps.extent, color=_MUTED, fontsize=8.5, parse_math=False)

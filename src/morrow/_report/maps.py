@@ -1,0 +1,104 @@
+"""A grid's frames, turned north up and put on one colour scale."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from morrow._io.grids.axes import Axes
+from morrow._report.words import printable
+
+COLOURS = ("#f7f1d0", "#bfe0b8", "#62b8b4", "#2b83ad", "#274c8f", "#1a1f4e")
+MOST_FIELDS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Maps:
+    """One variable. Each of `layers` is [times, rows, columns], north up and east to the right.
+
+    Attributes:
+        aspect: The width of a map over its height.
+        extent: The coordinates at the edges, in words.
+    """
+
+    name: str
+    times: pd.Index
+    layers: dict[str, np.ndarray]
+    aspect: float
+    extent: str
+
+    @staticmethod
+    def of(
+        name: str, times: pd.Index, layers: Mapping[str, np.ndarray], grid: xr.Dataset, space: tuple[str, ...]
+    ) -> "Maps":
+        """Each of `layers` is [times, sites], with the sites of `grid` in row-major order."""
+        y, x = space
+        north, east = _coordinate(grid, y, x, "lat"), _coordinate(grid, x, y, "lon")
+        dy, dx = _spacing(north), _spacing(east)
+        rows, columns = grid.sizes[y], grid.sizes[x]
+        turned = {
+            label: values.reshape(-1, rows, columns)[:, :: -1 if dy > 0 else 1, :: -1 if dx < 0 else 1]
+            for label, values in layers.items()
+        }
+        cell = abs(dx / dy) if dx and dy else 1.0
+        if north is not None and _is_degrees(north, "lat"):
+            cell *= np.cos(np.radians(float(north.mean())))
+        edges = [_edges(line) for line in (north, east) if line is not None]
+        extent = "; ".join([f"{rows:,} × {columns:,} cells", *edges])
+        return Maps(printable(name), times, turned, float(np.clip(cell * columns / rows, 0.3, 5)), extent)
+
+    @cached_property
+    def scale(self) -> tuple[float, float, float]:
+        """The lowest value, the highest, and a power: 0.5 where a few busy cells would leave the rest pale."""
+        values = np.concatenate([layer[np.isfinite(layer)] for layer in self.layers.values()])
+        if not len(values):
+            return 0.0, 1.0, 1.0
+        low, high = float(values.min()), float(values.max())
+        crowded = low >= 0 and values.mean() - low < 0.15 * (high - low)
+        return low, high if high > low else low + max(abs(low), 1.0), 0.5 if crowded else 1.0
+
+
+def fields(grid: xr.Dataset, axes: Axes) -> Iterator[tuple[str, str, dict[str, int]]]:
+    """Each of a panel's variables, in its order: a label, the Dataset's variable, and its place on any levels."""
+    for name in axes.targets:
+        levels = [str(dim) for dim in grid[name].dims if dim not in ("quantile", axes.time, *axes.space)]
+        for place in product(*(range(grid.sizes[dim]) for dim in levels)):
+            where = dict(zip(levels, place, strict=True))
+            label = ", ".join([name, *(f"{dim} {grid[dim].values[at]}" for dim, at in where.items())])
+            yield label, name, where
+
+
+def by_site(field: xr.DataArray, axes: Axes) -> np.ndarray:
+    """[…, times, sites]"""
+    values = field.transpose(..., axes.time, *axes.space).to_numpy()
+    return values.reshape(*values.shape[: values.ndim - len(axes.space)], -1)
+
+
+def _coordinate(grid: xr.Dataset, dim: str, other: str, kind: str) -> xr.DataArray | None:
+    """What places each step of `dim`. None for a bare array, which is drawn as a picture is, from the top."""
+    for curved in grid.coords.values():
+        if set(curved.dims) == {dim, other} and _is_degrees(curved, kind):
+            return curved.isel({other: grid.sizes[other] // 2})
+    placed = dim in grid.coords and grid[dim].dtype.kind in "iuf" and dim.lower() not in ("row", "rows")
+    return grid[dim] if placed else None
+
+
+def _is_degrees(coordinate: xr.DataArray, kind: str) -> bool:
+    units = {"lat": "degrees_north", "lon": "degrees_east"}[kind]
+    return str(coordinate.name).lower().startswith(kind) or coordinate.attrs.get("units") == units
+
+
+def _spacing(line: xr.DataArray | None) -> float:
+    """The median, which a jump from longitude 359 to 0 does not turn."""
+    return (
+        0.0 if line is None or line.size < 2 else float(np.nanmedian(np.diff(line.to_numpy().astype(float))))
+    )
+
+
+def _edges(line: xr.DataArray) -> str:
+    first, last = line.to_numpy()[[0, -1] if _spacing(line) >= 0 else [-1, 0]]
+    return f"{printable(line.name)} {first:.5g} to {last:.5g}"

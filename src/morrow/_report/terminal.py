@@ -1,0 +1,64 @@
+"""A few lines and a small chart, for someone who is watching a command."""
+
+import numpy as np
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from morrow._core.arrays import observed_mean
+from morrow._report import words
+from morrow._report.evidence import YARDSTICK, Evidence
+from morrow._report.outlook import Outlook
+
+_BARS = "▁▂▃▄▅▆▇█"
+_PAST, _AHEAD = 14, 14
+
+
+def show_forecast(view: Outlook, series: int) -> None:
+    """`view` is of some of the `series` that were forecast."""
+    first = view.traces[0].fans[0]
+    when = " to ".join(dict.fromkeys(words.moments(first.times[[0, -1]])))
+    table = _table("series", "past│forecast", "first mean", next(iter(first.bands), ""))
+    for trace in view.traces:
+        fan = trace.fans[0]
+        size = -(-len(fan.mean) // _AHEAD)
+        past = _means(trace.values[::-1][: _PAST * size], size)[::-1]
+        bars = _sparks(np.concatenate([past, _means(fan.mean, size)]))
+        chart = Text.assemble((bars[: len(past)].rjust(_PAST) + "│", "dim"), (bars[len(past) :], "blue"))
+        ends = (words.number(end[0]) for end in next(iter(fan.bands.values()), ()))
+        table.add_row(Text(trace.name), chart, words.number(fan.mean[0]), " to ".join(ends))
+    Console(stderr=True).print(Text(f"Forecast {words.counted(series, 'series')}, {when}.", "bold"), table)
+
+
+def show_backtest(evidence: Evidence) -> None:
+    errors = {name: evidence.by_step(name) for name in (evidence.model, YARDSTICK)}
+    size = -(-len(errors[YARDSTICK]) // (_PAST + _AHEAD))
+    curves = [_means(error, size) for error in errors.values()]
+    bars, width = _sparks(np.concatenate([[0], *curves]))[1:], len(curves[0])
+    table = _table("model", "error by step ahead")
+    for row, name in enumerate(errors):
+        table.add_row(Text(name), Text(bars[row * width : (row + 1) * width], "dim" if row else "blue"))
+    Console(stderr=True).print(Text(f"{evidence.model}: {evidence.verdict}", "bold"), table)
+
+
+def _table(*headings: str) -> Table:
+    table = Table(box=None, header_style="dim", pad_edge=False)
+    for place, heading in enumerate(headings):
+        heading = heading.rjust(_PAST + len("│forecast")) if "│" in heading else heading
+        table.add_column(
+            heading, justify="right" if place > 1 else "left", no_wrap=True, max_width=None if place else 20
+        )
+    return table
+
+
+def _means(values: np.ndarray, size: int) -> np.ndarray:
+    padded = np.pad(values.astype(float), (0, -len(values) % size), constant_values=np.nan)
+    return np.asarray(observed_mean(padded.reshape(-1, size), 1))
+
+
+def _sparks(values: np.ndarray) -> str:
+    seen = values[np.isfinite(values)]
+    low, spread = (seen.min(), np.ptp(seen) or 1.0) if len(seen) else (0.0, 1.0)
+    return "".join(
+        _BARS[round((x - low) / spread * (len(_BARS) - 1))] if np.isfinite(x) else " " for x in values
+    )

@@ -1,0 +1,105 @@
+"""One series' history and forecasts, ready for a page, a figure or a terminal to draw."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from morrow._core.calendar_inference import infer_calendar
+from morrow._core.windows import Windows
+from morrow._io.layout import Source
+from morrow._report.axes import is_dated, positions
+
+_LONGEST_HISTORY = 1000
+
+Total = int | str | None
+
+
+@dataclass(frozen=True, eq=False)
+class Fan:
+    """One forecast. `bands` maps a label to its lower and upper ends, widest first. All are [steps]."""
+
+    times: pd.Index
+    mean: np.ndarray
+    bands: dict[str, tuple[np.ndarray, np.ndarray]]
+
+    @staticmethod
+    def of(times: pd.Index, mean: np.ndarray, quantiles: Mapping[float, np.ndarray]) -> "Fan":
+        """With the widest interval that `quantiles` hold, and one about half as likely."""
+        levels = sorted(quantiles)
+        pairs = list(zip(levels[: len(levels) // 2], reversed(levels), strict=False))
+        shown = pairs[:1] + pairs[len(pairs) // 2 :][:1]
+        return Fan(times, mean, {_label(low, high): (quantiles[low], quantiles[high]) for low, high in shown})
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """`values` were observed at `times`, and may be empty."""
+
+    name: str
+    times: pd.Index
+    values: np.ndarray
+    fans: list[Fan]
+
+    @property
+    def dated(self) -> bool:
+        return is_dated(self.fans[0].times)
+
+    def outline(self, fan: Fan) -> tuple[np.ndarray, np.ndarray]:
+        """The positions to draw `fan` at, and the step that each shows. A lone step is given some width."""
+        x = positions(fan.times)
+        if len(x) > 1:
+            return x, np.arange(len(x))
+        step = np.median(np.diff(positions(self.times))) if len(self.times) > 1 else 1
+        return x + 0.35 * step * np.array([-1, 1]), np.zeros(2, int)
+
+
+def observed(source: Source, series: Windows, count: int, total: Total) -> tuple[pd.Index, np.ndarray]:
+    """About `count` values, or whole totals, from before the origin of the one window in `series`."""
+    panel = source.panel
+    calendar, _ = next(source.layout.calendars(panel, series.item))
+    periods = None
+    if isinstance(total, str) and not total.strip().isdecimal():
+        periods = infer_calendar(calendar.times(series.ticks(0, 2)), freq=total)[0]
+    size = period_steps(source, total)
+    length = min(min(count, _LONGEST_HISTORY) * size, int(series.age()[0]))
+    # One more tick at each end, always missing, shows whether the outer periods are whole.
+    ticks = series.ticks(length + 1, 1)[0]
+    values = np.concatenate([[np.nan], series.history(length)[0], [np.nan]])
+    times = calendar.times(ticks)
+    if calendar.slack:  # the hour that the clocks skip is a tick, but not a time
+        real = calendar.floor(times) == ticks
+        ticks, times, values = ticks[real], times[real], values[real]
+    block = periods.floor(times) if periods else (ticks - ticks[-1]) // size
+    starts = np.flatnonzero(np.diff(block, prepend=block[0] - 1))
+    stamps = periods.times(block[starts]) if periods else times[starts]
+    return stamps[1:-1], np.add.reduceat(values, starts)[1:-1]
+
+
+def period_steps(source: Source, total: Total) -> int:
+    """The steps in a total; for calendar periods, in a typical one."""
+    if not isinstance(total, str) or total.strip().isdecimal():
+        return int(total or 1)
+    calendar = source.panel.calendar
+    periods = infer_calendar(calendar.times(source.panel.ends[0] + np.arange(2)), freq=total)[0]
+    first = periods.floor(calendar.times(source.panel.ends[:1]))[0]
+    year = calendar.floor(periods.times(np.array([first, first + 12])))
+    return max(1, round((year[1] - year[0]) / 12))
+
+
+def lead_in(source: Source, steps: int, total: Total) -> int:
+    """How much history sets `steps` of forecast in context: three times as much, and two seasons."""
+    season = next(iter(source.panel.calendar.seasons), 1) // period_steps(source, total)
+    return max(3 * steps, 2 * season, 20)
+
+
+def largest(sizes: np.ndarray, count: int) -> np.ndarray:
+    """The positions of the `count` largest `sizes`, in their own order. NaN counts as the least."""
+    return np.sort(np.argsort(-sizes, kind="stable")[:count])
+
+
+def _label(low: float, high: float) -> str:
+    if abs(low + high - 1) < 1e-9:
+        return f"{round(100 * (high - low), 4):g} % interval"
+    return f"quantiles {low:g} to {high:g}"

@@ -1,0 +1,87 @@
+"""Numbers, times and steps as a reader would say them."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from morrow._core.calendar import Calendar
+
+_DAY = 86_400
+_YEAR = 365.25 * _DAY
+_UNITS = {"second": 1, "minute": 60, "hour": 3600, "day": _DAY, "week": 7 * _DAY}
+_UNITS |= {"month": _YEAR / 12, "quarter": _YEAR / 4, "year": _YEAR}
+_CYCLES = {
+    "minute": "the last minute",
+    "hour": "the last hour",
+    "day": "the last day",
+    "week": "last week",
+    "year": "last year",
+}
+_LONGEST_NAME = 80
+
+
+def number(value: float | None) -> str:
+    """Three significant digits, or all the digits of a whole part."""
+    if value is None or not math.isfinite(value):
+        return "–"
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e15 else f"{value + 0.0:.3g}"
+
+
+def percent(share: float | None) -> str:
+    return "–" if share is None or not math.isfinite(share) else f"{round(100 * share):,}\N{NO-BREAK SPACE}%"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1 and noun != 'series')}"
+
+
+def printable(text: object) -> str:
+    """A user's name for something, on one short line and without control characters."""
+    line = "".join(character if character.isprintable() else " " for character in str(text))
+    return line if len(line) <= _LONGEST_NAME else line[: _LONGEST_NAME - 1] + "…"
+
+
+def duration(calendar: Calendar, steps: int) -> str:
+    """Such as "28 days" or "3 hours"; "5 steps" where no unit of time fits."""
+    step = calendar.step_seconds or math.nan
+    for unit, seconds in reversed(_UNITS.items()):
+        if seconds < 1.02 * step and abs(step / seconds - round(step / seconds)) < 0.02:
+            count = steps * round(step / seconds)
+            return (
+                counted(count // 60, "hour") if unit == "minute" and count % 60 == 0 else counted(count, unit)
+            )
+    return counted(steps, "step")
+
+
+def repeating(calendar: Calendar, season: int) -> str:
+    """What seasonal naive does, such as "repeating last week"."""
+    if season == 1:
+        return "repeating the last value"
+    if season not in calendar.seasons or not calendar.step_seconds:
+        return f"repeating the last {duration(calendar, season)}"
+    span = _DAY if season == calendar.steps_per_day else season * calendar.step_seconds
+    return f"repeating {_CYCLES[min(_CYCLES, key=lambda cycle: abs(math.log(_UNITS[cycle] / span)))]}"
+
+
+def moments(times: Sequence[Any] | pd.Index) -> list[str]:
+    """Each time, with as much of the clock as any of them needs."""
+    if not hasattr(times[0], "strftime"):
+        return [str(time) for time in times]
+    clock = ", %H:%M:%S" if any(time.second for time in times) else ", %H:%M"
+    clock *= any(time.hour or time.minute or time.second for time in times)
+    return [f"{time.day} {time.strftime('%b %Y' + clock)}" for time in times]
+
+
+def series_names(keys: pd.DataFrame, *, variable: bool, grid: bool = False) -> list[str]:
+    """A name for each row of ids or coordinates. Bare numbers say little, so they follow their column's name."""
+    if not variable and keys.shape[1] > 1:
+        keys = keys.drop(columns="variable")
+
+    def part(column: object, value: object) -> str:
+        if isinstance(value, str):
+            return value
+        return f"{column} {value:.6g}" if grid and isinstance(value, float) else f"{column} {value}"
+
+    return [printable(" · ".join(map(part, keys, row))) for row in keys.itertuples(index=False)]
