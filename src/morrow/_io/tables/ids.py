@@ -23,6 +23,19 @@ def numbered(ranks: Iterable[np.ndarray], rows: int) -> np.ndarray:
     return joint
 
 
+def ranked(times: pd.Series | pd.Index) -> np.ndarray:
+    """[rows]: the place of each time among the distinct ones."""
+    instants = pd.DatetimeIndex(times).asi8 if times.dtype.kind == "M" else np.asarray(times)
+    if np.all(instants[1:] > instants[:-1]):
+        return np.arange(len(instants))
+    elapsed = instants - instants.min()
+    some = np.concatenate([elapsed[:1000], elapsed[:: 1 + len(elapsed) // 1000]])
+    steps, rest = np.divmod(elapsed, max(1, np.gcd.reduce(some)))
+    if not rest.any() and 0 <= steps.min() <= steps.max() < 4 * len(steps):
+        return (np.cumsum(np.bincount(steps) > 0) - 1)[steps]  # much quicker than sorting or hashing
+    return np.unique(instants, return_inverse=True)[1]
+
+
 def is_called_id(name: str) -> bool:
     parts = words.words(name)
     return words.is_called(name, words.ID) or (len(parts) > 1 and parts[-1] in words.ID_ENDING)
@@ -33,8 +46,8 @@ class IdSearch:
 
     def __init__(self, columns: Columns, times: pd.Series, free: list[str]) -> None:
         self._columns, self._free, self._rows = columns, free, len(times)
-        self._times, distinct = pd.factorize(times, sort=True)
-        self._steps = len(distinct)
+        self._times = ranked(times)
+        self._steps = int(self._times.max()) + 1
         self._key_counts = {frozenset[str](): self._steps}
 
     def ids(self, merging: bool) -> tuple[str, ...]:

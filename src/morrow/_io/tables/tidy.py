@@ -12,6 +12,7 @@ from morrow._core.calendar_anchors import Placement, place
 from morrow._core.calendar_inference import check_span
 from morrow._core.errors import MorrowError
 from morrow._core.notes import Note
+from morrow._io.tables.ids import ranked
 from morrow._io.tables.roles import Roles
 from morrow._io.tables.words import listed
 from morrow._io.tables.zones import doubled_by_clock_change, skipped_by_clock_change
@@ -31,8 +32,7 @@ class Sorted:
         onward = np.diff(series)
         if np.all((onward > 0) | ((onward == 0) & (np.diff(rows.instants) >= 0))):
             return rows
-        ranks, distinct = pd.factorize(rows.instants, sort=True)
-        order = np.argsort(series * len(distinct) + ranks, kind="stable")
+        order = np.argsort(series * len(series) + ranked(rows.times), kind="stable")
         series = series[order]
         heads = order[Sorted(frame, series, time).firsts]
         columns = {  # repeating each id is much quicker than gathering text from all over the table

@@ -89,7 +89,7 @@ def _end(cells: pa.Table, layout: Layout, notes: list[Note]) -> int:
 def _without_asides(cells: pa.Table, layout: Layout, notes: list[Note]) -> pa.Table:
     """Drop empty rows, comments, subtotals and repeats of the header. Other odd rows are refused later."""
     keys = cells.column(layout.key)
-    if all(str(edge.as_py())[:1].isdigit() for edge in pc.min_max(keys).values()):
+    if pc.all(pc.and_(pc.greater_equal(keys, "0"), pc.less(keys, ":"))).as_py():  # each starts with a digit
         return cells
     odd = np.flatnonzero(np.asarray(pc.match_substring_regex(keys, r"(?i)^(\D*|#.*|.*(total|sum).*)$")))
     dropped, asides = [], 0
