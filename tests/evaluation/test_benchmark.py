@@ -100,7 +100,7 @@ def test_a_stride_keeps_the_last_origin(wide):
 
 
 def test_the_fixed_strategy_and_tfb_metrics_by_hand(tmp_path):
-    header = "@relation r\n@attribute series_name string\n@attribute start_timestamp date\n@frequency yearly\n@data\n"
+    header = "@relation r\n@attribute name string\n@attribute start date\n@frequency yearly\n@data\n"
     (tmp_path / "two.tsf").write_text(
         header + "a:1990-01-01 00-00-00:1,3,5,4,8\nb:1990-01-01 00-00-00:2,1,2,1,0,2\n"
     )

@@ -20,16 +20,15 @@ def textbook(attention, x, source, allowed=None):
 
 @pytest.mark.parametrize("size", [1, 40], ids=["small scores", "scores that overflow"])
 @pytest.mark.parametrize(("width", "heads"), [(16, 4), (4, 4), (32, 1)])
-@pytest.mark.parametrize("carry", [False, True])
-def test_every_path_gives_the_textbook_result_and_gradients(width, heads, size, carry):
-    attention = nn.Attention(width, heads).double()
-    x, source = ((size * torch.randn(3, n, width, dtype=torch.float64)).requires_grad_() for n in (5, 7))
+@pytest.mark.parametrize("kind", ["self", "self without bias", "cross", "residual"])
+def test_every_path_gives_the_textbook_result_and_gradients(width, heads, size, kind):
+    attention = nn.Attention(width, heads, bias="bias" not in kind).double()
+    x = (size * torch.randn(3, 5, width, dtype=torch.float64)).requires_grad_()
+    source = size * torch.randn(3, 7, width, dtype=torch.float64) if kind == "cross" else None
+    ours = attention(x, source, carry=nn.ScoreCarry() if kind == "residual" else None)
     results = []
-    for out in (
-        attention(x, source, carry=nn.ScoreCarry() if carry else None),
-        textbook(attention, x, source),
-    ):
-        results.append((out, torch.autograd.grad(out.sin().sum(), [x, source, *attention.parameters()])))
+    for out in (ours, textbook(attention, x, x if source is None else source)):
+        results.append((out, torch.autograd.grad(out.sin().sum(), [x, *attention.parameters()])))
     assert_close(*results)
 
 

@@ -148,7 +148,7 @@ class NetworkPredictor(Predictor):
             raise MorrowError("Every part is frozen, so there is nothing to train. Freeze fewer parts.")
 
 
-def forecast_loss(outputs: Tensor, labels: Tensor) -> Tensor:
+def forecast_loss(outputs: Tensor, labels: Tensor, mean_weight: float | None = None) -> Tensor:
     """Each label's loss, 0 where it is NaN: pinball for the deciles, and squared error for the mean.
 
     `outputs` is [..., 1 + deciles] and `labels` is [...].
@@ -158,6 +158,6 @@ def forecast_loss(outputs: Tensor, labels: Tensor) -> Tensor:
     with torch.no_grad():  # both losses are a slope times the error, which spares the backward pass a graph
         levels = torch.arange(len(DECILES) + 1, device=error.device) / (len(DECILES) + 1)
         slope = (levels - (error < 0).float()).mul_(2 / len(DECILES))
-        slope[..., 0] = _MEAN_WEIGHT * error[..., 0].clamp(-_OUTLIER, _OUTLIER)
+        slope[..., 0] = (mean_weight or _MEAN_WEIGHT) * error[..., 0].clamp(-_OUTLIER, _OUTLIER)
         slope *= seen.unsqueeze(-1)
     return (slope * error).sum(-1)

@@ -27,6 +27,7 @@ class PaperModel(NetworkModel):
     hidden: int | None = option(None, "Features inside a feed-forward block.", 1, 32768)
     dropout: float | None = option(None, "The share of features dropped in training.", 0, 0.99)
     activation: Literal["relu", "gelu"] | None = option(None, "The feed-forward blocks' activation.")
+    mean_weight: float | None = option(None, "What the mean's squared error weighs in the loss.", 1e-6, 1e6)
     mirror: float | None = option(None, "The share of training windows turned upside down.", 0, 0.5)
 
     _centres: tuple[float, ...] = option((), "Each variable's fixed centre, in place of each window's own.")

@@ -35,10 +35,10 @@ def _standard_outputs() -> Tensor:
 
 
 class Distribution(nn.Module):
-    """A median for each step and a few features of the window `[..., H + F]` → `[..., H, mean + deciles]`.
+    """A path over the horizon and a few features of the window `[..., H + F]` → `[..., H, mean + deciles]`.
 
-    Ten flatten heads would cost more than the encoder. Here each output is the median, plus an offset
-    that is linear in the median and in the features.
+    Ten flatten heads would cost more than the encoder. Here each output is one shared path times a gain,
+    plus an offset for each step; both are linear in the features.
     """
 
     def __init__(self, horizon: int) -> None:
@@ -46,12 +46,14 @@ class Distribution(nn.Module):
         self.horizon = horizon
         self.offsets = nn.Parameter(0.6 * _standard_outputs().repeat(horizon))
         self.by_feature = nn.Parameter(torch.zeros(horizon * OUTPUTS, _SPREAD_FEATURES))
-        self.by_median = nn.Parameter(torch.zeros(OUTPUTS))
+        self.gain = nn.Linear(_SPREAD_FEATURES, OUTPUTS)
+        nn.init.zeros_(self.gain.weight)
+        nn.init.ones_(self.gain.bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        median, features = x.split([self.horizon, _SPREAD_FEATURES], dim=-1)
+        path, features = x.split([self.horizon, _SPREAD_FEATURES], dim=-1)
         offsets = nn.functional.linear(features, self.by_feature, self.offsets).unflatten(-1, (-1, OUTPUTS))
-        return torch.addcmul(offsets, median[..., None], 1 + self.by_median)
+        return torch.addcmul(offsets, path[..., None], self.gain(features)[..., None, :])
 
 
 class PatchForecaster(nn.Module):

@@ -41,7 +41,8 @@ class PaperPredictor(NetworkPredictor):
 
     def loss(self, labels: Tensor, *inputs: Tensor) -> Tensor:
         weight, *arguments = inputs
-        return forecast_loss(self.network(*arguments) * weight[..., None], labels * weight).mean()
+        outputs = self.network(*arguments) * weight[..., None]
+        return forecast_loss(outputs, labels * weight, self.model.mean_weight).mean()
 
     def parts(self) -> dict[str, list[nn.Parameter]]:
         parts: dict[str, list[nn.Parameter]] = {}

@@ -29,6 +29,7 @@ _PRESETS: dict[str, dict[str, Any]] = {
 # Width and dropout, for up to so many training values.
 _SIZES = {1e5: (16, 0.2), 2e5: (32, 0.2), 1e6: (64, 0.2), 3e6: (64, 0.1), math.inf: (64, 0.0)}
 _MIRRORED_VALUES = 40_000  # mirroring adds variety to little data, and only takes capacity from much
+_LITTLE, _MUCH = 20_000, 500_000
 _TOKENS = 16
 _MOST_TOKENS = 4096
 _CACHED_VALUES = 1 << 21  # in the largest tensor of a micro-batch
@@ -95,6 +96,7 @@ class PatchTST(PaperModel):
             head_size=8 if (self.width or width) < 64 else 16,
             layers=3 if published else 2,
             dropout=dropout,
+            mean_weight=0.5 if volume(task) > 2 * _MUCH else None,
             mirror=0.0 if published else round(min(0.5, _MIRRORED_VALUES / max(volume(task), 1)), 2),
             patch=patch,
             stride=stride,
@@ -137,9 +139,9 @@ class PatchTST(PaperModel):
         tokens = shape.context // config.stride + 1
         largest = tokens * max(config.hidden, config.heads * tokens) * series
         return Recipe(
-            steps=int(min(max(volume(task) / 50, 200), 40_000)),
-            batch_size=max(1, 128 // series),
-            learning_rate=3e-3 * math.sqrt(16 / max(config.width, 16)),
+            steps=int(min(max(volume(task) / 50, 500), 40_000)),
+            batch_size=max(1, (256 if volume(task) > _MUCH else 128) // series),
+            learning_rate=3e-3 * 64 / max(config.width, 64) / (1 if self.preset == "morrow" else 3),
             micro_batch=max(1, _CACHED_VALUES // largest),
         )
 
@@ -168,4 +170,8 @@ def _default_context(task: Task) -> int:
     season = next(iter(task.train.calendar.seasons), 1)
     wanted = min(max(5 * task.horizon, 21 * season, 48), 512)
     spare = (typical_length(task.train) - task.horizon) // 3
+    if volume(task) > _MUCH:
+        wanted += wanted // 2
+    elif volume(task) < _LITTLE:
+        spare = min(spare, max(2 * season, spare // 2))
     return max(2, min(-(-wanted // _TOKENS) * _TOKENS, spare))
