@@ -152,3 +152,7 @@ def test_an_unclear_step_is_refused(freq):
 def test_one_time_needs_a_named_step():
     with pytest.raises(MorrowError, match="--freq"):
         infer_calendar(pd.to_datetime(["2020-01-01"]))
+
+
+def test_a_few_months_with_gaps_are_still_monthly():
+    assert following(pd.date_range("2020", periods=9, freq="MS").delete([1, 3, 5]), 1) == dates("2020-10-01")

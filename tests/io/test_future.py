@@ -45,6 +45,7 @@ def test_trailing_rows_without_a_target_are_the_future(frame):
 def test_without_known_covariates_trailing_rows_are_history(frame):
     source = load(frame, ReadOptions(id="store", target="sales"))
     assert source.panel.lengths.tolist() == [13, 13]
+    assert any("begin after them" in note.text for note in source.notes)
     assert with_future(source, None, 3, 3).panel is source.panel
 
 

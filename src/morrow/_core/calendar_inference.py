@@ -39,8 +39,9 @@ class _Evidence:
     def strays(self, rule: Rule) -> int:
         return int((~place(Calendar(rule, self.clock), self.readings, self.offsets).on_calendar).sum())
 
-    def allowed(self, share: float) -> float:
-        return max(share * len(self.readings), share == _MANY_STRAYS and len(self.readings) > 5)
+    def allowed(self, share: float, least: int) -> float:
+        """A `share` of the readings or, if there are at `least` so many, one."""
+        return max(share * len(self.readings), len(self.readings) >= least)
 
 
 def infer_calendar(
@@ -76,7 +77,7 @@ def check_span(calendar: Calendar, firsts: np.ndarray, lasts: np.ndarray, rows: 
 
 
 def _check_spans(calendar: Calendar, times: pd.Index, series: np.ndarray | None) -> None:
-    first, last = calendar.floor(pd.Index([times.min(), times.max()]))
+    first, last = calendar.floor(times[[times.argmin(), times.argmax()]])
     if int(last) - int(first) < max(_SPARSE_STEPS, len(times)):
         return
     ticks = pd.Series(calendar.floor(times)).groupby(np.zeros(len(times)) if series is None else series)
@@ -129,13 +130,13 @@ def _infer(evidence: _Evidence) -> Rule | None:
     tolerable = None
     for rule in _candidates(evidence):
         strays = evidence.strays(rule)
-        if strays > evidence.allowed(_MANY_STRAYS):
+        if strays > evidence.allowed(_MANY_STRAYS, least=6):
             continue
         if isinstance(rule, Fixed) and evidence.clock.dated:
             rule = with_opening(rule, evidence.pooled)
         if not _is_dense(rule, evidence):
             continue
-        if strays <= max(1, evidence.allowed(_FEW_STRAYS)) and not _ends_in_strays(rule, evidence):
+        if strays <= evidence.allowed(_FEW_STRAYS, least=12) and not _ends_in_strays(rule, evidence):
             return rule
         tolerable = tolerable or rule
     return tolerable
@@ -149,13 +150,7 @@ def _candidates(evidence: _Evidence) -> Iterator[Rule]:
     fixed = Fixed(usual).anchored(readings, clock)
     typical = np.median(gaps) if clock.dated else 0
     if typical >= 27 * DAY:
-        months = evidence.gaps(clock.months.containing(readings // DAY))
-        for stride in dict.fromkeys(np.clip([commonest(months), np.gcd.reduce(months)], 1, 12_000).tolist()):
-            monthly = Monthly(stride).anchored(readings, clock)
-            drift = np.abs(gaps - months * clock.months.mean_days * DAY)
-            wanders = months.min() > 0 and drift.max() < 8 * DAY
-            if not wanders or not evidence.strays(monthly) or evidence.strays(fixed):
-                yield replace(monthly, loose=bool(wanders and evidence.strays(monthly)))
+        yield from _monthly_candidates(evidence, fixed)
     yield fixed
     if 9 * DAY <= typical <= 17 * DAY:
         dates, counts = np.unique(day_of_month(readings // DAY, clock), return_counts=True)
@@ -166,6 +161,20 @@ def _candidates(evidence: _Evidence) -> Iterator[Rule]:
     frequent = sizes[np.argsort(-counts, kind="stable")[:20]]
     for step in sorted(set(np.gcd.accumulate(frequent).tolist()) - {usual}, reverse=True):
         yield Fixed(step).anchored(readings, clock)
+
+
+def _monthly_candidates(evidence: _Evidence, fixed: Fixed) -> Iterator[Monthly]:
+    """Stamps that wander within their months are loosely monthly, unless they come every 28 days, say."""
+    clock, readings = evidence.clock, evidence.readings
+    months = evidence.gaps(clock.months.containing(readings // DAY))
+    drift = np.abs(evidence.gaps(readings) - months * clock.months.mean_days * DAY)
+    for stride in dict.fromkeys(np.clip([commonest(months), np.gcd.reduce(months)], 1, 12_000).tolist()):
+        exact = Monthly(stride).anchored(readings, clock)
+        loose = replace(exact, loose=True)
+        if months.min() == 0 or drift.max() >= 8 * DAY or evidence.strays(exact) <= evidence.strays(loose):
+            yield exact
+        elif evidence.strays(fixed):
+            yield loose
 
 
 def _is_dense(rule: Rule, evidence: _Evidence) -> bool:

@@ -52,6 +52,10 @@ def table_source(table: Table, schema: Schema, fitted: Calendar | None = None) -
     if not observed.any():
         raise MorrowError(f"{schema.targets[0]!r} has no values. Name a column that has some with --target.")
     spans = find_spans(calendar, placed, bounds, observed if schema.known else None)
+    if not schema.known and not observed[bounds[1:] - 1].any():
+        notes.append(
+            Note("The last rows have no target. They count as gaps, and forecasts begin after them.")
+        )
     shared = _shares_rows(spans.rows)
     if shared:
         notes.append(Note("Rows that share a step, as in an hour that the clocks repeat, are averaged."))
