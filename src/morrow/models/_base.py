@@ -69,10 +69,10 @@ class Model(ABC):
             value = conform(label, getattr(self, entry.name), hints[entry.name])
             object.__setattr__(self, entry.name, value)
             low, high = entry.metadata.get("low"), entry.metadata.get("high")
-            if isinstance(value, int | float):
-                if low is not None and not value >= low:
+            for number in value if isinstance(value, tuple) else [value]:
+                if low is not None and number is not None and not number >= low:
                     raise MorrowError(f"{label} must be at least {low}; got {value}.")
-                if high is not None and not value <= high:
+                if high is not None and number is not None and not number <= high:
                     raise MorrowError(f"{label} must be at most {high}; got {value}.")
 
     @abstractmethod

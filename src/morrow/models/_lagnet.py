@@ -20,11 +20,10 @@ from morrow.models._shape import Shape
 if TYPE_CHECKING:
     from torch import nn
 
-HP: dict = {}
 _DAY = 86_400
 _YEAR = 365.25 * _DAY
 _REACH = 2200  # the furthest that a cycle is followed back, in steps, unless it is the only one
-_TABLE_ROWS = {"minute": 60, "hour": 24, "weekday": 7, "day": 32, "month": 13, "day_of_year": 367}
+_TABLE_ROWS = {"minute": 60, "hour": 24, "weekday": 7, "day": 32, "month": 13}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,19 +34,21 @@ class LagNet(NetworkModel):
     _covariates: ClassVar[tuple[str, ...]] = ("known", "past", "static")
 
     width: int = option(64, "The width of the network that reads each step.", 4, 1024)
-    dropout: float = option(0.1, "Dropout in the network that reads the window.", 0, 0.9)
+    dropout: float = option(0.25, "Dropout in the network that reads the window.", 0, 0.9)
     bend: float = option(
         0.0, "From 0 to nearly 1: how close to a log scale a positive series is put.", 0, 0.99
     )
     periods: tuple[int, ...] | None = option(
-        None, "The seasons' lengths in steps. By default the calendar's."
+        None, "The seasons' lengths in steps. By default the calendar's.", 1, 50_000
     )
     yearly: bool | None = option(None, "Read the time of year. By default, given two years of data.")
 
     def _plan(self, task: Task) -> tuple[Self, Shape]:
         panel, calendar = task.train, task.train.calendar
         longest = int(np.quantile(panel.lengths, 0.75))
-        periods = self.periods or _periods(calendar.seasons, min(longest, task.context or longest))
+        periods = tuple(sorted(set(self.periods or ()))) or _periods(
+            calendar.seasons, min(longest, task.context or longest)
+        )
         recent = _recent(periods)
         wanted = max(period * _cycle_count(period, periods) for period in periods) + recent
         context = task.context or min(max(wanted, min(2 * task.horizon, _REACH)), max(longest, 8))
@@ -57,29 +58,23 @@ class LagNet(NetworkModel):
         return planned, Shape.of(panel, task.horizon, context, self._covariates)
 
     def _build(self, shape: Shape) -> "nn.Module":
-        from morrow.nn._lagnet import LagNetSizes, LagNetwork
+        from morrow.nn._lag_reader import WindowSizes
+        from morrow.nn._lagnet import LagNetwork
 
         periods = self.periods or (1,)
         recent = _recent(periods)
-        counts = [
-            min(_cycle_count(period, periods), (shape.context - recent) // period) for period in periods
-        ]
-        return LagNetwork(
-            LagNetSizes(
-                context=shape.context,
-                horizon=shape.horizon,
-                recent=recent,
-                cycles=tuple(zip(periods, counts, strict=True)),
-                covariate_context=self._covariate_context(shape),
-                known=shape.known.width,
-                past=shape.past.width,
-                static=shape.static.width,
-                tables=tuple(_TABLE_ROWS[name] for name in self._tables(shape)),
-                waves=2 * len(self._waves(shape)),
-                width=self.width,
-                dropout=self.dropout,
-            )
+        counts = [min(_cycle_count(p, periods), (shape.context - recent) // p) for p in periods]
+        sizes = WindowSizes(
+            context=shape.context,
+            horizon=shape.horizon,
+            recent=recent,
+            cycles=tuple(zip(periods, counts, strict=True)),
+            covariate_context=self._covariate_context(shape),
+            known=shape.known.width,
+            past=shape.past.width,
         )
+        tables, waves = [_TABLE_ROWS[name] for name in self._tables(shape)], 2 * len(self._waves(shape))
+        return LagNetwork(sizes, shape.static.width, tables, waves, self.width, self.dropout)
 
     def _inputs(self, shape: Shape, windows: Windows) -> tuple[Scale, Sequence[Array]]:
         history, period = windows.history(shape.context), (self.periods or (1,))[0]
@@ -88,7 +83,7 @@ class LagNet(NetworkModel):
         scale = Scale.of_changes(history, lag)
         relative = filled(scale.spread / xp.where(scale.centre > 0, scale.centre, float("nan")))
         relative = xp.where(xp.any(history < 0, axis=1, keepdims=True), 0.0, relative)
-        bend = xp.concat([self.bend * relative, relative / (0.25 + relative)], axis=1)
+        constants = [single(relative / (0.25 + relative)), filled(shape.static.encode(windows.static()))]
 
         clock = windows.clock(0, shape.horizon)
         marks = clock[..., [FIELDS.index(name) for name in self._tables(shape)]]
@@ -98,42 +93,33 @@ class LagNet(NetworkModel):
         angles = single(clock) @ beside(rates, clock)
         return scale, (
             scale.inputs(history),
-            single(bend),
+            single(self.bend * relative),
             marks,
             xp.concat([xp.sin(angles), xp.cos(angles)], axis=-1),
             shape.known.encode(windows.known(before, shape.horizon)),
             shape.past.encode(windows.past(before)),
-            shape.static.encode(windows.static()),
+            xp.concat(constants, axis=1),
         )
 
     def _recipe(self, shape: Shape, task: Task) -> Recipe:
-        size = int(np.clip(HP.get("bs", 4096) // shape.horizon, 32, 192))
-        windows = self._sampler(shape, task.train).count
-        steps = int(np.clip(8 * windows / size, 200, 6000))
+        """A few dozen passes over the values are all it can take before it learns them by heart."""
+        size = int(np.clip(2560 // shape.horizon, 24, 192))
+        passes = 40 * self._sampler(shape, task.train).count / (size * shape.horizon)
+        steps = int(np.clip(passes, 200, 8000))
         return Recipe(
-            steps=steps,
-            batch_size=size,
-            learning_rate=HP.get("lr", 4e-3),
-            weight_decay=HP.get("wd", 0.05),
-            averaging=HP.get("avg", 0.1),
+            steps=steps, batch_size=size, learning_rate=8e-3, weight_decay=0.5, averaging=0.2, checks=16
         )
 
     def _sampler(self, shape: Shape, panel: Panel) -> Sampler:
-        periods = self.periods or (1,)
-        return Sampler(
-            panel,
-            min(shape.context, 2 * periods[-1] + 16),
-            1 + shape.horizon // 4,
-            recency=HP.get("rec", 0.5),
-            aligned=HP.get("al", 0.5),
-        )
+        history = min(shape.context, 2 * (self.periods or (1,))[-1] + 16)
+        return Sampler(panel, history, 1 + shape.horizon // 4, recency=0.5, aligned=0.5)
 
     def _covariate_context(self, shape: Shape) -> int:
         period = (self.periods or (1,))[0]
-        return min(shape.context, max(8 * period, 64))
+        return min(shape.context, max(min(21 * period, 512), 2 * period, 64))
 
     def _tables(self, shape: Shape) -> list[str]:
-        """The calendar fields that get a learned table."""
+        """The calendar fields that get a learned table. One for each day of the year would only overfit."""
         step = shape.step_seconds or np.inf
         wanted = {
             "minute": step < 3600,
@@ -141,7 +127,6 @@ class LagNet(NetworkModel):
             "weekday": step < 7 * _DAY,
             "day": _DAY <= step < 7 * _DAY,
             "month": self.yearly and 7 * _DAY < step < 360 * _DAY,
-            "day_of_year": HP.get("doy", 0) and self.yearly and step < 7 * _DAY,
         }
         return [name for name, used in wanted.items() if used]
 

@@ -7,8 +7,14 @@ import torch
 from torch import Tensor, nn
 
 
-def constant(values: np.ndarray) -> Tensor:
-    return torch.tensor(values, dtype=torch.int64 if values.dtype.kind == "i" else torch.float32)
+class Tables(nn.Module):
+    """A module with fixed arrays. They follow it to its device, and are left out of its saved weights."""
+
+    def __init__(self, **arrays: np.ndarray) -> None:
+        super().__init__()
+        for name, values in arrays.items():
+            kind = torch.int64 if values.dtype.kind == "i" else torch.float32
+            self.register_buffer(name, torch.tensor(values, dtype=kind), persistent=False)
 
 
 def block_means(length: int, blocks: int, growth: float = 1.0) -> np.ndarray:
@@ -21,25 +27,20 @@ def block_means(length: int, blocks: int, growth: float = 1.0) -> np.ndarray:
 
 
 def masked_mean(values: Tensor, seen: Tensor, weights: Tensor) -> Tensor:
-    """Weighted means along the last axis, over what was seen; 0 where nothing was. Unseen values must be 0."""
+    """Weighted means along the last axis, of what was seen; 0 if nothing was. Unseen values must be 0."""
     return (values @ weights) / (seen @ weights).clamp(min=1e-9)
 
 
 class Echoes(NamedTuple):
-    """`ahead` [n, horizon, averages]: the same slot, averaged over few or many cycles. `shifts` [n, shifts]:
-    how far the recent past lies above the same averages. `scatter` [n, horizon]: how much the slot varies.
-    `misses` [n, averages]: how well the averages fitted the recent past. `coverage` [n, 1]: the share seen.
-    """
-
-    ahead: Tensor
-    shifts: Tensor
-    residuals: Tensor
-    scatter: Tensor
-    misses: Tensor
-    coverage: Tensor
+    ahead: Tensor  # [n, horizon, kinds]: each slot, averaged over few or many cycles; last, the second alone
+    shifts: Tensor  # [n, ·]: how far the recent past lies above those averages
+    residuals: Tensor  # [n, ·]: the same, block by block
+    scatter: Tensor  # [n, horizon, 1]: how much each slot varies between cycles
+    misses: Tensor  # [n, kinds - 1]: how badly each average fitted the recent past's shape
+    coverage: Tensor  # [n, 1]: the share of the cycles that was seen
 
 
-class Cycles(nn.Module):
+class Cycles(Tables):
     """Lines a window up with itself 1, 2, … `count` periods earlier.
 
     It reads `count * period + recent` steps, and compares the last `recent` of them with their own echoes.
@@ -52,24 +53,20 @@ class Cycles(nn.Module):
     blocks: Tensor
 
     def __init__(self, period: int, count: int, recent: int, horizon: int, context: int) -> None:
-        super().__init__()
-        self.recent, self.period = recent, period
+        if count < 1:
+            raise ValueError(f"A context of {context} steps does not hold a cycle of {period}.")
         offsets, ages = np.arange(-recent, min(horizon, period)), np.arange(count)[:, None]
-        decays = [0.02, 0.6, 0.95][:count]
-        fixed = {
-            "positions": (context - period * (1 + ages.T) + offsets[:, None]).ravel(),
-            "slots": np.arange(horizon) % period,
-            "averages": np.concatenate(
-                [np.maximum(np.array(decays) ** ages, 1e-4), ages == min(1, count - 1)], 1
-            ),
-            "spans": np.arange(recent)[::-1, None] < np.unique([1, max(2, recent // 6), recent]),
-            "blocks": block_means(recent, 8, 2.0),
-        }
-        for name, values in fixed.items():
-            self.register_buffer(name, constant(values), persistent=False)
-        self.count, self.kinds = count, fixed["averages"].shape[1]
-        self.shift_count = (self.kinds - 1) * fixed["spans"].shape[1]
-        self.residual_count = (self.kinds - 1) * fixed["blocks"].shape[1]
+        fading = np.maximum(np.array([0.6, 0.02, 0.95][:count]) ** ages, 1e-4)
+        super().__init__(
+            positions=(context - period * (1 + ages.T) + offsets[:, None]).ravel(),
+            slots=np.arange(horizon) % period,
+            averages=np.concatenate([fading, ages == min(1, count - 1)], 1),
+            spans=np.arange(recent)[::-1, None] < np.unique([1, max(2, recent // 6), recent]),
+            blocks=block_means(recent, 8, 2.0),
+        )
+        self.recent, self.count, self.kinds = recent, count, self.averages.shape[1]
+        self.shift_count = (self.kinds - 1) * self.spans.shape[1]
+        self.residual_count = (self.kinds - 1) * self.blocks.shape[1]
 
     def forward(self, values: Tensor, seen: Tensor, fallback: Tensor) -> Echoes:
         """`values` and `seen` are [n, context]; `fallback` [n, 1] stands for a slot that was never seen."""
