@@ -52,6 +52,9 @@ def write_onnx(fitted: Fitted, path: str | os.PathLike[str]) -> None:
     assert program is not None
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with the paths of the machine that exported
+        for value in node.outputs:
+            if value.name == "mean" and not value.is_graph_output():  # torch names values after their ops
+                value.name = "inner_mean"
     program.model.metadata_props["morrow"] = json.dumps(_description(fitted, graph.inputs))
     with atomic(path) as draft:
         program.save(draft, external_data=False)

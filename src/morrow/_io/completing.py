@@ -45,7 +45,7 @@ def read_whole(data: object, options: ReadOptions, like: Source | None) -> tuple
 
 
 def completed(clean: Any, layout: Layout, panel: Panel) -> Any:
-    """`clean` with its absent rows, the panel's values where it has none, and `<name>_imputed` marking those."""
+    """`clean` with its absent rows, and the panel's values, marked, where it has none."""
     if isinstance(layout, TableLayout):
         return layout.native(_table(clean, layout, panel))
     return _grid(clean, layout, panel)

@@ -15,12 +15,12 @@ from morrow.models._imputation_gaps import Holes, values_at
 from morrow.models._imputation_peers import Peers
 
 _DEPTHS = np.array([0, 1, 2, 3, 5, 8, 12, 18])  # the steps beyond each edge of a gap that are read
-_EDGES = (np.array([1e-3, 0.6, 0.95]) ** np.arange(len(_DEPTHS))[:, None]).astype("f4")  # sharp to broad
+_EDGES = (np.array([1e-4, 0.6, 0.95]) ** np.arange(len(_DEPTHS))[:, None]).astype("f4")  # sharp to broad
 _CYCLES = (7, 3)  # of the shorter season and of the longer, on each side
 
 
 class Evidence(NamedTuple):
-    """`guess` [n] needs no training. `terms` [n, ·] are corrections to it, and `signs` [n, ·] describe them."""
+    """`guess` [n] needs no training. `terms` [n, ·] may correct it, and `signs` [n, ·] say how far."""
 
     guess: np.ndarray
     terms: np.ndarray
@@ -42,13 +42,15 @@ def weigh(panel: Panel, peers: Peers, holes: Holes) -> Evidence:
     )
     echoes[(offsets > -holes.before[:, None, None]) & (offsets < holes.after[:, None, None])] = np.nan
     surprises = _surprises(echoes, own, share)
+    nearest = slice(None, None, len(_DEPTHS))  # a sharp bridge compares only if it stands on the same steps
+    surprises[(np.isnan(echoes[..., 1:]) & np.isfinite(own[:, None]))[..., nearest].any(axis=2), 0] = np.nan
     differences = own[:, None] - echoes[..., 1:]
     misfits = filled(observed_mean(np.abs(differences - observed_mean(differences, 2, True)), 2), 3.0)
     weights = np.concatenate([tastes + 0 * misfits[:, None], (misfits[:, None] + 0.01) ** -3], axis=1)
-    weights = weights * np.isfinite(surprises[:, None, :, 0])
+    weights = weights * np.isfinite(surprises[:, None, :, 1])
     support = weights.sum(axis=2, keepdims=True)
     weights = weights / np.maximum(support, 1e-9)
-    pooled = weights @ filled(surprises)
+    pooled = weights @ filled(surprises) / np.maximum(weights @ np.isfinite(surprises), 1e-9)
 
     bridges = filled(_bridges(own, share))
     guess = bridges[:, :1] + pooled[:, 0, :1]
@@ -57,7 +59,7 @@ def weigh(panel: Panel, peers: Peers, holes: Holes) -> Evidence:
     company, explained = _from_peers(peers, holes, steps, own, share)
     terms = np.concatenate([estimates - guess, filled(right - left), company], axis=1)
 
-    scatter = (weights[:, :1] @ np.abs(filled(surprises) - pooled[:, :1]))[:, 0]
+    scatter = (weights[:, :1] @ filled(np.abs(surprises - pooled[:, :1])))[:, 0]
     roughness = filled(observed_mean(np.abs(np.diff(own.reshape(len(own), 2, -1)[..., :3])), 2))
     sizes = np.concatenate([scatter, roughness, (weights @ misfits[..., None])[..., 0]], axis=1)
     size = np.abs(terms).mean(axis=1, keepdims=True) + 1e-3
@@ -79,9 +81,9 @@ def weigh(panel: Panel, peers: Peers, holes: Holes) -> Evidence:
 
 
 def _cycles(panel: Panel, holes: Holes) -> tuple[np.ndarray, np.ndarray]:
-    """The nearest shifts by whole seasons that clear the gap, [n, witnesses], and [3, witnesses] to pool them.
+    """The nearest shifts by whole seasons that clear the gap, [n, witnesses], and weights [3, witnesses].
 
-    The pools are all the witnesses, the nearest of them, and those of the longer season.
+    The weights pool all the witnesses, the nearest of them, and those of the longer season.
     """
     seasons, width = (*panel.calendar.seasons, 0, 0)[:2], (holes.before + holes.after)[:, None]
     shifts, tastes = [], []
@@ -96,7 +98,7 @@ def _cycles(panel: Panel, holes: Holes) -> tuple[np.ndarray, np.ndarray]:
 def _from_peers(
     peers: Peers, holes: Holes, steps: np.ndarray, own: np.ndarray, share: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The surprise that the peers' own suggest, [n, bridges], and the share that they usually explain, [n]."""
+    """The surprise that the peers' own suggest, [n, bridges], and the share that they explain, [n]."""
     panel, series = peers.panel, holes.item * peers.panel.channels + holes.channel
     item, channel = np.divmod(peers.members[series, 1:, None], panel.channels)
     lead = panel.starts[holes.item, None, None] - panel.starts[item]
