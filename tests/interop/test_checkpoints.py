@@ -65,6 +65,7 @@ def test_a_saved_import_forecasts_as_the_original_did_in_raw_units(imported, cas
     predictor = restore(imported(tensors, config, case.split("_")[0], panel).save())
     forecast = (predictor.predict(Windows.last(panel)).mean.T - centre) / spread
     np.testing.assert_allclose(forecast, io["output"][1], atol=1e-5)
+    assert (np.diff(predictor.predict(Windows.last(panel)).quantiles) > 0).all()
 
 
 def test_every_fault_of_a_checkpoint_is_named(imported):

@@ -131,9 +131,9 @@ def make_folder(path: Path) -> Path:
 
 def _scoring_seconds(model: Model, task: Task, plan: Protocol, scored: list[int]) -> float:
     """How long scoring will take, from a barely trained model's pace on training rows."""
-    count = max(1, _PILOT_WINDOWS // plan.tests.panel.channels)
     if not model._trains:
         return 0.0
+    count = max(1, _PILOT_WINDOWS // plan.tests.panel.channels)
     run = replace(task.run, budget=replace(task.run.budget, steps=1), progress=False)
     predictor = model._fit(replace(task, train=task.train.until(plan.train), run=run))
     tests, scorer = plan.tests[:count], Scorer(plan, scored)

@@ -25,7 +25,12 @@ def read_benchmark(data: object) -> Panel:
     numeric = all(dtype.kind in "iuf" for dtype in table.dtypes)
     if numeric and table.index.nunique() >= _MOSTLY * len(table):
         return panel_of_rows(table)
-    return load(data, ReadOptions()).panel
+    panel = load(data, ReadOptions()).panel
+    if panel.grid:
+        raise MorrowError(
+            "This table's latitudes and longitudes make a grid. Save it as NetCDF, and give that."
+        )
+    return panel
 
 
 def panel_of_rows(table: pd.DataFrame) -> Panel:

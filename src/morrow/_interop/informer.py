@@ -57,7 +57,7 @@ def _load(
     kind: type[Transformer], tensors: Tensors, options: ForeignOptions, **form: Any
 ) -> NetworkPredictor:
     variables, context = options.size("enc_in"), options.size("seq_len")
-    freq = options.choice("freq", "h", (*get_args(Freq), "a"))
+    freq: Any = options.choice("freq", "h", (*get_args(Freq), "a"))
     model = kind(
         **options.encoder(width=512, heads=8, layers=2, hidden=2048),
         **form,

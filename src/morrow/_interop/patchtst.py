@@ -62,7 +62,6 @@ def convert(tensors: Tensors, options: ForeignOptions, train: Panel) -> NetworkP
 
 
 def load_forecaster(tensors: Tensors, options: ForeignOptions, variables: int = 1) -> NetworkPredictor:
-    shape = _shape(options, options.size("enc_in", variables))
     if _has(tensors, "patch_embedding.", "encoder."):
         batch_norm = _has(tensors, "encoder.norm.1.")
         model = _library(options, "tslib" if batch_norm else "tfb")
@@ -73,6 +72,7 @@ def load_forecaster(tensors: Tensors, options: ForeignOptions, variables: int = 
         model = _supervised(options)
         head = (r"head\.maps", "head.linears") if model.individual else _SHARED_HEAD
         renaming = [*_BACKBONE, head, *_PREFIXES]
+    shape = _shape(options, options.size("enc_in", variables) if model._joint else variables)
     if (model.patch or 0) > shape.context:
         raise MorrowError(f"patch_len ({model.patch}) exceeds seq_len ({shape.context}). Check the options.")
     # Until `on_data` knows better, values are taken as standardised already.

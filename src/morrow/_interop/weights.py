@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import safetensors.torch
 import torch
@@ -25,6 +25,7 @@ def read_weights(path: Path) -> Tensors:
     """The tensors of a safetensors file or of a saved state dictionary, less any `module.` prefix."""
     if not path.is_file():
         raise MorrowError(f"There is no checkpoint at {path}. Check the path.")
+    state: Any
     try:
         if path.suffix == ".safetensors":
             state = safetensors.torch.load_file(path)

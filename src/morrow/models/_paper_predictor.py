@@ -6,6 +6,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from morrow._core.arrays import Array, beside, filled, namespace, single
+from morrow._core.forecast import DECILES, Forecast, normal_scores
 from morrow._core.windows import Frames, Windows
 from morrow.models._base import Task
 from morrow.models._network_predictor import NetworkPredictor, forecast_loss
@@ -16,6 +17,7 @@ from morrow.models._shape import Shape
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples spread evenly over [0, 1), in step with no season
 _SAMPLED_STEPS = 128
 _HEAVIEST = 3.0
+_STEPS_AT_ONCE = 1 << 18
 
 
 class PaperPredictor(NetworkPredictor):
@@ -24,7 +26,18 @@ class PaperPredictor(NetworkPredictor):
     def __init__(self, model: PaperModel, shape: Shape, network: nn.Module) -> None:
         super().__init__(model, shape, network)
         self.joint = model._joint
-        self.inference_batch = max(1, self.inference_batch // (shape.variables if self.joint else 1))
+        steps = (shape.context + shape.horizon) * (shape.variables if self.joint else 1)
+        self.inference_batch = max(1, min(self.inference_batch, _STEPS_AT_ONCE // steps))
+
+    def predict(self, windows: Windows) -> Forecast:
+        forecast = super().predict(windows)
+        if not self.model._imported:
+            return forecast
+        # One value has no interval for calibration to stretch, so the window's own deviation starts one.
+        spread = filled(Scale.of(windows.history(self.context)).spread)[..., None]
+        return replace(
+            forecast, quantiles=forecast.quantiles + spread * beside(normal_scores(DECILES), spread)
+        )
 
     def examples(self, windows: Windows | Frames) -> list[Tensor]:
         """Normalised labels, each window's weight, and the network's inputs."""

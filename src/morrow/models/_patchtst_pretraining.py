@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -35,19 +33,22 @@ def pretrained(predictor: NetworkPredictor, tasks: Sequence[Task], ratio: float)
     def gather(windows: Windows) -> list[Tensor]:
         return predictor.tensors(model._inputs(predictor.shape, windows)[1])
 
-    def loss(history: Tensor, missing: Tensor, order: Any = None) -> Tensor:
+    def loss(history: Tensor, missing: Tensor, order: Tensor | None = None) -> Tensor:
         order = torch.rand(len(history), 1, network.tokens) if order is None else order
         hidden = hide_patches(order, ratio).to(device)
         scored = hidden[..., None] & (network.patching(missing[..., None]) == 0)
-        return reconstruction_loss(*network(history[..., None], hidden), scored)
+        rebuilt, patches = network(history[..., None], hidden)
+        return reconstruction_loss(rebuilt, patches, scored)
 
     held = [gather(task.validation.thinned(_CHECKED_WINDOWS).windows) for task in tasks if task.validation]
 
     @torch.no_grad()
     def validate() -> float:
         generator = torch.Generator().manual_seed(0)  # the same masks at every check
-        orders = [torch.rand(len(history), 1, network.tokens, generator=generator) for history, _ in held]
-        return float(np.mean([float(loss(*batch, order)) for batch, order in zip(held, orders, strict=True)]))
+        losses = [
+            loss(x, gaps, torch.rand(len(x), 1, network.tokens, generator=generator)) for x, gaps in held
+        ]
+        return float(torch.stack(losses).mean())
 
     budget = task.run.budget.share(_RECONSTRUCTION_SHARE)
     run = replace(task.run, budget=budget, name=f"{task.run.name}-masked")

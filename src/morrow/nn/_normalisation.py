@@ -33,12 +33,12 @@ class InstanceNorm(nn.Module):
         deviation = ((values - mean).square().mean(1, keepdim=True) + self.eps).sqrt()
         centre = values[:, -1:] if self.subtract_last else mean
         x = (x - centre) / deviation
-        if self.gain is not None:
+        if self.gain is not None and self.shift is not None:
             x = x * self.gain + self.shift
         return x, WindowStatistics(centre, deviation)
 
     def inverse(self, y: Tensor, statistics: WindowStatistics) -> Tensor:
-        if self.gain is not None:
+        if self.gain is not None and self.shift is not None:
             y = (y - self.shift) / (self.gain + self.eps**2)
         return y * statistics.deviation + statistics.centre
 
