@@ -53,7 +53,7 @@ class Backtest:
 
     @property
     def skipped(self) -> int:
-        """How many windows were left out, because the series had no history before them or no value in them."""
+        """How many windows were left out, for want of history before them or of values in them."""
         return self._replay.skipped
 
     @property

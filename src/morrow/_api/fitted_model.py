@@ -64,12 +64,12 @@ class FittedModel:
             total: Forecast sums over blocks of this many steps, or over calendar periods such as "MS".
             level: Give Nixtla-style columns for these percentages (`morrow`, `morrow-lo-80`, `morrow-hi-80`)
                 in place of the mean and the quantiles.
-            report: An HTML file to write. It scores the model on any part of `data` that is newer than the fit.
+            report: An HTML file to write. It scores the model on whatever in `data` is newer than the fit.
             options: How to read `data`, as for `read`.
 
         Returns:
-            For a table, a long frame of the caller's kind: the ids, the time, `variable`, `mean`, and a column
-            for each quantile. For a grid, a Dataset with a `quantile` dimension and `<name>_mean`.
+            For a table, a long frame of the caller's kind: the ids, the time, `variable`, `mean`, and a
+            column for each quantile. For a grid, a Dataset with a `quantile` dimension and `<name>_mean`.
         """
         check_report(report)
         source = forecasting.history(self._fitted, data, *split(options, ReadOptions))

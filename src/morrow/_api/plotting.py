@@ -36,7 +36,7 @@ def plot(
 
     Args:
         result: A forecast as Morrow returned it, a `FittedModel`, a `Backtest`, or an xarray grid.
-        history: The data that a table was forecast from, to draw before it; for a model, to forecast from.
+        history: The data that the forecast was made from, to draw before it; for a model, to forecast from.
         series: An id or a variable to draw, or a list of them. Default: the largest few.
         future: For a model, the known covariates of the horizon.
         total: The `total` that the forecast was made with, so that the history is summed alike.
@@ -63,7 +63,13 @@ def plot(
     made = _plain(result)
     if history is None:
         return figure(outlook(made, None, total, wanted))
-    return figure(outlook(made, _history_of(made, history, reading, total), total, wanted))
+    if not isinstance(total, str) or total.strip().lstrip("-").isdecimal():
+        at_least("total", int(total) if isinstance(total, str) else total, 1)
+    read = _table_history if isinstance(made, pd.DataFrame) else _grid_history
+    source, times = read(made, history, reading)
+    if total is None:
+        _refuse_totals(times, source)
+    return figure(outlook(made, source, total, wanted))
 
 
 def _plain(result: Any) -> Any:
@@ -73,20 +79,16 @@ def _plain(result: Any) -> Any:
     frame = nw.from_native(result, pass_through=True, eager_only=True)
     if not isinstance(frame, nw.DataFrame):
         raise MorrowError(
-            f"plot takes a forecast, a fitted model, a backtest or an xarray grid; got {type(result).__name__}. "
+            f"plot takes a forecast, a model, a backtest or an xarray grid; got {type(result).__name__}. "
             "Open a file first, with pandas, xarray or morrow.load."
         )
     return frame.to_pandas()
 
 
-def _history_of(result: Any, history: Any, reading: ReadOptions, total: int | str | None) -> Source:
-    """`history`, read with the ids and the targets that the forecast has."""
+def _table_history(result: pd.DataFrame, history: Any, reading: ReadOptions) -> tuple[Source, pd.Index]:
+    """`history`, read with the ids and the targets that the forecast has; and the forecast's times."""
     from morrow._report.outlook import Columns
 
-    if not isinstance(result, pd.DataFrame):
-        raise MorrowError("A grid is drawn as maps, without its history. Plot the history on its own.")
-    if not isinstance(total, str):
-        at_least("total", total, 1)
     columns, present = Columns.of(result), getattr(history, "columns", ())
     ids = [
         name[:-1] if name in ("mean_", "variable_") else name for name in columns.keys if name != "variable"
@@ -97,9 +99,25 @@ def _history_of(result: Any, history: Any, reading: ReadOptions, total: int | st
     source = load(
         history, replace(reading, **{k: v for k, v in roles.items() if getattr(reading, k) is None})
     )
-    if total is None:
-        _refuse_totals(columns.first_times(result), source)
-    return source
+    if source.panel.grid:
+        raise MorrowError("The forecast is a table, but the history is a grid. Give the table that made it.")
+    return source, columns.first_times(result)
+
+
+def _grid_history(result: Any, history: Any, reading: ReadOptions) -> tuple[Source, pd.Index]:
+    from morrow._io.grids.layout import GridLayout
+    from morrow._report.grid_outlook import grid_axes
+
+    axes = grid_axes(result)
+    source = load(history, replace(reading, target=axes.targets))
+    layout = source.layout
+    if not (
+        isinstance(layout, GridLayout)
+        and layout.axes == axes
+        and all(np.array_equal(layout.template[dim], result[dim]) for dim in axes.space)
+    ):
+        raise MorrowError("The history is not on the forecast's grid. Give the grid that made it.")
+    return source, result.indexes[axes.time]
 
 
 def _refuse_totals(times: pd.Index, source: Source) -> None:
@@ -109,5 +127,5 @@ def _refuse_totals(times: pd.Index, source: Source) -> None:
     steps, own = (np.diff(positions(x)) for x in (times, source.panel.calendar.times(ticks)))
     if len(steps) > 1 and steps.min() > 1.5 * own.min():
         raise MorrowError(
-            "The forecast's steps are longer than the history's. Give plot the total or the freq that made it."
+            "The forecast's steps are longer than the history's. Give plot the total or freq that made it."
         )

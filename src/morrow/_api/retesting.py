@@ -63,7 +63,8 @@ def _evidence(
     """`taught` is a model whose data `fit` already knows."""
     block = min(period_steps(source, total), fitted.horizon)
     steps = fitted.horizon // block * block
-    fits = fits_for([], steps, FitOptions(quantiles=fitted.levels, progress=False)) | {fitted.name: fit}
+    yardstick = fits_for([], steps, FitOptions(quantiles=fitted.levels, progress=False))
+    fits = {fitted.name: fit} | {name: plain for name, plain in yardstick.items() if name != fitted.name}
     try:
         origins = _origins(source.panel, steps, taught)
         found = replay(replace(source, notes=realised_notes(source.panel)), fits, origins, horizon=steps)
@@ -77,20 +78,17 @@ def _evidence(
 
 
 def _origins(panel: Panel, steps: int, taught: Fitted | None) -> list[np.ndarray]:
+    horizon = words.duration(panel.calendar, steps)
     if taught and taught.general:
         raise MorrowError("A pretrained model keeps no record of its data, so it may have seen any of these.")
+    unseen = taught.source.panel.ends.max() if taught else panel.starts.min()
+    if taught and panel.ends.max() - steps < unseen:
+        (last,) = words.moments(panel.calendar.times(np.array([unseen - 1])))
+        raise MorrowError(
+            f"The model learned from data up to {last}. A fair test needs {horizon} of newer data."
+        )
     if panel.lengths.max() < 2 * steps + 2:
-        raise MorrowError(f"The history is too short to hold back {words.duration(panel.calendar, steps)}.")
+        raise MorrowError(f"The history is too short to hold back {horizon}.")
     affordable = max(1, _MOST_VALUES // (panel.items * panel.channels * steps))
     origins = rolling_origins(panel, steps, min(default_windows(panel, steps, steps), affordable), steps)
-    if taught is None:
-        return origins
-    end = taught.source.panel.ends.max()
-    origins = [np.where(panel.starts + lengths >= end, lengths, 0) for lengths in origins]
-    if not (origins[-1] > 0).any():
-        (last,) = words.moments(panel.calendar.times(np.array([end - 1])))
-        raise MorrowError(
-            f"The model learned from data up to {last}, and a fair test needs "
-            f"{words.duration(panel.calendar, steps)} of newer ones."
-        )
-    return origins
+    return [np.where(panel.starts + lengths >= unseen, lengths, 0) for lengths in origins]

@@ -16,7 +16,7 @@ _STRIDES = {
     "Y": (1, 2, 5, 10, 20, 50, 100, 200, 500, 2000),
 }
 _PHASES = {"D": 4, "Y": 30}  # from 1970 to a Monday, and to a round year
-_MOST_TIMES = 5.5
+_MOST_TIMES = 6.2
 
 Ticks = list[tuple[float, str]]
 
@@ -40,8 +40,8 @@ def positions(times: pd.Index) -> np.ndarray:
 
 
 def value_ticks(low: float, high: float, whole: bool = False) -> Ticks:
-    """Three to five round numbers from `low` to `high`, with just the digits that tell them apart."""
-    rough = max((high - low) / 5, float(whole))
+    """A few round numbers from `low` to `high`, with just the digits that tell them apart."""
+    rough = max((high - low) / 6, float(whole))
     power = math.floor(math.log10(rough))
     step = next(size * 10.0**power for size in (1, 2, 5, 10) if size * 10.0**power >= rough)
     power = math.floor(math.log10(step) + 1e-9)

@@ -1,4 +1,4 @@
-"""Line charts as SVG paths in a square of 1,000, which the page stretches. Labels stay HTML, and so keep their size."""
+"""Line charts as SVG paths in a square that the page stretches. Labels stay HTML, and so keep their size."""
 
 from dataclasses import dataclass
 
@@ -84,7 +84,7 @@ def trace_chart(trace: Trace) -> Chart:
         under += [("band", canvas.band(x, low[step], high[step])) for low, high in fan.bands.values()]
         under += [("cutoff", canvas.upright(x[0]))] * (len(past) > 0 and len(trace.fans) <= 12)
         over.append(("forecast", canvas.line(x, fan.mean[step])))
-    return canvas.chart(trace.name, [*under, ("actual", canvas.line(past, trace.values)), *over], trace.dated)
+    return canvas.chart(trace.name, [*under, *over, ("actual", canvas.line(past, trace.values))], trace.dated)
 
 
 def step_chart(evidence: Evidence) -> Chart:

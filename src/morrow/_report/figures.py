@@ -1,4 +1,4 @@
-"""Matplotlib figures, made without pyplot and so without global state. Users' text is never read as mathtext."""
+"""Matplotlib figures, made without pyplot's global state. Users' text is never read as mathtext."""
 
 import io
 import math
@@ -34,32 +34,38 @@ class _Figure(Figure):
         return file.getvalue()
 
 
-def figure(view: Outlook, title: str | None = None) -> Figure:
-    """Maps for a grid, and otherwise a chart for each series."""
-    drawn = _map_figure(view.maps) if view.maps else _series_figure(view)
-    if title:
-        drawn.suptitle(title, x=0.01, ha="left", color=_INK, fontsize=12, parse_math=False)
+def figure(view: Outlook, title: str = "") -> Figure:
+    """A chart for each series. A grid gets maps, and under them a cell or two, if their history is known."""
+    traces = [trace for trace in view.traces if len(trace.values)][:2] if view.maps else view.traces
+    columns = 2 if len(traces) > 3 or view.maps else 1
+    rows = math.ceil(len(traces) / columns)
+    heights = [_map_height(maps) for maps in view.maps]
+    heights += [0.5 + max(1.8 * rows, 0 if view.maps else 3)] * bool(traces)
+    drawn = _Figure(figsize=(_WIDTH, sum(heights) + 0.2), dpi=110)
+    drawn.set_layout_engine("constrained", w_pad=0.08, h_pad=0.08)
+    parts = drawn.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0]
+    for part, maps in zip(parts, view.maps, strict=False):
+        _draw_maps(part, maps)
+    for place, trace in enumerate(traces, start=1):
+        _draw_trace(parts[-1].add_subplot(rows, min(columns, len(traces)), place), trace)
+    if traces:
+        _draw_key(parts[-1], traces, view.series)
+    if heading := title or view.remark:
+        drawn.suptitle(heading, x=0.01, ha="left", color=_INK, fontsize=11, parse_math=False)
     return drawn
 
 
-def _series_figure(view: Outlook) -> Figure:
-    count = len(view.traces)
-    columns = 1 if count <= 3 else 2
-    rows = math.ceil(count / columns)
-    drawn = _Figure(figsize=(_WIDTH, 0.6 + max(1.75 * rows, 3)), dpi=110, layout="constrained")
-    for place, trace in enumerate(view.traces, start=1):
-        _draw_trace(drawn.add_subplot(rows, columns, place), trace)
+def _draw_key(part: SubFigure, traces: list[Trace], series: int) -> None:
     key: list[Line2D | Patch] = [Line2D([], [], color=_ACCENT, label="forecast (mean)")]
-    if any(len(trace.values) for trace in view.traces):
+    if any(len(trace.values) for trace in traces):
         key.insert(0, Line2D([], [], color=_INK, linewidth=1, label="actual"))
-    for depth, label in enumerate(view.traces[0].fans[0].bands, start=1):
+    for depth, label in enumerate(traces[0].fans[0].bands, start=1):
         key.append(Patch(facecolor=_ACCENT, alpha=1 - (1 - _SHADE) ** depth, label=label))
-    if count < view.series:
-        key.append(Patch(visible=False, label=f"{count} of {view.series:,} series"))
-    drawn.legend(
+    if len(traces) < series:
+        key.append(Patch(visible=False, label=f"{len(traces)} of {series:,} series"))
+    part.legend(
         handles=key, loc="outside lower center", ncols=5, frameon=False, fontsize=9, labelcolor=_MUTED
     )
-    return drawn
 
 
 def _draw_trace(axes: Axes, trace: Trace) -> None:
@@ -70,14 +76,14 @@ def _draw_trace(axes: Axes, trace: Trace) -> None:
         x, step = trace.outline(fan)
         for low, high in fan.bands.values():
             axes.fill_between(x, low[step], high[step], color=_ACCENT, alpha=_SHADE, linewidth=0)
-        axes.plot(x, fan.mean[step], color=_ACCENT, linewidth=1.5)
+        axes.plot(x, fan.mean[step], color=_ACCENT, linewidth=1.5, zorder=1.5)
     if trace.dated:
         locator = dates.AutoDateLocator(minticks=3, maxticks=8)
         axes.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))
         axes.xaxis.get_offset_text().set(color=_MUTED, fontsize=8)
     else:
         axes.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True))
-    axes.yaxis.set_major_locator(ticker.MaxNLocator(4, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.set_title(trace.name, loc="left", color=_INK, fontsize=10, fontweight="bold", parse_math=False)
     axes.tick_params(length=0, labelsize=8.5, labelcolor=_MUTED)
     axes.grid(axis="y", color=_RULE)
@@ -86,21 +92,21 @@ def _draw_trace(axes: Axes, trace: Trace) -> None:
     axes.margins(x=0.005)
 
 
-def _map_figure(fields: "list[Maps]") -> Figure:
+def _frames(maps: "Maps") -> np.ndarray:
     """Wide maps get fewer frames, so that each stays large enough to read."""
-    aspect, layers = fields[0].aspect, len(fields[0].layers)
-    frames = min(len(fields[0].times), _MOST_FRAMES if aspect < 1.2 else 4)
-    height = min((_WIDTH - 1.3) / frames / aspect, 2.6)
-    size = (max(frames * height * aspect + 1.3, 6), len(fields) * (layers * height + 0.9) + 0.3)
-    drawn = _Figure(figsize=size, dpi=110, layout="constrained")
-    for part, maps in zip(drawn.subfigures(len(fields), squeeze=False).flat, fields, strict=True):
-        _draw_maps(part, maps, np.linspace(0, len(maps.times) - 1, frames).round().astype(int))
-    return drawn
+    count = min(len(maps.times), _MOST_FRAMES if maps.aspect < 1.2 else 4)
+    return np.linspace(0, len(maps.times) - 1, count).round().astype(int)
 
 
-def _draw_maps(part: SubFigure, maps: "Maps", frames: np.ndarray) -> None:
+def _map_height(maps: "Maps") -> float:
+    width = (_WIDTH - 1.3) / len(_frames(maps)) - 0.16
+    return len(maps.layers) * (min(width / maps.aspect, 2.6) + 0.16) + 0.9
+
+
+def _draw_maps(part: SubFigure, maps: "Maps") -> None:
     from morrow._report.maps import COLOURS
 
+    frames = _frames(maps)
     low, high, power = maps.scale
     colours, norm = LinearSegmentedColormap.from_list("morrow", COLOURS), PowerNorm(power, low, high)
     grid = part.subplots(len(maps.layers), len(frames), squeeze=False)

@@ -34,7 +34,7 @@ class Film:
 
 
 def film(maps: Maps, among: int) -> Film:
-    """One of `among` on the page. A film that would be too large loses frames, and then detail, and says so."""
+    """One of `among` on the page. One that would be too large loses frames and detail, and says so."""
     count, rows, columns = next(iter(maps.layers.values())).shape
     frames = np.unique(np.linspace(0, count - 1, min(count, _MOST_FRAMES)).round().astype(int))
     pixels = len(frames) * rows * columns * len(maps.layers) * among
@@ -51,7 +51,7 @@ def film(maps: Maps, among: int) -> Film:
         f"Each square is the mean of {merged} × {merged} cells.": merged > 1,
         f"{len(frames)} of the {count:,} frames are shown.": len(frames) < count,
     }
-    key = [words.number(low + (high - low) * share ** (1 / power)) for share in (0, 0.5, 1)]
+    key = [words.number(low + (high - low) * share ** (1 / power), high - low) for share in (0, 0.5, 1)]
     caption = " ".join(remark for remark, applies in remarks.items() if applies)
     _, rows, columns = next(iter(layers.values())).shape
     return Film(

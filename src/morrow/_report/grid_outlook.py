@@ -13,8 +13,8 @@ from morrow._io.grids.axes import Axes, find_axes, find_time
 from morrow._io.grids.layout import QUANTILE, GridLayout
 from morrow._io.layout import Source, free_name
 from morrow._io.options import ReadOptions
-from morrow._report.maps import MOST_FIELDS, Maps, by_site, fields
-from morrow._report.outlook import Outlook, forecast_trace, named, typical_size
+from morrow._report.maps import MOST_FIELDS, Maps, by_site, fields, with_units
+from morrow._report.outlook import Outlook, forecast_trace, named, totals_remark, typical_size
 from morrow._report.traces import Fan, Total, largest
 from morrow._report.words import series_names
 
@@ -45,13 +45,10 @@ def grid_outlook(grid: xr.Dataset, source: Source | None, total: Total, wanted: 
                 cell = _cell_name(grid, axes, site, label, len(variables) > 1)
                 traces.append(forecast_trace(cell, fan, source, end, total))
         if len(axes.space) == 2:
-            units = str(grid[name].attrs.get("units", "1"))
-            maps.append(
-                Maps.of(label if units == "1" else f"{label} ({units})", times, layers, grid, axes.space)
-            )
+            maps.append(Maps.of(with_units(label, grid[name]), times, layers, grid, axes.space))
     if not maps and not traces:
         raise MorrowError("This Dataset is not a forecast and has no two axes of space, so it has no map.")
-    return Outlook(traces, len(variables) * values.shape[-1], maps)
+    return Outlook(traces, len(variables) * values.shape[-1], maps, totals_remark(source, total))
 
 
 def grid_axes(grid: xr.Dataset) -> Axes:

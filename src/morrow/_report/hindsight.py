@@ -68,7 +68,7 @@ def _times(evidence: Evidence, row: int) -> pd.Index:
 
 def _maps(evidence: Evidence) -> "list[Maps]":
     from morrow._io.grids.layout import GridLayout
-    from morrow._report.maps import MOST_FIELDS, Maps
+    from morrow._report.maps import MOST_FIELDS, Maps, with_units
 
     replay = evidence.replay
     panel, layout, windows = replay.source.panel, replay.source.layout, replay.windows
@@ -81,5 +81,9 @@ def _maps(evidence: Evidence) -> "list[Maps]":
     for variable, name in enumerate(panel.schema.targets[:MOST_FIELDS]):
         forecast, actual = both[:, variable :: panel.variables].transpose(0, 2, 1)
         layers = {"Forecast": forecast, "Actual": actual}
-        maps.append(Maps.of(name, times, layers, layout.template, layout.axes.space))
+        maps.append(
+            Maps.of(
+                with_units(name, layout.template.get(name)), times, layers, layout.template, layout.axes.space
+            )
+        )
     return maps

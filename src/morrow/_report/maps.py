@@ -53,7 +53,7 @@ class Maps:
 
     @cached_property
     def scale(self) -> tuple[float, float, float]:
-        """The lowest value, the highest, and a power: 0.5 where a few busy cells would leave the rest pale."""
+        """The lowest value, the highest, and a power: 0.5 where a few busy cells would pale the rest."""
         values = np.concatenate([layer[np.isfinite(layer)] for layer in self.layers.values()])
         if not len(values):
             return 0.0, 1.0, 1.0
@@ -63,13 +63,18 @@ class Maps:
 
 
 def fields(grid: xr.Dataset, axes: Axes) -> Iterator[tuple[str, str, dict[str, int]]]:
-    """Each of a panel's variables, in its order: a label, the Dataset's variable, and its place on any levels."""
+    """A panel's variables, in order: each one's label, name in the Dataset, and place on any levels."""
     for name in axes.targets:
         levels = [str(dim) for dim in grid[name].dims if dim not in ("quantile", axes.time, *axes.space)]
         for place in product(*(range(grid.sizes[dim]) for dim in levels)):
             where = dict(zip(levels, place, strict=True))
             label = ", ".join([name, *(f"{dim} {grid[dim].values[at]}" for dim, at in where.items())])
             yield label, name, where
+
+
+def with_units(label: str, field: xr.DataArray | None) -> str:
+    units = "1" if field is None else str(field.attrs.get("units", "1"))
+    return label if units == "1" else f"{label} ({units})"
 
 
 def by_site(field: xr.DataArray, axes: Axes) -> np.ndarray:

@@ -12,7 +12,7 @@ from morrow._core.arrays import observed_mean
 from morrow._core.errors import MorrowError, unknown
 from morrow._core.windows import Windows
 from morrow._io.layout import Source
-from morrow._report.traces import Fan, Total, Trace, largest, lead_in, observed
+from morrow._report.traces import Fan, Total, Trace, largest, lead_in, observed, totals_name
 from morrow._report.words import series_names
 
 if TYPE_CHECKING:
@@ -23,11 +23,12 @@ MOST_SERIES = 6
 
 @dataclass(frozen=True, eq=False)
 class Outlook:
-    """`traces` are a few of the `series` that there are. A grid has `maps` too."""
+    """`traces` are a few of the `series` that there are. A grid has `maps` too. `remark` is a caption."""
 
     traces: list[Trace]
     series: int
     maps: "list[Maps]" = field(default_factory=list)
+    remark: str = ""
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Columns:
         leading = [name for name in names[: names.index(mean)] if name != "variable"] if mean else []
         if not mean or not leading or frame.empty or {"model", "cutoff", "actual"} <= {*names}:
             raise MorrowError(
-                "This table is not a forecast as Morrow returns it: ids, a time, variable, mean and quantiles. "
+                "This table is not a forecast, which has ids, a time, variable, mean and quantiles. "
                 "Give plot a forecast, a fitted model, a backtest or a grid."
             )
         quantiles = {float(name): name for name in names if re.fullmatch(r"0\.\d+|\de-\d+", name)}
@@ -61,7 +62,7 @@ class Columns:
 
 
 def outlook(result: Any, source: Source | None, total: Total = None, wanted: Sequence[Any] = ()) -> Outlook:
-    """`result` is a pandas frame or a Dataset, and `source` its history. By default the largest series show."""
+    """`result` is a pandas frame or a Dataset, and `source` its history. The default is the largest."""
     if not isinstance(result, pd.DataFrame):
         from morrow._report.grid_outlook import grid_outlook
 
@@ -78,13 +79,17 @@ def outlook(result: Any, source: Source | None, total: Total = None, wanted: Seq
         quantiles = {level: rows[column].to_numpy(float) for level, column in columns.quantiles.items()}
         fan = Fan.of(_times(rows[columns.time]), rows[columns.mean].to_numpy(float), quantiles)
         traces.append(forecast_trace(name, fan, source, window, total))
-    return Outlook(traces, len(keys))
+    return Outlook(traces, len(keys), remark=totals_remark(source, total))
 
 
 def forecast_trace(name: str, fan: Fan, source: Source | None, series: Windows | None, total: Total) -> Trace:
     if source is None or series is None:
         return Trace(name, fan.times[:0], np.empty(0), [fan])
     return Trace(name, *observed(source, series, lead_in(source, len(fan.times), total), total), [fan])
+
+
+def totals_remark(source: Source | None, total: Total) -> str:
+    return f"The values are {totals_name(source, total)}." if source and total is not None else ""
 
 
 def named(keys: pd.DataFrame, wanted: Sequence[Any]) -> np.ndarray:
@@ -115,7 +120,7 @@ def _names(keys: pd.DataFrame, source: Source | None, chosen: np.ndarray) -> lis
 
 
 def _histories(keys: pd.DataFrame, source: Source | None) -> list[Windows | None]:
-    """The end of each series of `keys` in `source`. Ids match as text, since a file may have changed their type."""
+    """Where each of `keys` ends in `source`. Ids match as text, since a file may have changed their type."""
     if source is None:
         return [None] * len(keys)
     ends = Windows.last(source.panel)
@@ -125,7 +130,7 @@ def _histories(keys: pd.DataFrame, source: Source | None) -> list[Windows | None
 
 
 def _times(column: pd.Series) -> pd.Index:
-    """A forecast that was read back from CSV holds its times as text, and one from polars perhaps as dates."""
+    """A forecast that was read back from CSV holds its times as text; one from polars may hold dates."""
     if column.dtype.kind in "iufM" or hasattr(column.iloc[0], "calendar"):
         return pd.Index(column)
     try:

@@ -15,7 +15,7 @@ from morrow._report.charts import step_chart, trace_chart
 from morrow._report.evidence import YARDSTICK, Evidence
 from morrow._report.hindsight import hindsight, replayed_traces
 from morrow._report.outlook import Outlook
-from morrow._report.traces import Total, period_steps
+from morrow._report.traces import Total, totals_name
 from morrow.models._fitted import Fitted
 from morrow.models._forecaster import Forecaster
 
@@ -31,11 +31,7 @@ def forecast_page(
     calendar = source.panel.calendar
     title = f"{_subject(source)}: the next {words.duration(calendar, fitted.horizon)}"
     if total is not None:
-        size = period_steps(source, total)
-        fixed = str(total).strip().isdecimal()
-        title += (
-            f", in totals of {words.duration(calendar, size)}" if fixed else f", in calendar totals ({total})"
-        )
+        title += f", in {totals_name(source, total)}"
     notes = [*fitted.source.notes, *source.notes]
     return _page(title, source, ahead, fitted.forecaster, evidence, notes)
 
@@ -95,6 +91,7 @@ def _drawn(view: Outlook, among: int) -> dict[str, Any]:
         "charts": [trace_chart(trace) for trace in view.traces],
         "films": films,
         "series": view.series,
+        "remark": view.remark,
         "bands": list(fans[0].bands),
         "span": " to ".join(dict.fromkeys(words.moments([ends[0], ends[-1]]))),
     }

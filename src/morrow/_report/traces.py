@@ -6,10 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from morrow._core.calendar import Calendar
 from morrow._core.calendar_inference import infer_calendar
 from morrow._core.windows import Windows
 from morrow._io.layout import Source
 from morrow._report.axes import is_dated, positions
+from morrow._report.words import duration
 
 _LONGEST_HISTORY = 1000
 
@@ -59,10 +61,7 @@ def observed(source: Source, series: Windows, count: int, total: Total) -> tuple
     """About `count` values, or whole totals, from before the origin of the one window in `series`."""
     panel = source.panel
     calendar, _ = next(source.layout.calendars(panel, series.item))
-    periods = None
-    if isinstance(total, str) and not total.strip().isdecimal():
-        periods = infer_calendar(calendar.times(series.ticks(0, 2)), freq=total)[0]
-    size = period_steps(source, total)
+    periods, size = _periods(source, total), period_steps(source, total)
     length = min(min(count, _LONGEST_HISTORY) * size, int(series.age()[0]))
     # One more tick at each end, always missing, shows whether the outer periods are whole.
     ticks = series.ticks(length + 1, 1)[0]
@@ -78,14 +77,19 @@ def observed(source: Source, series: Windows, count: int, total: Total) -> tuple
 
 
 def period_steps(source: Source, total: Total) -> int:
-    """The steps in a total; for calendar periods, in a typical one."""
-    if not isinstance(total, str) or total.strip().isdecimal():
+    """The steps in a total; for calendar periods, the mean of the next twelve."""
+    periods, calendar = _periods(source, total), source.panel.calendar
+    if periods is None:
         return int(total or 1)
-    calendar = source.panel.calendar
-    periods = infer_calendar(calendar.times(source.panel.ends[0] + np.arange(2)), freq=total)[0]
     first = periods.floor(calendar.times(source.panel.ends[:1]))[0]
-    year = calendar.floor(periods.times(np.array([first, first + 12])))
-    return max(1, round((year[1] - year[0]) / 12))
+    start, stop = calendar.floor(periods.times(np.array([first, first + 12])))
+    return max(1, round((stop - start) / 12))
+
+
+def totals_name(source: Source, total: Total) -> str:
+    if periods := _periods(source, total):
+        return f"calendar totals, {periods.describe()}"
+    return f"totals of {duration(source.panel.calendar, period_steps(source, total))}"
 
 
 def lead_in(source: Source, steps: int, total: Total) -> int:
@@ -97,6 +101,13 @@ def lead_in(source: Source, steps: int, total: Total) -> int:
 def largest(sizes: np.ndarray, count: int) -> np.ndarray:
     """The positions of the `count` largest `sizes`, in their own order. NaN counts as the least."""
     return np.sort(np.argsort(-sizes, kind="stable")[:count])
+
+
+def _periods(source: Source, total: Total) -> Calendar | None:
+    """None unless `total` names calendar periods."""
+    if not isinstance(total, str) or total.strip().isdecimal():
+        return None
+    return infer_calendar(source.panel.calendar.times(source.panel.ends[0] + np.arange(2)), freq=total)[0]
 
 
 def _label(low: float, high: float) -> str:

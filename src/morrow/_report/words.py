@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from typing import Any
+from unicodedata import category
 
 import pandas as pd
 
@@ -22,11 +23,14 @@ _CYCLES = {
 _LONGEST_NAME = 80
 
 
-def number(value: float | None) -> str:
-    """Three significant digits, or all the digits of a whole part."""
+def number(value: float | None, spread: float | None = None) -> str:
+    """Three significant digits, of itself or of its neighbours' `spread`. A whole part is never rounded."""
     if value is None or not math.isfinite(value):
         return "–"
-    return f"{value:,.0f}" if 100 <= abs(value) < 1e15 else f"{value + 0.0:.3g}"
+    size = abs(spread or value) or 100
+    if not 1e-4 <= size < 1e15:
+        return f"{value:.3g}"
+    return f"{value:z,.{max(0, 2 - math.floor(math.log10(size)))}f}"
 
 
 def percent(share: float | None) -> str:
@@ -39,7 +43,7 @@ def counted(count: int, noun: str) -> str:
 
 def printable(text: object) -> str:
     """A user's name for something, on one short line and without control characters."""
-    line = "".join(character if character.isprintable() else " " for character in str(text))
+    line = "".join(character if category(character) not in ("Cc", "Cs") else " " for character in str(text))
     return line if len(line) <= _LONGEST_NAME else line[: _LONGEST_NAME - 1] + "…"
 
 
@@ -47,7 +51,7 @@ def duration(calendar: Calendar, steps: int) -> str:
     """Such as "28 days" or "3 hours"; "5 steps" where no unit of time fits."""
     step = calendar.step_seconds or math.nan
     for unit, seconds in reversed(_UNITS.items()):
-        if seconds < 1.02 * step and abs(step / seconds - round(step / seconds)) < 0.02:
+        if 0.98 < step / seconds < 60 and abs(step / seconds - round(step / seconds)) < 0.02:
             count = steps * round(step / seconds)
             return (
                 counted(count // 60, "hour") if unit == "minute" and count % 60 == 0 else counted(count, unit)
@@ -75,13 +79,17 @@ def moments(times: Sequence[Any] | pd.Index) -> list[str]:
 
 
 def series_names(keys: pd.DataFrame, *, variable: bool, grid: bool = False) -> list[str]:
-    """A name for each row of ids or coordinates. Bare numbers say little, so they follow their column's name."""
+    """A name for each row of ids or coordinates. A bare number follows its column's name."""
     if not variable and keys.shape[1] > 1:
         keys = keys.drop(columns="variable")
 
     def part(column: object, value: object) -> str:
         if isinstance(value, str):
             return value
-        return f"{column} {value:.6g}" if grid and isinstance(value, float) else f"{column} {value}"
+        return (
+            f"{column}\N{NO-BREAK SPACE}{value:.6g}"
+            if grid and isinstance(value, float)
+            else f"{column} {value}"
+        )
 
     return [printable(" · ".join(map(part, keys, row))) for row in keys.itertuples(index=False)]

@@ -1,0 +1,147 @@
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import morrow
+from morrow._api import retesting
+
+
+def test_the_verdict_is_that_of_a_backtest_with_the_same_options(shops, report, said, capsys):
+    result = morrow.forecast(shops(), 7, model="linear", context=28, report=report)
+    assert capsys.readouterr().err.count("a second fit") == 1
+    scores = morrow.backtest(shops(), 7, model="linear", context=28).scores.set_index("model")
+    gain = 1 - scores.mase["linear"] / scores.mase["seasonal-naive"]
+    word = "better" if gain > 0 else "worse"
+    assert f"{100 * abs(gain):.0f} % {word} than repeating last week, over 5 past windows." in said()
+    assert f"{100 * scores.coverage['linear']:.0f} % of actual values fell" in said()
+    pd.testing.assert_frame_equal(result, morrow.forecast(shops(), 7, model="linear", context=28))
+
+
+def test_a_loss_is_called_a_loss(shops, report, said):
+    morrow.backtest(shops(), 7, model="naive", windows=1, report=report)
+    assert "% worse than repeating last week, over 1 past window." in said()
+    assert "thin evidence" in said()
+
+
+@pytest.mark.parametrize(
+    ("freq", "yardstick", "span"),
+    [
+        ("30min", "the last day", "2 hours"),
+        ("B", "last week", "4 days"),
+        ("W", "last year", "4 weeks"),
+        ("MS", "last year", "4 months"),
+        ("YS", "the last value", "4 years"),
+        (None, "the last value", "4 steps"),
+    ],
+)
+def test_the_words_suit_the_step(freq, yardstick, span, report, said):
+    time = pd.date_range("2001-01-01", periods=200, freq=freq) if freq else np.arange(200)
+    data = pd.DataFrame({"time": time, "y": np.random.default_rng(0).normal(size=200)})
+    morrow.forecast(data, 4, model="naive", time="time", report=report)
+    assert f"y: the next {span}" in said()
+    assert f"repeating {yardstick}, over" in said()
+
+
+def test_a_saved_model_is_scored_only_after_its_data(shops, report, said, tmp_path, monkeypatch):
+    data = shops()
+    morrow.fit(data[data.date <= "2024-04-09"], 7, model="linear", output=tmp_path / "m.morrow")
+    model = morrow.load(tmp_path / "m.morrow")
+    monkeypatch.setattr(retesting, "fit_forecaster", None)
+    model.forecast(data, report=report)  # 20 newer days hold two whole windows
+    assert "over 2 past windows" in said()
+    assert "what then happened: 16 Apr 2024 to 29 Apr 2024" in said()
+    for history in (None, data[data.date <= "2024-04-15"]):
+        model.forecast(history, report=report)
+        assert "learned from data up to 9 Apr 2024" in said()
+        assert "Only the fit's validation scores are available" in said()
+        assert "better than" not in said()
+
+
+def test_a_starting_model_that_saw_the_data_gives_no_verdict(shops, report, said):
+    morrow.forecast(shops(), 7, init=morrow.fit(shops(), 7, model="linear"), report=report)
+    assert "has not been backtested" in said()
+
+
+def test_a_short_history_still_gets_a_page(shops, report, said, capsys):
+    with pytest.warns(morrow.MorrowWarning):
+        morrow.forecast(shops(days=3), 7, model="naive", report=report)
+    assert "The history is too short to hold back 7 days." in said()
+    assert "Warning." in said()
+    assert "a second fit" not in capsys.readouterr().err
+
+
+def test_totals_are_what_is_scored(shops, report, said):
+    morrow.forecast(shops(), 14, model="naive", total=7, report=report)
+    steps = morrow.backtest(shops(), 14, model="naive", windows=4).forecasts.query("model == 'naive'")
+    bias = (steps["mean"] - steps["actual"]).to_numpy().reshape(-1, 7).sum(axis=1).mean()
+    assert "the next 14 days, in totals of 7 days" in said()
+    assert "Over 16 values" in said()
+    assert f" {bias:,.0f} " in said()
+
+
+def test_covariates_are_ranked_and_their_hindsight_is_admitted(report, said):
+    plan = morrow.example("plan")
+    morrow.forecast(morrow.example(), 28, model="linear", known="promo", future=plan, level=95, report=report)
+    assert "Covariate Rise promo" in said()
+    assert "The realised values of promo were used" in said()
+    assert "95 % interval" in said()
+
+
+@pytest.mark.filterwarnings("ignore::morrow.MorrowWarning")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("value", [0.0, 7.0, 1e9])
+def test_constant_series_and_gaps_draw_no_nan(value, shops, report, said):
+    data = shops().assign(sales=value)
+    data.loc[[100, 102, 119, 239], "sales"] = np.nan
+    morrow.forecast(data, 1, model="naive", report=report)
+    assert "About as accurate as" in said()
+    assert "nan" not in report.read_text(encoding="utf-8").lower()
+
+
+@pytest.mark.parametrize("name", ["absent/r.html", "r.csv", "folder.html"])
+def test_a_hopeless_path_is_refused_before_the_data_are_read(name, tmp_path):
+    (tmp_path / "folder.html").mkdir()
+    for verb in (morrow.forecast, morrow.backtest):
+        with pytest.raises(morrow.MorrowError, match=name):
+            verb(tmp_path / "unread.csv", 7, report=tmp_path / name)
+
+
+def test_thirty_thousand_series_make_a_small_page(shops, report, said):
+    morrow.backtest(shops([f"s{k}" for k in range(30_000)], 20), 2, model="naive", windows=1, report=report)
+    assert "of 30,000 series" in said()
+    assert report.stat().st_size < 200_000
+
+
+def test_a_large_grid_of_noise_stays_under_five_megabytes():
+    from morrow._report.films import film
+    from morrow._report.maps import Maps
+
+    grid = xr.Dataset(coords={"y": np.arange(256), "x": np.arange(256)})
+    noise = np.random.default_rng(0).random((24, 256 * 256), np.float32)
+    maps = Maps.of("noise", pd.RangeIndex(24), dict.fromkeys("abc", noise), grid, ("y", "x"))
+    made = film(maps, 1)
+    assert sum(map(len, made.strips.values())) < 3_500_000
+    assert len(made.times) == 24
+    assert "mean of 2 × 2 cells" in made.caption
+
+
+def test_notebooks_get_escaped_tables(shops):
+    data = shops().assign(**{"<b>": np.arange(240) % 3})
+    with pytest.warns(morrow.MorrowWarning):
+        shown = [verb(data, 7, model="naive", past="<b>") for verb in (morrow.fit, morrow.backtest)]
+    model, backtest = (one._repr_html_() for one in shown)
+    assert "<td>seasonal-naive</td>" in model
+    assert "worse than repeating last week" in backtest
+    assert all("&lt;b&gt;" in page and "<b>" not in page for page in (model, backtest))
+
+
+def test_drawing_libraries_load_only_when_used():
+    code = (
+        "import sys, morrow; morrow.forecast(morrow.example(), 3, model='naive');"
+        "sys.exit(bool({'matplotlib', 'jinja2', 'PIL'} & {*sys.modules}))"
+    )
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
