@@ -2,13 +2,12 @@
 
     python benchmarks/imputation.py [DATA_FOLDER]
 
-About a tenth of the values are hidden, in blocks of 1 step to twice the shortest season. They are hidden in
+About a tenth of the values are hidden, in blocks of 1 step up to each case's longest. They are hidden in
 each series apart, and then in all series at once, as in an outage. The score is the mean absolute error in
 standard deviations of each table's series, or of the whole grid.
 """
 
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -18,11 +17,11 @@ import morrow
 
 STEPS = 600
 HIDDEN_SHARE = 0.1
-CASES = {  # the file, the steps in its shortest season, and the seasons that the seasonal mean may use
-    "ETTh1": ("series/ETTh1.csv", 24, (24, 168)),
-    "NN5": ("series/nn5_daily_dataset_with_missing_values.tsf", 7, (7,)),
-    "ILI": ("series/national_illness.csv", 6, (52,)),
-    "Bikes in New York": ("grids/bike_nyc_2015.nc", 24, (48, 336)),
+CASES = {  # the file, the longest block, and the seasons that the seasonal mean may use
+    "ETTh1": ("series/ETTh1.csv", 48, (24, 168)),
+    "NN5": ("series/nn5_daily_dataset_with_missing_values.tsf", 14, (7,)),
+    "ILI": ("series/national_illness.csv", 12, (52,)),
+    "Bikes in New York": ("grids/bike_nyc_2015.nc", 48, (48, 336)),
 }
 
 
@@ -68,15 +67,13 @@ def errors(truth: pd.DataFrame, hidden: np.ndarray, seasons: tuple[int, ...]) ->
 
 def main(folder: Path) -> None:
     print("| Data | Hidden | Linear interpolation | Seasonal mean | Morrow |\n|---|---|--:|--:|--:|")
-    for name, (file, season, seasons) in CASES.items():
+    for name, (file, longest, seasons) in CASES.items():
         truth = as_columns(folder / file)
         for label, together in (("each series apart", False), ("all at once", True)):
-            started = time.process_time()
-            scores = errors(truth, blocks(truth.shape, 2 * season, together), seasons)
+            scores = errors(truth, blocks(truth.shape, longest, together), seasons)
             print(
                 f"| {name} | {label} | " + " | ".join(f"{score:.3f}" for score in scores) + " |", flush=True
             )
-            print(time.process_time() - started, file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,5 @@
 import json
+import logging
 from dataclasses import replace
 
 import numpy as np
@@ -25,6 +26,12 @@ def blended(data, models, **options):
     last = fits[-1]._fitted
     ensemble = Ensemble(Auto(), members, [1 / len(members)] * len(members))
     return morrow.FittedModel(replace(last, forecaster=replace(last.forecaster, ensemble=ensemble)))
+
+
+def exported(model, path):
+    logging.getLogger("torch.__trace").handlers.clear()  # pytest's, for which torch would log each step
+    morrow.export(model, path)
+    return opened(path)
 
 
 def opened(path):
@@ -83,8 +90,7 @@ def test_every_table_model_matches_forecast_at_any_batch_size(tmp_path):
         "static": "area",
     }
     model = blended(table, TABLE_MODELS, quantiles=[0.025, 0.5, 0.9], **roles)
-    morrow.export(model, tmp_path / "shops.onnx")
-    session, about = opened(tmp_path / "shops.onnx")
+    session, about = exported(model, tmp_path / "shops.onnx")
     inputs = table_inputs(table, about)
     assert [each.name for each in session.get_inputs()] == list(about["inputs"]) == list(inputs)
     assert about["quantiles"] == [0.025, 0.5, 0.9]
@@ -102,8 +108,7 @@ def test_a_tiled_grid_matches_forecast(tmp_path):
     city = morrow.example("city").isel(time=slice(-240, None), lat=slice(5), lon=slice(3)).astype(float)
     city["trips"][:, 0, 0] = city["trips"][-5:-2, 2] = np.nan
     model = blended(city, ["linear", UniST(tile=4, days=2, weeks=1)])
-    morrow.export(model, tmp_path / "city.onnx")
-    session, about = opened(tmp_path / "city.onnx")
+    session, about = exported(model, tmp_path / "city.onnx")
     assert about["inputs"]["history"]["axes"] == ["batch", "steps", "height", "width", "columns"]
 
     context, cuts = about["context"], [city.isel(time=slice(stop)) for stop in (240, 231, 220)]

@@ -22,7 +22,7 @@ def example(name: str = "sales") -> Any:
 
 def _shops() -> tuple[pd.DataFrame, pd.DataFrame]:
     rng, dates = np.random.default_rng(0), pd.date_range("2024-01-01", "2026-01-28")
-    week = np.array([0.85, 0.8, 0.85, 0.95, 1.2, 1.45, 0.9])[dates.weekday]
+    week = np.array([0.85, 0.8, 0.85, 0.95, 1.2, 1.45, 0.9])[dates.day_of_week]
     year = 1 + 0.15 * np.sin(2 * np.pi * (dates.day_of_year.to_numpy() - 100) / 365.25)
     stores = []
     for store, size in {"Harbour": 220, "Market": 140, "Station": 380}.items():
@@ -40,7 +40,7 @@ def _city() -> Any:
 
     rng, times = np.random.default_rng(0), pd.date_range("2025-06-02", periods=28 * 24, freq="h")
     row, column = np.mgrid[:8, :6]
-    hour, workday = times.hour.to_numpy(), times.weekday.to_numpy() < 5
+    hour, workday = times.hour.to_numpy(), times.day_of_week.to_numpy() < 5
     rate = np.ones((len(times), 8, 6))
     for (y, x), peak, size in [((2, 1), 8, 30 * workday + 8), ((5, 4), 18, 25 * workday + 20)]:
         when = size * np.exp(3 * (np.cos(2 * np.pi * (hour - peak) / 24) - 1))

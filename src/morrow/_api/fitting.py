@@ -79,6 +79,16 @@ def fit_data(
     steps = steps_in(horizon, source.panel)
     tell(source.notes, fitting.progress)
     check(source, reading, steps)
+    if chosen._trains and budget.remaining() < (fitting.seconds() or 0) / 4:
+        tell(
+            [
+                Note(
+                    "Reading took most of the time limit, which leaves little to train.",
+                    "time_limit",
+                    warning=True,
+                )
+            ]
+        )
     task = replace(
         new_task(source.panel, steps, fitting, budget),
         init=start and start.forecaster.ensemble,

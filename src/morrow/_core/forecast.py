@@ -27,10 +27,14 @@ class Forecast:
 
     def at(self, levels: Sequence[float]) -> "Forecast":
         """Only some of the levels."""
+        if tuple(levels) == self.levels:
+            return self
         return Forecast(self.mean, self.quantiles[..., [self.levels.index(x) for x in levels]], tuple(levels))
 
     @staticmethod
     def concatenate(parts: Sequence["Forecast"]) -> "Forecast":
+        if len(parts) == 1:
+            return parts[0]
         means, quantiles = [part.mean for part in parts], [part.quantiles for part in parts]
         return Forecast(np.concatenate(means), np.concatenate(quantiles), parts[0].levels)
 

@@ -82,6 +82,11 @@ class Panel:
         """[items]: the tick that follows each item's history."""
         return self.starts + self.lengths
 
+    @property
+    def typical_length(self) -> int:
+        """The length of the item that a typical row belongs to."""
+        return int((self.lengths.astype(float) ** 2).sum() / max(self.lengths.sum(), 1))
+
     def until(self, lengths: np.ndarray) -> "Panel":
         """The panel as it was when each item had only `lengths` [items] rows. Nothing is copied."""
         return replace(self, lengths=np.clip(lengths, 0, self.lengths))

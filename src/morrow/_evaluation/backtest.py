@@ -1,7 +1,8 @@
 """Forecasts made from past cutoffs, set beside what then happened."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -76,33 +77,34 @@ def replay(
         raise MorrowError(
             f"A backtest holds at most {MAX_FORECASTS:,} forecasts. Use fewer windows or series."
         )
-    cuts = [_possible(panel, lengths, gap, steps) for lengths in origins]
-    if not any(len(cut) for cut in cuts):
+    lengths = np.stack(origins)
+    windows, cutoff = _possible(panel, lengths, gap, steps)
+    used, starts = np.unique(cutoff, return_index=True)
+    if not len(used):
         raise MorrowError("No cutoff has both history before it and values after it. Choose other cutoffs.")
-    used = [(lengths, cut) for lengths, cut in zip(origins, cuts, strict=True) if len(cut)]
+    bounds = [*starts, len(windows)]
 
-    def seen_from(lengths: np.ndarray, cut: Windows) -> Windows:
+    def cuts(first: int, stop: int) -> Iterator[Windows]:
+        """The windows of some used cutoffs: all together, unless each has covariates of its own."""
         if plan is None:
-            return replace(cut, panel=panel.until(lengths))
-        lengths = np.where(np.isin(np.arange(panel.items), cut.item), lengths, 0)
-        return replace(cut, panel=as_predicted(source, plan, lengths, steps, steps))
+            yield windows[bounds[first] : bounds[stop]]
+            return
+        for k in range(first, stop):
+            cut = windows[bounds[k] : bounds[k + 1]]
+            seen = np.where(np.isin(np.arange(panel.items), cut.item), lengths[used[k]], 0)
+            yield replace(cut, panel=as_predicted(source, plan, seen, steps, steps))
 
-    for lengths, cut in used if plan else ():
-        seen_from(lengths, cut)  # an incomplete plan is refused before any time goes into fitting
+    for _ in cuts(0, len(used)):
+        pass  # an incomplete plan is refused before any time goes into fitting
     forecasts, forecasters = {}, {}
     for name, fit in fits.items():
         parts = []
-        for number, (lengths, cut) in enumerate(used):
-            if number == 0 or (refit and number % refit == 0):
-                forecasters[name] = fit(panel.until(lengths))
-            parts.append(predict_all(forecasters[name], seen_from(lengths, cut))[:, gap:steps])
+        for first, stop in pairwise([*range(0, len(used), refit or len(used)), len(used)]):
+            forecasters[name] = fit(panel.until(lengths[used[first]]))
+            parts += [predict_all(forecasters[name], cut)[:, gap:steps] for cut in cuts(first, stop)]
         forecasts[name] = Forecast.concatenate(parts)
 
-    windows = Windows(
-        panel, *(np.concatenate([getattr(cut, a) for cut in cuts]) for a in ("item", "origin", "channel"))
-    )
-    season = next(iter(panel.calendar.seasons), 1)
-    scale = np.concatenate([seasonal_error(cut, season) for _, cut in used])
+    scale = seasonal_error(windows, next(iter(panel.calendar.seasons), 1))
     skipped = len(origins) * int((panel.first_observed < panel.lengths[:, None]).sum()) - len(windows)
     return Replay(
         source,
@@ -117,7 +119,9 @@ def replay(
     )
 
 
-def _possible(panel: Panel, lengths: np.ndarray, gap: int, steps: int) -> Windows:
-    items = np.flatnonzero((lengths > 0) & (lengths < panel.lengths))
-    windows = Windows.at(panel, items, lengths[items])
-    return windows[(windows.age() > 0) & np.isfinite(windows.labels(steps)[:, gap:]).any(axis=1)]
+def _possible(panel: Panel, lengths: np.ndarray, gap: int, steps: int) -> tuple[Windows, np.ndarray]:
+    """From [cutoffs, items]: the windows with history and an answer, and the number of each one's cutoff."""
+    cutoff, item = np.nonzero((lengths > 0) & (lengths < panel.lengths))
+    windows = Windows.at(panel, item, lengths[cutoff, item])
+    kept = (windows.age() > 0) & np.isfinite(windows.labels(steps)[:, gap:]).any(axis=1)
+    return windows[kept], np.repeat(cutoff, panel.channels)[kept]

@@ -34,7 +34,7 @@ def write_onnx(fitted: Fitted, path: str | os.PathLike[str]) -> None:
                 "Fit a model without it, such as auto, and export that."
             )
     check_writable(path)
-    require("onnxscript", "onnx", "Exporting to ONNX")
+    optimizer = require("onnxscript.optimizer", "onnx", "Exporting to ONNX")
     graph = _Graph(fitted).eval()
     batch = torch.export.Dim("batch")
     with _quiet(), torch.no_grad():
@@ -47,9 +47,11 @@ def write_onnx(fitted: Fitted, path: str | os.PathLike[str]) -> None:
             opset_version=_OPSET,
             custom_translation_table={torch.ops.aten.sort.stable: _sort},
             dynamo=True,
+            optimize=False,  # its rewrites take a guard such as + 1e-12 for + 0, and runtimes optimise anyway
             verbose=False,
         )
     assert program is not None
+    optimizer.remove_unused_nodes(program.model)
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with the paths of the machine that exported
         for value in node.outputs:

@@ -44,7 +44,8 @@ class Inputs:
             )
 
         with torch.no_grad():
-            forecaster.ensemble.predict(traced_windows(panel, note))
+            for member in forecaster.ensemble.members:
+                member.predict(traced_windows(panel, note))
         needed = {name for name in reach if blank._columns(name)}
         for role in ("known", "past", "static"):
             if not any(getattr(member.shape, role).width for member in forecaster.ensemble.members):

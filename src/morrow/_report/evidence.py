@@ -89,9 +89,9 @@ class Evidence:
         return f"{words.percent(abs(self.gain))} {self.tone} than {self.yardstick}, {windows}."
 
     def series_won(self) -> tuple[int, int]:
-        """In how many series the model's errors were the smaller, and how many were scored."""
+        """In how many series the model's errors were the smaller, and in how many the two differed."""
         own, plain = (self.by_series(name)["mae"].dropna() for name in (self.model, YARDSTICK))
-        return int((own < plain).sum()), len(own)
+        return int((own < plain).sum()), int((own != plain).sum())
 
     def by_series(self, model: str) -> pd.DataFrame:
         """Indexed by `Windows.series`."""

@@ -24,6 +24,9 @@ _INK, _MUTED, _RULE, _ACCENT = "#2b3440", "#667080", "#e6e8ec", "#1f6fb2"
 _SHADE = 0.17
 _WIDTH = 9.0
 _MOST_FRAMES = 6
+# For ticks from years to seconds: the label where the next larger unit turns, and the one in the corner.
+_TURNS = ["", "%Y", "%b", "%d %b", "%H:%M", "%H:%M"]
+_CONTEXTS = ["", "%Y", "%b %Y", "%Y", "%d %b %Y", "%d %b %Y, %H:%M"]
 
 
 class _Figure(Figure):
@@ -79,7 +82,8 @@ def _draw_trace(axes: Axes, trace: Trace) -> None:
         axes.plot(x, fan.mean[step], color=_ACCENT, linewidth=1.5, zorder=1.5)
     if trace.dated:
         locator = dates.AutoDateLocator(minticks=3, maxticks=8)
-        axes.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))
+        formatter = dates.ConciseDateFormatter(locator, zero_formats=_TURNS, offset_formats=_CONTEXTS)
+        axes.xaxis.set(major_locator=locator, major_formatter=formatter)
         axes.xaxis.get_offset_text().set(color=_MUTED, fontsize=8)
     else:
         axes.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True))

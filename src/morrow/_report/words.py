@@ -27,7 +27,7 @@ def number(value: float | None, spread: float | None = None) -> str:
     """Three significant digits, of itself or of its neighbours' `spread`. A whole part is never rounded."""
     if value is None or not math.isfinite(value):
         return "–"
-    size = abs(spread or value) or 100
+    size = abs(spread or value) if value else 100
     if not 1e-4 <= size < 1e15:
         return f"{value:.3g}"
     return f"{value:z,.{max(0, 2 - math.floor(math.log10(size)))}f}"

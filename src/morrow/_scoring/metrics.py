@@ -1,10 +1,13 @@
 """Errors value by value, and their reduction over any grouping."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
+from morrow._core.arrays import filled
 from morrow._core.forecast import DECILES, Forecast
 from morrow._core.windows import Windows
 
@@ -23,13 +26,22 @@ def seasonal_error(windows: Windows, season: int, longest: int | None = None) ->
     A history shorter than a season is differenced by one step. The sites of an item share one scale for
     each variable, or cells where almost nothing happens would decide the score.
     """
-    length = max(2, min(int(windows.origin.max(initial=0)), longest or np.iinfo(np.int64).max))
-    scale = np.full(len(windows), np.nan)
-    size = max(1, _GATHERED // length)
-    for start in range(0, len(windows), size):
-        history = windows[start : start + size].history(length)
-        seasonal, plain = (_mean_difference(history, lag) for lag in (season, 1))
-        scale[start : start + size] = np.where(np.isnan(seasonal), plain, seasonal)
+    _, first, series = np.unique(windows.series, return_index=True, return_inverse=True)
+    newest = np.zeros(len(first), np.int64)
+    np.maximum.at(newest, series, windows.origin)
+    ends, back = replace(windows[first], origin=newest), newest[series] - windows.origin
+    length = max(
+        2, int(np.minimum(newest.max(initial=0), longest + back.max(initial=0) if longest else np.inf))
+    )
+    scale, size = np.full(len(windows), np.nan), max(1, _GATHERED // length)
+    order = np.argsort(series, kind="stable")
+    bounds = np.searchsorted(series[order], np.arange(0, len(first) + size, size))
+    for start, (low, high) in zip(range(0, len(first), size), pairwise(bounds), strict=False):
+        history, rows = ends[start : start + size].history(length), order[low:high]
+        place = (series[rows] - start, length - back[rows])
+        scale[rows] = _running_mean_difference(history, season)[place]
+        if np.isnan(scale[rows]).any():
+            scale[rows] = filled(scale[rows], _running_mean_difference(history, 1)[place])
     scale[scale == 0] = np.nan
     if windows.panel.channels > windows.panel.variables:
         keys = [windows.item, windows.origin, windows.channel % windows.panel.variables]
@@ -37,10 +49,13 @@ def seasonal_error(windows: Windows, season: int, longest: int | None = None) ->
     return scale
 
 
-def _mean_difference(history: np.ndarray, lag: int) -> np.ndarray:
+def _running_mean_difference(history: np.ndarray, lag: int) -> np.ndarray:
+    """[series, steps + 1]: column k is over the first k steps, so all of a series' origins cost one pass."""
     difference = np.abs(history[:, lag:] - history[:, :-lag])
-    count = np.isfinite(difference).sum(axis=1)
-    return np.nansum(difference, axis=1) / np.where(count > 0, count, np.nan)
+    count = np.isfinite(difference).cumsum(axis=1)
+    means = np.full((len(history), history.shape[1] + 1), np.nan)
+    means[:, lag + 1 :] = filled(difference).cumsum(axis=1) / np.where(count > 0, count, np.nan)
+    return means
 
 
 def errors(

@@ -53,10 +53,15 @@ class Validation:
 
     @cached_property
     def evidence(self) -> float:
-        """Roughly how many independent windows these are worth. Series at one time count by their root."""
-        stretch = self.stretches()
-        series = np.unique(np.stack([stretch, self.windows.series]), axis=1)[0]
-        return float(np.sqrt(np.bincount(series)).sum())
+        """Roughly how many independent windows these are worth.
+
+        Series at one time count by their root, and all the sites of an item by at most 2: they err together.
+        """
+        windows, stretch = self.windows, self.stretches()
+        panel = windows.panel
+        series = windows.item * panel.variables + windows.channel % panel.variables
+        counts = np.bincount(np.unique(np.stack([stretch, series]), axis=1)[0])
+        return float(np.sqrt(counts * min(panel.channels / panel.variables, 4)).sum())
 
     def thinned(self, size: int, joint: bool = False) -> "Validation":
         """About `size` windows, the same ones every time. With `joint`, whole frames are kept."""

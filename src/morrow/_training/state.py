@@ -15,6 +15,8 @@ from morrow._core.files import atomic
 from morrow._core.records import build
 from morrow._training.run import Recipe
 
+_EPSILON = 1e-6  # above rounding noise, which Adam would otherwise blow up where a gradient is truly zero
+
 
 @dataclass
 class Position:
@@ -60,7 +62,7 @@ class State:
         adamw(
             [self.weights], [self.gradient], [first], [second], [], [self._updates],
             fused=True, amsgrad=False, maximize=False,
-            beta1=0.9, beta2=0.99, eps=1e-8, lr=rate, weight_decay=recipe.weight_decay,
+            beta1=0.9, beta2=0.99, eps=_EPSILON, lr=rate, weight_decay=recipe.weight_decay,
         )  # fmt: skip
         self.gradient.zero_()
         self.position.step += 1

@@ -2,10 +2,12 @@
 
 import math
 from dataclasses import dataclass, replace
+from itertools import cycle, islice
 from typing import ClassVar
 
 import numpy as np
 
+from morrow._core.panel import Panel
 from morrow._core.sampling import Sampler
 from morrow.models._base import Model, Predictor, Task
 from morrow.models._baselines import Naive, SeasonalNaive
@@ -19,8 +21,9 @@ from morrow.models._theta import Theta
 from morrow.models._unist import UniST
 
 _FEWEST_WINDOWS = 150  # with fewer to learn from, a network cannot beat the closed forms
-_LEAST_SECONDS = 2.5  # loading torch and a first few steps
-_MOST_NETWORKS = 6
+_LEAST_SECONDS = 3.0  # loading torch and a first few steps
+_MOST_NETWORKS = 7
+_CLOSE = 1.04
 _CHRONOS_SHARE = 0.3
 _CHRONOS_DOUBT = 60.0
 
@@ -77,28 +80,28 @@ def _portfolio(task: Task) -> Contest:
 
 
 def _train_networks(contest: Contest) -> None:
-    """Try each kind once. Those that stop early leave time to train the best kind again from other seeds."""
-    task, budget = contest.task, contest.task.run.budget
-    plan = _plan(task)
-    if budget.remaining() < _LEAST_SECONDS * len(plan):
-        plan = plan[: int(budget.remaining() // _LEAST_SECONDS)]
+    """Try each kind once. Those that stop early leave time to train the best kinds again, from other seeds."""
+    budget, plan = contest.task.run.budget, _plan(contest.task.train)
+    affordable = int(min(budget.remaining() / _LEAST_SECONDS, len(plan)))
+    for model, _ in plan[affordable:]:
+        contest.excuse(model)
     tried = []
-    for k, (model, claim) in enumerate(plan):
-        share = claim / sum(claim for _, claim in plan[k:])
+    for k, (model, claim) in enumerate(plan[:affordable]):
+        share = claim / sum(later for _, later in plan[k:affordable])
         if entry := contest.attempt(model, budget.share(share, contest.reserve)):
-            tried.append((entry.standing.loss, k, entry.seconds))
-    tried.sort()
-    for k in range(_MOST_NETWORKS - len(plan) if tried and math.isfinite(budget.remaining()) else 0):
-        _, best, seconds = tried[0]
-        if budget.remaining() - contest.reserve < 0.7 * seconds:
-            break
-        contest.attempt(plan[best][0], budget.share(1, contest.reserve))
+            tried.append((entry.standing.loss or 0.0, entry.seconds, model))
+    if not tried or math.isinf(budget.remaining()):
+        return
+    tried.sort(key=lambda trial: trial[0])
+    best = [trial for trial in tried if trial[0] <= _CLOSE * tried[0][0]]
+    for _, seconds, model in islice(cycle(best), _MOST_NETWORKS - len(tried)):
+        if budget.remaining() - contest.reserve > 0.6 * seconds:
+            contest.attempt(model, budget.share(1, contest.reserve))
 
 
-def _plan(task: Task) -> list[tuple[Model, float]]:
+def _plan(panel: Panel) -> list[tuple[Model, float]]:
     """The networks to try, most promising first, each with its claim on the time."""
-    panel = task.train
-    plan: list[tuple[Model, float]] = [(LagNet(bend=0.9), 1), (LagNet(), 1), (PatchTST(), 0.5)]
     if panel.channels > panel.variables:
-        plan = [(UniST(), 2), (LagNet(), 1)]
-    return plan
+        return [(UniST(), 1.5), (LagNet(), 1)]
+    positive = np.mean(panel.first_negative >= panel.lengths[:, None]) > 0.5
+    return [(LagNet(), 1), (LagNet(bend=0.9 if positive else 0), 1), (PatchTST(), 0.4)]

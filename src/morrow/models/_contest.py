@@ -99,13 +99,16 @@ class Contest:
     def attempt(self, model: Model, budget: Budget, init: Predictor | None = None) -> Entry | None:
         """As `enter`, but a failure or a lack of time becomes a note in the standings."""
         if budget.remaining() <= 0:
-            self.absent.append(Standing(model.name, note="not tried: no time was left"))
+            self.excuse(model)
             return None
         try:
             return self.enter(model, budget, init)
         except (MorrowError, ArithmeticError, MemoryError, RuntimeError, ValueError) as error:
             self.absent.append(Standing(model.name, note=f"failed: {error}"))
             return None
+
+    def excuse(self, model: Model) -> None:
+        self.absent.append(Standing(model.name, note="not tried: too little time was left"))
 
     def weigh(self) -> np.ndarray:
         """Before the evidence is heard, a model 10 % behind the best is expected to deserve half its weight."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from morrow._core.forecast import DECILES, Forecast
 from morrow._core.windows import Windows
+from morrow._scoring.streaming import predict_all
 from morrow._scoring.validation import Validation
 from morrow.models._base import Model, Predictor, Task
 from morrow.models._shape import Shape
@@ -29,7 +30,7 @@ class Ensemble(Predictor):
         self.exportable = all(member.exportable for member in members)
 
     def predict(self, windows: Windows) -> Forecast:
-        return blend([member.predict(windows) for member in self.members], self.weights)
+        return blend([predict_all(member, windows) for member in self.members], self.weights)
 
     def updated(self, task: Task) -> "Ensemble":
         """Closed-form members go first. The networks then share the time that is left, by weight."""

@@ -19,7 +19,7 @@ from morrow.models._base import Model, Predictor, Task
 from morrow.models._baselines import SeasonalNaive
 from morrow.models._calibration import Calibration
 from morrow.models._contest import Contest, Standing, Verdict
-from morrow.models._ensemble import Ensemble
+from morrow.models._ensemble import Ensemble, blend
 from morrow.models._shape import MAX_CONTEXT
 
 _FEWEST_VALUES = 4
@@ -55,11 +55,12 @@ class Forecaster:
         return self.ensemble.joint
 
     def calibrated(self, windows: Windows) -> Forecast:
-        """The part of `predict` that can be exported."""
-        return self.calibration.apply(self.ensemble.predict(windows), windows.never_negative())
+        """What is exported: `predict` in one batch, and without its fallback."""
+        forecasts = [member.predict(windows) for member in self.ensemble.members]
+        return self.calibration.apply(blend(forecasts, self.ensemble.weights), windows.never_negative())
 
     def predict(self, windows: Windows) -> Forecast:
-        forecast = self.calibrated(windows)
+        forecast = self.calibration.apply(self.ensemble.predict(windows), windows.never_negative())
         if len(starved := np.flatnonzero(self.starved(windows))):
             plain = self._repeat_last(windows[starved])
             forecast.mean[starved], forecast.quantiles[starved] = plain.mean, plain.quantiles
@@ -67,10 +68,9 @@ class Forecaster:
 
     def starved(self, windows: Windows) -> np.ndarray:
         """[windows]: where a member's context holds too few values, so that the last one is repeated."""
-        context = min(member.context for member in self.ensemble.members)
-        enough, few = min(_FEWEST_VALUES, context), windows.age() > 0
-        for length in (enough, context):  # the newest few settle most series, at far less cost
-            few[few] = np.isfinite(windows[few].history(length)).sum(axis=1) < enough
+        context, few = min(member.context for member in self.ensemble.members), windows.age() > 0
+        for length in (_FEWEST_VALUES, max(context, _FEWEST_VALUES)):  # the first pass settles most, cheaply
+            few[few] = np.isfinite(windows[few].history(length)).sum(axis=1) < _FEWEST_VALUES
         return few
 
     def _repeat_last(self, windows: Windows) -> Forecast:

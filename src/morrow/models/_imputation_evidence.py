@@ -53,13 +53,14 @@ def weigh(panel: Panel, peers: Peers, holes: Holes) -> Evidence:
     pooled = weights @ filled(surprises) / np.maximum(weights @ np.isfinite(surprises), 1e-9)
 
     bridges = filled(_bridges(own, share))
-    guess = bridges[:, :1] + pooled[:, 0, :1]
+    scatter = (weights[:, :1] @ filled(np.abs(surprises - pooled[:, :1])))[:, 0]
+    bend = pooled[:, 0, :1]
+    guess = bridges[:, :1] + bend**3 / (bend**2 + scatter[:, :1] ** 2 + 1e-12)  # as far as the seasons agree
     estimates = np.concatenate([bridges[:, None], bridges[:, None] + pooled], axis=1).reshape(len(own), -1)
     left, right = _edges(own - (weights[:, :1] @ filled(echoes[..., 1:], own[:, None]))[:, 0])
     company, explained = _from_peers(peers, holes, steps, own, share)
     terms = np.concatenate([estimates - guess, filled(right - left), company], axis=1)
 
-    scatter = (weights[:, :1] @ filled(np.abs(surprises - pooled[:, :1])))[:, 0]
     roughness = filled(observed_mean(np.abs(np.diff(own.reshape(len(own), 2, -1)[..., :3])), 2))
     sizes = np.concatenate([scatter, roughness, (weights @ misfits[..., None])[..., 0]], axis=1)
     size = np.abs(terms).mean(axis=1, keepdims=True) + 1e-3

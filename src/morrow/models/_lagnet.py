@@ -45,14 +45,14 @@ class LagNet(NetworkModel):
 
     def _plan(self, task: Task) -> tuple[Self, Shape]:
         panel, calendar = task.train, task.train.calendar
-        longest = int(np.quantile(panel.lengths, 0.75))
+        length = panel.typical_length
         periods = tuple(sorted(set(self.periods or ()))) or _periods(
-            calendar.seasons, min(longest, task.context or longest)
+            calendar.seasons, min(length, task.context or length)
         )
         recent = _recent(periods)
         wanted = max(period * _cycle_count(period, periods) for period in periods) + recent
-        context = task.context or min(max(wanted, min(2 * task.horizon, _REACH)), max(longest, 8))
-        years = longest * (calendar.step_seconds or 0) / _YEAR if calendar.dated else 0
+        context = task.context or min(max(wanted, min(2 * task.horizon, _REACH)), max(length, 8))
+        years = length * (calendar.step_seconds or 0) / _YEAR if calendar.dated else 0
         planned = replace(self, periods=periods, yearly=years >= 2 if self.yearly is None else self.yearly)
         context = max(context, periods[-1] + recent + 1)
         return planned, Shape.of(panel, task.horizon, context, self._covariates)

@@ -16,6 +16,7 @@ from morrow.models._shape import Shape
 
 _PENALTIES = (1e-4, 1e-3, 1e-2, 0.1, 0.5, 2.0, 10.0, 100.0)
 _ANCHORS = ("last", "season", "mean")
+_TIE = 1.01  # among choices this close to the best, the strongest penalty wins
 _LONGEST = 720
 _WINDOWS = 16_000
 _VALUES = 12_000_000
@@ -147,10 +148,14 @@ def _solve(
     if judged is not None and judged.seen.any():
         features, labels = judged.adjusted(effects)
         rotated, errors = features @ basis, {name: labels - features @ p for name, p in priors.items()}
-        anchor, penalty = min(
-            product(priors, [model.penalty] if model.penalty else _PENALTIES),
-            key=lambda choice: np.abs(errors[choice[0]] - rotated @ change(*choice))[judged.seen].mean(),
-        )
+        losses = {
+            (name, strength): np.nansum(
+                ((errors[name] - rotated @ change(name, strength)) * judged.weight) ** 2
+            )
+            for name, strength in product(priors, [model.penalty] if model.penalty else _PENALTIES)
+        }
+        close = [choice for choice, loss in losses.items() if loss <= _TIE * min(losses.values())]
+        anchor, penalty = max(close, key=lambda choice: (choice[1], -losses[choice]))
     chosen = replace(model, anchor=anchor, penalty=penalty)  # type: ignore[arg-type]
     return chosen, priors[anchor] + basis @ change(anchor, penalty)
 
@@ -183,7 +188,7 @@ def _context(task: Task) -> int:
     """Two of the longest season that fits, and no more than the series can fill."""
     seasons = [season for season in task.train.calendar.seasons if season <= _LONGEST] or [1]
     wanted = min(max(2 * seasons[-1] + seasons[0], 4 * seasons[0], 4 * task.horizon, 32), _LONGEST)
-    context = max(2, min(wanted, int(np.median(task.train.lengths)) // 2))
+    context = max(2, min(wanted, task.train.typical_length // 2))
     return context // seasons[0] * seasons[0] or context
 
 

@@ -47,8 +47,9 @@ class Columns:
             if column.codes:
                 encoded = double(value == beside(np.array(column.codes, float), values)) + 0 * value
             else:
-                encoded = (value - column.centre) / column.spread
-            parts.append(single(xp.where(xp.abs(encoded) > _FURTHEST, _FURTHEST * xp.sign(encoded), encoded)))
+                # As an array, since export rounds a bare number to float32.
+                encoded = (value - beside(np.array([column.centre]), values)) / column.spread
+            parts.append(single(encoded.clip(-_FURTHEST, _FURTHEST)))
         return xp.concat(parts, axis=-1) if parts else single(values[..., :0])
 
 

@@ -78,6 +78,11 @@ class IdSearch:
             return None
         return (pair[0], pair[1]) if 2 * self._count(pair) <= self._rows else None
 
+    def successive(self) -> list[str]:
+        """The columns of labels that could name series that follow one another without overlapping."""
+        labels = [name for name in self._free[:_MAX_CANDIDATES] if self._columns.is_label(name)]
+        return [name for name in labels if self._count([name]) > 1 and self._are_unbroken([name])]
+
     def likeliest(self) -> list[str]:
         """For a message: the columns that come nearest to telling the series apart."""
         return self._fewest()

@@ -98,6 +98,9 @@ def _infer_ids(
         notes.append(Note(f"Series are told apart by {listed(ids)}.", "id"))
     elif merging and (suspects := search.likeliest()):
         notes.append(Note(f"Rows are merged into one series, whatever their {listed(suspects)}.", "id"))
+    elif not merging and (suspects := search.successive()):
+        text = f"The rows are read as one series, although their {listed(suspects)} changes along the way."
+        notes.append(Note(text, "id", warning=True))
     return ids, lattice
 
 

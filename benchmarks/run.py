@@ -1,0 +1,35 @@
+"""Run the benchmarks behind docs/benchmarks.md, one after another, on an otherwise idle machine.
+
+    python benchmarks/run.py DATA [NAME ...]
+
+DATA is a folder with the public files under series/ and grids/. Without names, all are run.
+"""
+
+import subprocess
+import sys
+from pathlib import Path
+
+
+def commands(data: Path) -> dict[str, list[object]]:
+    return {
+        "speed": [data / "series" / "ETTh1.csv"],
+        "attention": [],
+        "reading": [],
+        "scale": [],
+        "resume": [],
+        "published": [data / "series", "--time-limit", 10],
+        "transfer": [data / "grids"],
+        "totals": [data / "series"],
+        "imputation": [data],
+    }
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    known = commands(Path(sys.argv[1]))
+    for name in sys.argv[2:] or known:
+        print(f"\n## {name}\n", flush=True)
+        subprocess.run(
+            [sys.executable, Path(__file__).with_name(f"{name}.py"), *map(str, known[name])], check=True
+        )

@@ -1,0 +1,64 @@
+"""Morrow's side of speed.py."""
+
+import sys
+import tempfile
+import time
+import timeit
+from dataclasses import replace
+from pathlib import Path
+from unittest.mock import patch
+
+import morrow
+from morrow._api import backtesting
+from morrow._io.options import ReadOptions
+from morrow._io.source import load
+from morrow._training.run import Budget, Run
+from morrow.models._base import Task
+
+SIZES = {"patch": 16, "stride": 8, "padding": True, "width": 16, "heads": 4, "hidden": 128, "layers": 3}
+MODEL = morrow.models.PatchTST(**SIZES, dropout=0.3, batch_size=896)
+FIT = {"context": 336, "steps": 2, "device": "cpu", "progress": False}
+STEPS = 10
+
+table = morrow.read(sys.argv[1])[:14_400]
+panel = load(table[:8640], ReadOptions()).panel
+one = table[["date", "OT"]][-336:]
+with tempfile.TemporaryDirectory() as folder:
+    morrow.fit(table[["date", "OT"]], 96, model=MODEL, output=Path(folder, "model"), **FIT)
+    loaded = morrow.load(Path(folder, "model"))
+
+
+def step(model=MODEL):
+    """Batches are drawn and gathered within the time, and the network is built within it too."""
+    task = Task(train=panel, horizon=96, context=336, run=Run(budget=Budget(steps=STEPS), device="cpu"))
+    return timeit.timeit(lambda: model._fit(task), number=1) / STEPS
+
+
+def authors_step():
+    return step(replace(MODEL, preset="authors"))
+
+
+def windows():
+    """Up to the finished table, which also holds nine quantiles, and seasonal naive's forecasts."""
+    fit, fitting = backtesting.fit_forecaster, []
+
+    def timed_fit(*arguments):
+        started = time.perf_counter()
+        forecaster = fit(*arguments)
+        fitting.append(time.perf_counter() - started)
+        return forecaster
+
+    def run():
+        return morrow.backtest(table, 96, models=MODEL, windows=2785, step=1, **FIT).forecasts
+
+    with patch.object(backtesting, "fit_forecaster", timed_fit):
+        return timeit.timeit(run, number=1) - sum(fitting)
+
+
+def single():
+    return timeit.timeit(lambda: loaded.forecast(one), number=20) / 20
+
+
+for line in sys.stdin:
+    job = {job.__name__: job for job in (step, authors_step, windows, single)}[line.strip()]
+    print("seconds", job(), flush=True)

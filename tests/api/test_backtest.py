@@ -1,0 +1,94 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import morrow
+
+QUIET = {"progress": False}
+
+
+def series(values, key="a", end="2024-12-31", **columns):
+    return pd.DataFrame(
+        {"key": key, "day": pd.date_range(end=end, periods=len(values)), "y": values, **columns}
+    )
+
+
+def test_scores_worked_by_hand():
+    """On a line of slope 1, naive is off by 1 and 2, and the history's seasonal difference is 7."""
+    result = morrow.backtest(series(np.arange(100.0)), 2, models="naive", windows=3, **QUIET)
+    scores = result.scores.set_index("model")
+    assert scores.loc["naive", ["mae", "rmse", "mase", "bias", "points"]].tolist() == pytest.approx(
+        [1.5, 2.5**0.5, 1.5 / 7, -1.5, 6]
+    )
+    assert scores.loc["seasonal-naive", ["mase", "skill"]].tolist() == pytest.approx([1, 0])
+    assert result.scores_by("step").query("model == 'naive'")["mae"].tolist() == pytest.approx([1, 2])
+    assert result.scores_by("cutoff")["cutoff"].dt.day.tolist() == [25, 27, 29] * 2
+
+
+def test_a_gap_skips_the_first_steps():
+    result = morrow.backtest(series(np.arange(100.0)), 2, models="naive", windows=1, gap=3, **QUIET)
+    rows = result.forecasts.query("model == 'naive'")
+    assert (rows["day"] - rows["cutoff"]).dt.days.tolist() == [4, 5]
+    assert (rows["actual"] - rows["mean"]).tolist() == [4, 5]
+
+
+def test_impossible_windows_are_left_out_and_counted():
+    data = pd.concat([series(np.arange(51.0), "short"), series(np.arange(500.0), "long", end="2024-06-30")])
+    result = morrow.backtest(data, 10, models="linear", windows=8, id="key", **QUIET)
+    rows = result.forecasts.query("model == 'linear'")
+    assert rows.groupby("key")["cutoff"].nunique().to_dict() == {"long": 8, "short": 5}
+    assert result.skipped == 3
+    assert not rows.duplicated(["key", "cutoff", "day"]).any()
+    assert rows.merge(data).eval("actual == y").all()
+
+
+def test_series_that_never_overlap_are_not_joined_in_silence():
+    data = pd.concat([series(np.arange(50.0), "new"), series(np.arange(50.0), "old", end="2024-06-30")])
+    with pytest.warns(morrow.MorrowWarning, match="one series.*'key'.*--id"):
+        morrow.backtest(data, 5, models="naive", **QUIET)
+
+
+def test_a_constant_has_no_scale_and_is_counted():
+    rng = np.random.default_rng(0)
+    data = pd.concat([*(series(rng.normal(size=80), str(k)) for k in range(9)), series(np.ones(80), "flat")])
+    result = morrow.backtest(data, 5, models="naive", windows=2, id="key", **QUIET)
+    assert np.isfinite(result.scores["mase"]).all()
+    assert result.scores["unscaled"].tolist() == [10, 10]
+    assert result.scores_by("series").query("key == 'flat'")["mase"].isna().all()
+
+
+@pytest.mark.parametrize("batch", [1, 2000, 1 << 19])
+def test_every_window_counts_at_any_batch_size(batch, monkeypatch):
+    monkeypatch.setattr("morrow._scoring.streaming._BATCH_VALUES", batch)
+    values = np.random.default_rng(0).normal(size=(17, 60))
+    data = pd.concat([series(row, str(k)) for k, row in enumerate(values)])
+    scores = morrow.backtest(data, 1, models="naive", windows=10, id="key", **QUIET).scores.iloc[0]
+    assert (scores["points"], scores["mae"]) == (170, pytest.approx(np.abs(np.diff(values))[:, -10:].mean()))
+
+
+def test_covariates_as_predicted_replace_the_realised_ones():
+    flag = np.random.default_rng(0).integers(0, 2, 300)
+    data = series(10.0 * flag + np.random.default_rng(1).normal(0, 0.1, 300), flag=flag)
+    wrong = data[-7:].assign(flag=1 - flag[-7:], cutoff=data["day"].iloc[-8]).drop(columns="y")
+    options = {"models": "linear", "windows": 1, "known": "flag", **QUIET}
+    realised, predicted = (
+        morrow.backtest(data, 7, **options),
+        morrow.backtest(data, 7, future=wrong, **options),
+    )
+    assert realised.scores["mae"][0] < 1 < 9 < predicted.scores["mae"][0]
+    assert ["realised" in " ".join(result.notes) for result in (realised, predicted)] == [True, False]
+
+
+def test_refit_learns_from_the_later_rows():
+    data = series(np.random.default_rng(0).normal(size=120).cumsum())
+    once, each = (
+        morrow.backtest(data, 5, models="linear", windows=2, refit=r, **QUIET).forecasts
+        for r in (False, True)
+    )
+    np.testing.assert_array_equal(once["mean"][:5], each["mean"][:5])
+    assert not np.allclose(once["mean"][5:10], each["mean"][5:10])
+
+
+def test_too_little_history_is_refused():
+    with pytest.raises(morrow.MorrowError, match="too few to hold back 10"):
+        morrow.backtest(series(np.arange(8.0)), 10, models="naive", **QUIET)

@@ -1,0 +1,111 @@
+import io
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import xarray as xr
+
+import morrow
+from morrow._cli import main
+
+pytestmark = pytest.mark.filterwarnings("default::morrow.MorrowWarning")
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    morrow.example("sales").to_csv("sales.csv", index=False)
+
+    def run(line, *more):
+        with pytest.raises(SystemExit) as stop:
+            main([*line.split(), *map(str, more)])
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_a_forecast_goes_to_standard_output_and_decisions_to_standard_error(run):
+    status, out, err = run(
+        "forecast sales.csv --horizon 3 --model linear --set penalty=0.5 --quantiles 0.05,0.95"
+    )
+    assert status == 0
+    assert pd.read_csv(io.StringIO(out)).shape == (18, 6)
+    assert "'store'" in err
+
+
+def test_a_saved_model_forecasts_as_a_fresh_one_does(run):
+    run("example plan -o plan.csv")
+    run("fit sales.csv --horizon 28 --known promo --model linear -o m.morrow")
+    saved = run("forecast sales.csv --from m.morrow --future plan.csv --total 7")
+    fresh = run("forecast sales.csv --horizon 28 --known promo --model linear --future plan.csv --total 7")
+    assert saved[:2] == fresh[:2]
+    assert len(saved[1].splitlines()) == 13
+    assert sorted(path.name for path in Path().iterdir()) == ["m.morrow", "plan.csv", "sales.csv"]
+
+
+def test_backtest_and_inspect_print_json(run):
+    scores = json.loads(run("backtest sales.csv --horizon 7 --models naive,theta --windows 2 --json")[1])[
+        "scores"
+    ]
+    assert [row["model"] for row in scores] == ["naive", "theta", "seasonal-naive"]
+    found = json.loads(run("inspect sales.csv --known promo --json")[1])
+    assert (found["id"], found["target"], found["freq"]) == (["store"], ["sales"], "D")
+
+
+def test_a_grid_goes_from_file_to_file(run):
+    run("example city -o city.nc")
+    assert run("forecast city.nc --horizon 3h --model seasonal-naive -o out.nc")[0] == 0
+    assert xr.load_dataset("out.nc")["time"].dt.hour.to_numpy().tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("forecast absent.csv --horizon 3", "absent.csv"),
+        ("forecast sales.csv --horizon 0", "at least 1"),
+        ("forecast sales.csv --horizon 3 --target nope", "nope"),
+        ("forecast sales.csv --horizon 3 --model nope", "no model 'nope'"),
+        ("forecast sales.csv --horizon 3 --model linear --set nope=1", "no option of linear called 'nope'"),
+        ("forecast sales.csv --horizon 3 --model linear --set penalty=high", "penalty must be a number"),
+        ("forecast sales.csv --horizon 3 --time-limit soon", "time_limit"),
+        ("forecast sales.csv --from sales.csv", "not a Morrow model file"),
+        ("forecast sales.csv", "--horizon"),
+        ("forecast old.csv --horizon 3", "also an input"),
+        ("fit sales.csv --horizon 3 --model unist", "grid"),
+    ],
+)
+def test_bad_input_is_one_message_and_leaves_files_alone(run, line, cause):
+    Path("old.csv").write_text("kept")
+    status, out, err = run(line, "-o", "old.csv", "--no-progress")
+    assert (status, out) == (2, "")
+    assert cause in err
+    assert len(err.splitlines()) == 1
+    assert Path("old.csv").read_text() == "kept"
+    assert sorted(path.name for path in Path().iterdir()) == ["old.csv", "sales.csv"]
+
+
+@pytest.mark.parametrize(
+    ("line", "unwanted"),
+    [
+        ("--help", "pandas"),
+        ("inspect sales.csv", "torch"),
+        ("backtest sales.csv --horizon 3 --models naive,linear,theta", "torch"),
+    ],
+)
+def test_light_commands_stay_light(run, line, unwanted):
+    command = [sys.executable, "-X", "importtime", "-m", "morrow", *line.split()]
+    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    names = {row.rpartition("|")[2].strip() for row in imports.splitlines()}
+    assert "typer" in names
+    assert unwanted not in names
+
+
+@pytest.mark.filterwarnings("ignore::morrow.MorrowWarning")
+def test_every_file_as_saved_gets_a_forecast(run, shared):
+    for name in json.loads((shared / "data/as-saved/expected.json").read_text()):
+        status, out, err = run("forecast --horizon 4 --model linear", shared / "data/as-saved" / name)
+        assert status == 0, err
+        assert pd.read_csv(io.StringIO(out))[["mean", "0.1", "0.9"]].notna().all(axis=None), name

@@ -1,0 +1,196 @@
+"""The laws that every registered model obeys. A model that needs a grid takes the series as its cells."""
+
+import json
+import random
+import subprocess
+import sys
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import xarray as xr
+
+import morrow
+from morrow.models._registry import registry
+
+HORIZON = 12
+COLUMNS = ["mean", *(f"0.{k}" for k in range(1, 10))]
+DAYS = pd.date_range("2022-01-03", periods=400)
+QUICK = {"steps": 5, "progress": False}
+
+pytestmark = pytest.mark.filterwarnings("ignore::morrow.MorrowWarning")
+
+
+@cache
+def chronos_problem():
+    try:
+        morrow.fit(pd.DataFrame({"day": DAYS[:2], "y": 1.0}), 1, model="chronos-2", progress=False)
+    except morrow.MorrowError as error:
+        return str(error)
+    return None
+
+
+@pytest.fixture(params=sorted(registry()))
+def name(request, monkeypatch):
+    if "chronos" in request.param:
+        if problem := chronos_problem():
+            pytest.skip(problem)
+        monkeypatch.setattr("morrow.models._contest._SLOW_WINDOWS", 4)
+    return request.param
+
+
+def wave(seed, length=120):
+    noise = np.random.default_rng(seed).normal(0, 0.05, length)
+    return np.sin(2 * np.pi * (np.arange(length) + seed) / 7) + noise
+
+
+def levels():
+    return {
+        key: level * (1 + 0.1 * wave(k))
+        for k, (key, level) in enumerate({"b": 1, "a": 100, "10": 1e4, "2": 1e6}.items())
+    }
+
+
+def data_for(name, series):
+    """Series end together. As a grid they are the cells of one row."""
+    longest = max(map(len, series.values()))
+    if name == "unist":
+        cells = [np.concatenate([np.full(longest - len(v), np.nan), v]) for v in series.values()]
+        coords = {"time": DAYS[:longest], "row": [0], "column": np.arange(len(series))}
+        return xr.Dataset({"y": (("time", "row", "column"), np.stack(cells, axis=1)[:, None])}, coords)
+    frames = [
+        pd.DataFrame({"key": k, "time": DAYS[longest - len(v) : longest], "y": v}) for k, v in series.items()
+    ]
+    return pd.concat(frames, ignore_index=True)
+
+
+def by_series(result, keys):
+    """[series, horizon, mean and deciles]"""
+    if isinstance(result, xr.Dataset):
+        cells = result.isel(row=0).transpose("column", "time", "quantile")
+        return np.dstack([cells["y_mean"], cells["y"]])
+    if "key" not in result:  # a single series needs no id
+        return result[COLUMNS].to_numpy()[None]
+    return np.stack([result.loc[result["key"] == key, COLUMNS].to_numpy() for key in keys])
+
+
+def forecast(name, series):
+    return by_series(morrow.forecast(data_for(name, series), HORIZON, model=name, **QUICK), series)
+
+
+@cache
+def fitted(name):
+    return morrow.fit(data_for(name, levels()), HORIZON, model=name, **QUICK)
+
+
+def test_the_future_changes_nothing(name):
+    def backtest(factor):
+        data = data_for(name, {"a": 5 + wave(0), "b": 9 + wave(1)})
+        after = 1 + (factor - 1) * (data["time"] > DAYS[107])
+        data = data.assign(y=data["y"] * after, seen=data["time"].dt.day * after)
+        result = morrow.backtest(
+            data, HORIZON, models=name, cutoffs=[DAYS[107]], target="y", past="seen", **QUICK
+        )
+        return result.forecasts
+
+    plain, changed = backtest(1), backtest(1000)
+    np.testing.assert_allclose(changed["actual"], 1000 * plain["actual"])
+    np.testing.assert_array_equal(changed[COLUMNS], plain[COLUMNS])
+
+
+def test_order_changes_nothing(name):
+    data = data_for(name, levels())
+    if name == "unist":
+        shuffled = data.isel(time=np.random.default_rng(0).permutation(120)).transpose(
+            "row", "column", "time"
+        )
+    else:
+        shuffled = data.sample(frac=1, random_state=0)[["y", "time", "key"]]
+    result = by_series(morrow.forecast(shuffled, HORIZON, model=name, **QUICK), levels())
+    np.testing.assert_array_equal(result, by_series(fitted(name).forecast(), levels()))
+    np.testing.assert_allclose(result[..., 5].mean(axis=1), [1, 100, 1e4, 1e6], rtol=0.3)
+
+
+def test_company_changes_nothing(name, monkeypatch):
+    model, series = fitted(name), levels()
+    scale = np.array([values.std() for values in series.values()])[:, None, None]
+    together = by_series(model.forecast(), series)
+    monkeypatch.setattr("morrow._scoring.streaming._BATCH_VALUES", 1)
+    np.testing.assert_allclose(
+        by_series(model.forecast(), series) / scale, together / scale, atol=1e-5, rtol=0
+    )
+    if name != "unist":  # which reads across cells
+        alone = by_series(model.forecast(data_for(name, {"a": series["a"]})), ["a"])
+        np.testing.assert_allclose(alone[0] / scale[1], together[1] / scale[1], atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize(("level", "unit"), [(1e9, 1), (0, 1e-9)])
+def test_level_and_unit_carry_through(name, level, unit):
+    truth = np.sin(np.arange(120 + HORIZON))
+
+    def error(level, unit):
+        median = forecast(name, {"a": level + unit * truth[:120]})[0, :, 5]
+        return np.abs((median - level) / unit - truth[120:]).mean()
+
+    assert error(level, unit) <= 1.2 * error(0, 1) + 0.02
+
+
+def test_a_forecast_repeats_and_leaves_the_random_state_alone(name):
+    def states():
+        return random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
+
+    before = states()
+    first = forecast(name, levels())
+    assert states() == before
+    random.random(), np.random.seed(7), torch.manual_seed(7)
+    np.testing.assert_array_equal(by_series(fitted(name).forecast(), levels()), first)
+
+
+def test_a_file_is_the_model(tmp_path, monkeypatch):
+    monkeypatch.setattr("morrow.models._contest._SLOW_WINDOWS", 4)
+    names = [name for name in registry() if "chronos" not in name or not chronos_problem()]
+    for name in names:
+        fitted(name).save(tmp_path / f"{name}.morrow")
+    program = (
+        "import json, pathlib, morrow\n"
+        "results = {path.stem: morrow.load(path).forecast() for path in pathlib.Path().glob('*.morrow')}\n"
+        "print(json.dumps({name: result.to_dict() for name, result in results.items()}, default=str))"
+    )
+    run = subprocess.run(
+        [sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True, check=True
+    )
+    assert json.loads(run.stdout) == json.loads(
+        json.dumps({n: fitted(n).forecast().to_dict() for n in names}, default=str)
+    )
+
+
+def test_quantiles_never_cross(name):
+    quantiles = by_series(fitted(name).forecast(), levels())[..., 1:]
+    assert (np.diff(quantiles) >= 0).all()
+    assert (quantiles[..., -1] > quantiles[..., 0]).all()
+
+
+def test_every_series_gets_a_forecast(name):
+    series = {f"n{length}": 10 + wave(length, length) for length in (1, 3, 12, 400)}
+    with pytest.warns(morrow.MorrowWarning, match="2 series have too few recent values.*(n1, n3|0 0, 0 1)"):
+        result = forecast(name, series)
+    assert np.abs(result[..., 5] - 10).max() < 5
+    assert (result[..., -1] > result[..., 1]).all()
+
+
+def test_constants_stay_constant(name):
+    series = {str(value): np.full(200, float(value)) for value in (0, 7, 10**6)}
+    result = forecast(name, series)
+    np.testing.assert_allclose(
+        result, np.broadcast_to([[[0]], [[7]], [[1e6]]], result.shape), atol=1e-3, rtol=1e-5
+    )
+
+
+def test_counts_are_never_negative_and_gaps_are_masked(name):
+    counts = np.random.default_rng(0).poisson(0.3, 300).astype(float)
+    counts[[50, 51, 52, 297]] = np.nan
+    result = forecast(name, {"a": counts})
+    assert np.isfinite(result).all()
+    assert result.min() >= 0
