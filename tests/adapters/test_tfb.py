@@ -4,10 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from morrow import MorrowError
-from morrow._evaluation.benchmark import benchmark
+from morrow import MorrowError, benchmark
 from morrow.adapters import tfb
-from morrow.models._registry import resolve
 
 VALUES = np.random.default_rng(0).normal(size=(500, 2)).cumsum(0)
 SERIES = pd.DataFrame(VALUES, pd.date_range("2020", periods=500, freq="15min", name="date"), ["a", "b"])
@@ -36,7 +34,7 @@ def test_tfbs_rolling_loop_scores_as_our_benchmark_does(name):
     maker, forecasts = BatchMaker(origins), []
     while len(maker.origins):
         forecasts.extend(model.batch_forecast(6, maker))
-    ours = benchmark(SERIES, 6, resolve(name), protocol="tfb", steps=3)
+    ours = benchmark(SERIES, 6, model=name, protocol="tfb", steps=3)
     assert ((VALUES[origins[:, None] + np.arange(6)] - forecasts) ** 2).mean() == pytest.approx(
         ours.metrics["mse"]
     )

@@ -5,9 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from morrow import MorrowError
-from morrow._evaluation import benchmark as module
-from morrow._evaluation.benchmark import benchmark
+from morrow import MorrowError, benchmark
+from morrow._api import research as module
 from morrow.models import Linear, Naive, PatchTST
 
 # Repeating the last value, by the originals' own code: windows, MSE, MAE, and MSE on whole batches of 128.
@@ -35,7 +34,7 @@ def published(shared, monkeypatch):
     def run(name, horizon, **options):
         split = "ett" if name.startswith("ETT") else "ratio"
         return benchmark(
-            shared / f"data/series/{name}.csv", horizon, Naive(), split=split, context=2, **options
+            shared / f"data/series/{name}.csv", horizon, model=Naive(), split=split, context=2, **options
         )
 
     return run
@@ -66,7 +65,7 @@ def test_the_tfb_check_values(published, name, expected):
 
 @pytest.mark.parametrize(("features", "columns"), [("M", ["b", "OT", "10"]), ("S", ["OT"]), ("MS", ["OT"])])
 def test_saved_arrays_are_standardised_and_give_the_score(wide, tmp_path, features, columns):
-    result = benchmark(wide, 5, Linear(), features=features, save=tmp_path / "out")
+    result = benchmark(wide, 5, model=Linear(), features=features, save=tmp_path / "out")
     pred, true = (np.load(tmp_path / "out" / name) for name in ("pred.npy", "true.npy"))
     values = wide[columns].to_numpy()
     assert pred.shape == true.shape == (36, 5, len(columns))
@@ -81,10 +80,10 @@ def test_saved_arrays_are_standardised_and_give_the_score(wide, tmp_path, featur
 def test_the_long_layout_in_any_row_order_equals_the_wide_one(wide, tmp_path):
     long = wide.melt("date", var_name="cols", value_name="data")[["date", "data", "cols"]]
     long.sort_values("date", kind="stable").to_csv(tmp_path / "long.csv", index=False)
-    results = [benchmark(data, 5, Naive(), protocol="tfb") for data in (wide, tmp_path / "long.csv")]
+    results = [benchmark(data, 5, model=Naive(), protocol="tfb") for data in (wide, tmp_path / "long.csv")]
     assert results[1].metrics == pytest.approx(results[0].metrics)
     with pytest.raises(MorrowError, match="different dates"):
-        benchmark(long.iloc[:-1], 5, Naive())
+        benchmark(long.iloc[:-1], 5, model=Naive())
 
 
 def test_rows_count_as_written_despite_gaps_repeats_and_sentinels(wide):
@@ -92,11 +91,11 @@ def test_rows_count_as_written_despite_gaps_repeats_and_sentinels(wide):
     untidy = wide.assign(
         date=pd.date_range("2020", periods=205).delete(range(100, 106)).insert(50, wide.date[49])
     )
-    assert benchmark(untidy, 5, Naive()).mse == benchmark(wide, 5, Naive()).mse > 1000
+    assert benchmark(untidy, 5, model=Naive()).mse == benchmark(wide, 5, model=Naive()).mse > 1000
 
 
 def test_a_stride_keeps_the_last_origin(wide):
-    assert benchmark(wide, 5, Naive(), protocol="tfb", stride=10).windows == 5  # 160 … 190, and 195
+    assert benchmark(wide, 5, model=Naive(), protocol="tfb", stride=10).windows == 5  # 160 … 190, and 195
 
 
 def test_the_fixed_strategy_and_tfb_metrics_by_hand(tmp_path):
@@ -104,7 +103,7 @@ def test_the_fixed_strategy_and_tfb_metrics_by_hand(tmp_path):
     (tmp_path / "two.tsf").write_text(
         header + "a:1990-01-01 00-00-00:1,3,5,4,8\nb:1990-01-01 00-00-00:2,1,2,1,0,2\n"
     )
-    result = benchmark(tmp_path / "two.tsf", 2, Naive(), protocol="tfb")  # errors of 1, 3 and of 1, 1
+    result = benchmark(tmp_path / "two.tsf", 2, model=Naive(), protocol="tfb")  # errors of 1, 3 and of 1, 1
     assert (result.strategy, result.windows) == ("fixed", 2)
     by_series = {
         "mse": (5, 1),
@@ -125,7 +124,7 @@ def test_the_test_rows_do_not_reach_the_fit(wide, tmp_path):
     changed = wide.copy()
     changed.loc[160:, "b"] *= 1000
     for name, data in (("same", wide), ("changed", changed)):
-        benchmark(data, 5, PatchTST(), steps=4, save=tmp_path / name)
+        benchmark(data, 5, model=PatchTST(), steps=4, save=tmp_path / name)
     np.testing.assert_array_equal(*(np.load(tmp_path / name / "pred.npy")[0] for name in ("same", "changed")))
 
 
@@ -139,8 +138,20 @@ def test_the_test_rows_do_not_reach_the_fit(wide, tmp_path):
         ({"target": "OT"}, "features S or MS"),
         ({"horizon": 41}, "too short"),
         ({"horizon": 0}, "at least 1"),
+        ({"horizon": 1.5}, "whole number"),
+        ({"freq": "D"}, "freq does not apply"),
     ],
 )
 def test_bad_requests_name_the_mend(wide, options, message):
     with pytest.raises(MorrowError, match=message):
         benchmark(wide, model=Naive(), **({"horizon": 5} | options))
+
+
+@pytest.mark.parametrize(
+    ("options", "limited"), [({}, True), ({"time_limit": None}, False), ({"steps": 2}, False)]
+)
+def test_only_the_default_has_a_deadline(wide, monkeypatch, options, limited):
+    budgets, fit = [], Naive._fit
+    monkeypatch.setattr(Naive, "_fit", lambda self, task: budgets.append(task.run.budget) or fit(self, task))
+    benchmark(wide, 5, model="naive", **options)
+    assert [budget.deadline is not None for budget in budgets] == [limited]

@@ -5,12 +5,9 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from morrow._core.errors import MorrowError
+from morrow import MorrowError, benchmark
 from morrow._core.sampling import Sampler
 from morrow._core.windows import Frames
-from morrow._evaluation.grid_benchmark import benchmark_grid
-from morrow._io.options import ReadOptions
-from morrow._io.source import load
 from morrow._io.unist_json import read_samples
 from morrow.models import Naive, SeasonalNaive, UniST
 
@@ -25,7 +22,7 @@ STAMPS = {
 
 
 def grid():
-    return load(xr.Dataset({"flow": (("time", "y", "x"), VALUES)}, {"time": TIMES}), ReadOptions()).panel
+    return xr.Dataset({"flow": (("time", "y", "x"), VALUES)}, {"time": TIMES})
 
 
 def samples(folder, frames=12, stamps="pair", values=VALUES):
@@ -40,7 +37,7 @@ def samples(folder, frames=12, stamps="pair", values=VALUES):
 
 @pytest.mark.parametrize("horizon", [6, 64])
 def test_every_window_of_the_last_fifth_is_scored_in_raw_units(horizon, tmp_path):
-    result = benchmark_grid(grid(), horizon, Naive(), save=tmp_path)
+    result = benchmark(grid(), horizon, model=Naive(), save=tmp_path)
     errors = np.stack([VALUES[k : k + horizon] - VALUES[k - 1] for k in range(560, 701 - horizon)])
     assert result.windows == len(errors)
     assert (result.rmse, result.mae) == pytest.approx((np.sqrt(np.mean(errors**2)), np.mean(abs(errors))))
@@ -63,7 +60,7 @@ def test_training_draws_only_the_samples_as_they_were_cut(tmp_path):
 
 
 def test_period_frames_are_the_days_before(tmp_path):
-    result = benchmark_grid(samples(tmp_path), 6, SeasonalNaive())
+    result = benchmark(samples(tmp_path), 6, model=SeasonalNaive())
     rows = np.array(STARTS["test"])[:, None] + np.arange(6, 12)
     assert result.mae == pytest.approx(abs(VALUES[rows] - VALUES[rows - 48]).mean())
 
@@ -78,7 +75,7 @@ def test_period_frames_from_inside_a_long_horizon_are_never_inputs(tmp_path):
 @pytest.mark.parametrize("horizon", [6, 64])
 def test_unist_runs_on_both_kinds_of_file(horizon, tmp_path):
     for data in (grid(), samples(tmp_path, frames=2 * horizon)):
-        result = benchmark_grid(data, horizon, UniST(batch_size=4), steps=2, stride=20)
+        result = benchmark(data, horizon, model=UniST(batch_size=4), steps=2, stride=20)
         assert result.context == horizon
         assert 2 < result.rmse < 5
 
@@ -87,10 +84,10 @@ def test_unist_runs_on_both_kinds_of_file(horizon, tmp_path):
 def test_other_json_is_refused(text, tmp_path):
     (tmp_path / "other.json").write_text(text)
     with pytest.raises(MorrowError, match="X_train"):
-        benchmark_grid(tmp_path / "other.json", 6, Naive())
+        benchmark(tmp_path / "other.json", 6, model=Naive())
 
 
 def test_a_horizon_that_does_not_fit_is_refused(tmp_path):
     for data, horizon in ((grid(), 200), (samples(tmp_path), 12)):
         with pytest.raises(MorrowError, match="shorter horizon"):
-            benchmark_grid(data, horizon, Naive())
+            benchmark(data, horizon, model=Naive())

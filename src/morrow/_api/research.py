@@ -1,19 +1,32 @@
 """The verbs for researchers: published protocols, and other code bases' weights."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from morrow._api.fitted_model import FittedModel
-from morrow._api.fitting import Location, steps_in
-from morrow._api.options import RunOptions, takes
+from morrow._api.fitting import Horizon, Location, steps_in
+from morrow._api.options import RunOptions, at_least, takes
 from morrow._api.options import split as split_options
 from morrow._api.telling import tell
 from morrow._core.errors import MorrowError
 from morrow._core.forecast import DECILES
+from morrow._evaluation.benchmark import TABLE_SECONDS, BenchmarkResult, benchmark_table
+from morrow._evaluation.benchmark_data import for_features, read_benchmark
+from morrow._evaluation.grid_benchmark import (
+    GRID_SECONDS,
+    GridBenchmarkResult,
+    benchmark_grid,
+    split_by_sample,
+    split_by_time,
+)
+from morrow._evaluation.protocols import Protocol
 from morrow._io.grids import is_grid
 from morrow._io.options import ReadOptions
 from morrow._io.source import load
+from morrow._io.unist_json import read_samples
+from morrow._training.run import Budget, Run
 from morrow.models import Model
 from morrow.models._base import Task
 from morrow.models._fitted import Fitted
@@ -24,7 +37,7 @@ from morrow.models._registry import resolve
 @takes(RunOptions)
 def benchmark(
     data: Any,
-    horizon: int | str,
+    horizon: Horizon,
     *,
     model: str | Model = "patchtst",
     protocol: str | None = None,
@@ -39,38 +52,66 @@ def benchmark(
     freq: str | None = None,
     axes: Any = None,
     **options: Any,
-) -> Any:
+) -> BenchmarkResult | GridBenchmarkResult:
     """Score a model on a benchmark file by a published protocol. docs/research.md describes the arguments.
 
-    The result has `mse`, `mae`, `windows` and `fit_seconds`, and all its figures in `to_dict()`. By default the
-    whole run ends within ten minutes.
+    The result has `mse`, `mae`, `windows` and `fit_seconds`, and all its figures in `to_dict()`. By default
+    the whole run ends within ten minutes.
     """
-    from morrow._evaluation.benchmark import benchmark as benchmark_table
-    from morrow._evaluation.grid_benchmark import benchmark_grid
-
-    (run,) = split_options(options, RunOptions)
-    shared = {name: getattr(run, name) for name in ("context", "steps", "seed", "device", "progress")}
-    shared |= {"time_limit": run.seconds(default=None), "stride": stride, "save": save}
-    table = {
-        "protocol": protocol,
-        "strategy": strategy,
-        "split": split,
-        "features": features,
-        "train_ratio": train_ratio,
-    }
-    table = {name: value for name, value in table.items() if value is not None}
-    samples = isinstance(data, str | Path) and Path(data).suffix.lower() == ".json"
-    if not (samples or is_grid(data)):
-        if start or freq or axes:
-            raise MorrowError(
-                "start, freq and axes describe a grid's array, but this is a table. Leave them out."
-            )
-        return benchmark_table(data, horizon, resolve(model), target=target, **table, **shared)
-    if table:
-        raise MorrowError(f"A grid has one protocol, so {', '.join(table)} does not apply. Leave it out.")
+    (running,) = split_options(options, RunOptions)
+    at_least("stride", stride, 1)
+    chosen = resolve(model)
+    samples = isinstance(data, str | os.PathLike) and Path(data).suffix.lower() == ".json"
+    grid = samples or is_grid(data)
+    budget = Budget.starting_now(running.seconds(GRID_SECONDS if grid else TABLE_SECONDS), running.steps)
+    run = Run(
+        budget=budget, seed=running.seed, device=running.device, progress=running.progress, name=chosen.name
+    )
+    if not grid:
+        _refuse("a table", start=start, freq=freq, axes=axes)
+        panel, scored = for_features(read_benchmark(data), features or "M", target)
+        plan = Protocol.of(
+            panel, steps_in(horizon, panel), name=protocol or "tslib", strategy=strategy,
+            split=split or "ratio", stride=stride, train_ratio=train_ratio,
+        )  # fmt: skip
+        return benchmark_table(
+            chosen, plan, scored, run, context=running.context, folder=_folder(save),
+            budget_includes_scoring=running.time_limit == "auto" and not running.steps,
+        )  # fmt: skip
+    _refuse(
+        "a grid",
+        protocol=protocol,
+        strategy=strategy,
+        split=split,
+        features=features,
+        train_ratio=train_ratio,
+    )
     reading: dict[str, Any] = {"target": target, "start": start, "freq": freq, "axes": axes}
-    panel = Path(data) if samples else load(data, ReadOptions(**reading)).panel
-    return benchmark_grid(panel, horizon, resolve(model), **shared)
+    if samples:
+        _refuse("UniST's samples", **reading)
+        panel, parts, frames = read_samples(Path(data))
+        task, tests = split_by_sample(panel, parts, frames, steps_in(horizon, panel))
+    else:
+        panel = load(data, ReadOptions(**reading)).panel
+        task, tests = split_by_time(panel, steps_in(horizon, panel))
+    return benchmark_grid(chosen, task, tests[::stride], run, context=running.context, folder=_folder(save))
+
+
+def _refuse(kind: str, **arguments: Any) -> None:
+    for name, value in arguments.items():
+        if value is not None:
+            raise MorrowError(f"{name} does not apply to the benchmark of {kind}. Leave it out.")
+
+
+def _folder(path: Location | None) -> Path | None:
+    """Made before the fit, so that a hopeless place costs no time."""
+    if path is None:
+        return None
+    try:
+        Path(path).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise MorrowError(f"Cannot make the folder {path}: {error.strerror}. Save somewhere else.") from error
+    return Path(path)
 
 
 @takes(ReadOptions)

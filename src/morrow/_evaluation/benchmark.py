@@ -2,27 +2,19 @@
 
 import math
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from morrow._core.errors import MorrowError
-from morrow._core.files import atomic
-from morrow._core.progress import progress_bar
-from morrow._core.windows import Frames, Windows
-from morrow._evaluation.benchmark_data import for_features, read_benchmark
 from morrow._evaluation.benchmark_fit import fit_split
+from morrow._evaluation.benchmark_windows import forecasts, saving
 from morrow._evaluation.protocols import Protocol, Scorer
-from morrow._scoring.streaming import batches
-from morrow._training.run import Budget, Run
+from morrow._training.run import Run
 from morrow.models._base import Model, Predictor, Task
 
-_SECONDS = 555  # for the whole run, which leaves room to start up within ten minutes
-_BATCH_VALUES = 1 << 17
+TABLE_SECONDS = 555  # for the fit and the scoring, which leaves room to start up within ten minutes
 _PILOT_WINDOWS = 8000
 _SLACK = 1.25  # on the time that the pilot predicts for scoring
 
@@ -58,59 +50,32 @@ class BenchmarkResult:
         return "\n".join([*lines, *(f"  {name:<18}{value:.6f}" for name, value in self.metrics.items())])
 
 
-def benchmark(
-    data: object,
-    horizon: int | str,
+def benchmark_table(
     model: Model,
+    plan: Protocol,
+    scored: list[int],
+    run: Run,
     *,
-    protocol: str = "tslib",
-    strategy: str | None = None,
-    split: str = "ratio",
-    features: str = "M",
-    target: str | None = None,
-    stride: int = 1,
-    train_ratio: float | None = None,
-    context: int | None = None,
-    steps: int | None = None,
-    time_limit: float | None = None,
-    seed: int = 0,
-    device: str = "auto",
-    progress: bool | None = None,
-    save: str | Path | None = None,
+    context: int | None,
+    folder: Path | None,
+    budget_includes_scoring: bool,
 ) -> BenchmarkResult:
-    """`time_limit` bounds the fit. With neither it nor `steps`, the whole run ends within ten minutes."""
-    whole_run = Budget.starting_now(_SECONDS)
-    panel, scored = for_features(read_benchmark(data), features, target)
-    horizon = panel.calendar.steps_in(horizon) if isinstance(horizon, str) else horizon
-    if horizon < 1:
-        raise MorrowError(f"The horizon must be at least 1 step; got {horizon}.")
-    plan = Protocol.of(
-        panel, horizon, name=protocol, strategy=strategy, split=split, stride=stride, train_ratio=train_ratio
-    )
-    folder = None if save is None else make_folder(Path(save))
-
+    """Only the `scored` channels count. `folder` gets pred.npy and true.npy, standardised."""
     started = time.monotonic()
-    run = Run(
-        budget=Budget.starting_now(time_limit, steps),
-        seed=seed,
-        device=device,
-        progress=progress,
-        name=model.name,
-    )
-    task = Task(train=panel.until(plan.seen), horizon=horizon, context=context, run=run)
-    if time_limit is None and steps is None:
-        reserve = _scoring_seconds(model, replace(task, run=replace(run, budget=whole_run)), plan, scored)
-        task = replace(task, run=replace(run, budget=whole_run.share(1, min(reserve, 0.8 * _SECONDS))))
+    task = Task(train=plan.tests.panel.until(plan.seen), horizon=plan.horizon, context=context, run=run)
+    if budget_includes_scoring:
+        reserve = min(_scoring_seconds(model, task, plan, scored), 0.8 * run.budget.remaining())
+        task = replace(task, run=replace(run, budget=run.budget.share(1, reserve)))
     predictor = fit_split(model, task, plan.train)
     fit_seconds = time.monotonic() - started
 
-    metrics = _score(predictor, plan, scored, progress, folder)
-    suffix = "_norm" if protocol == "tfb" else ""
+    metrics = _score(predictor, plan, scored, run.progress, folder)
+    suffix = "_norm" if plan.name == "tfb" else ""
     return BenchmarkResult(
         model=model.name,
-        protocol=protocol,
+        protocol=plan.name,
         strategy=plan.strategy,
-        horizon=horizon,
+        horizon=plan.horizon,
         context=predictor.context,
         channels=len(scored),
         windows=len(plan.tests),
@@ -121,14 +86,6 @@ def benchmark(
     )
 
 
-def make_folder(path: Path) -> Path:
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise MorrowError(f"Cannot make the folder {path}: {error.strerror}. Save somewhere else.") from error
-    return path
-
-
 def _scoring_seconds(model: Model, task: Task, plan: Protocol, scored: list[int]) -> float:
     """How long scoring will take, from a barely trained model's pace on training rows."""
     if not model._trains:
@@ -136,51 +93,21 @@ def _scoring_seconds(model: Model, task: Task, plan: Protocol, scored: list[int]
     count = max(1, _PILOT_WINDOWS // plan.tests.panel.channels)
     run = replace(task.run, budget=replace(task.run.budget, steps=1), progress=False)
     predictor = model._fit(replace(task, train=task.train.until(plan.train), run=run))
-    tests, scorer = plan.tests[:count], Scorer(plan, scored)
+    tests = plan.tests[:count]
+    earlier = replace(tests, origin=np.maximum(tests.origin - count - plan.horizon, 1))
     started = time.monotonic()
-    for frames in _runs(
-        replace(tests, origin=np.maximum(tests.origin - count - plan.horizon, 1)), plan.horizon
-    ):
-        scorer.add(*_forecast_and_actual(predictor, frames, scored), frames.item)
+    _score(predictor, replace(plan, tests=earlier), scored, progress=False, folder=None)
     return _SLACK * (time.monotonic() - started) * len(plan.tests) / len(tests)
-
-
-def _runs(tests: Frames, horizon: int) -> Iterator[Frames]:
-    size = max(1, _BATCH_VALUES // (horizon * tests.panel.channels))
-    return (tests[start : start + size] for start in range(0, len(tests), size))
-
-
-def _forecast_and_actual(
-    predictor: Predictor, frames: Frames, scored: list[int]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Both [windows, horizon, scored]."""
-    windows = Windows.at(frames.panel, frames.item, frames.origin)
-    windows = windows[np.isin(windows.channel, scored)]
-    means = np.concatenate([predictor.mean(batch) for batch in batches(predictor, windows)])
-    forecast, actual = (
-        a.reshape(len(frames), len(scored), -1).mT for a in (means, windows.labels(predictor.horizon))
-    )
-    return forecast, actual
 
 
 def _score(
     predictor: Predictor, plan: Protocol, scored: list[int], progress: bool | None, folder: Path | None
 ) -> dict[str, float]:
-    scorer, total, done = Scorer(plan, scored), len(plan.tests), 0
-    with ExitStack() as stack:
-        show = stack.enter_context(progress_bar("scoring", progress))
-        paths = [stack.enter_context(atomic(folder / name)) for name in ("pred.npy", "true.npy") if folder]
-        files = [stack.enter_context(path.open("wb")) for path in paths]
-        for file in files:
-            header = {"descr": "<f4", "fortran_order": False, "shape": (total, plan.horizon, len(scored))}
-            np.lib.format.write_array_header_1_0(file, header)
-        for frames in _runs(plan.tests, plan.horizon):
-            forecast, actual = _forecast_and_actual(predictor, frames, scored)
+    scorer = Scorer(plan, scored)
+    with saving(folder, (len(plan.tests), plan.horizon, len(scored))) as save:
+        for frames, forecast, actual in forecasts(predictor, plan.tests, scored, progress):
             # A context with no value gives no forecast. Leaving it out would flatter the model.
             forecast = np.where(np.isnan(forecast), scorer.centre[frames.item], forecast)
             scorer.add(forecast, actual, frames.item)
-            for file, values in zip(files, (forecast, actual), strict=False):
-                file.write(scorer.standardised(values, frames.item).astype("<f4").tobytes())
-            done += len(frames)
-            show(done / total, f"{done} of {total} windows")
+            save(scorer.standardised(forecast, frames.item), scorer.standardised(actual, frames.item))
     return scorer.metrics()

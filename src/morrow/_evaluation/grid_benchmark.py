@@ -1,8 +1,6 @@
 """Score a model on a grid as UniST's paper does: RMSE and MAE in raw units, pooled over every value."""
 
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,21 +8,17 @@ from typing import Any
 import numpy as np
 
 from morrow._core.errors import MorrowError
-from morrow._core.files import atomic
 from morrow._core.panel import Panel
-from morrow._core.progress import progress_bar
 from morrow._core.windows import Frames, Windows
-from morrow._evaluation.benchmark import make_folder
-from morrow._io.unist_json import SPLITS, read_samples
+from morrow._evaluation.benchmark_windows import forecasts, saving
+from morrow._io.unist_json import SPLITS
 from morrow._scoring.splits import borders, validation_after
-from morrow._scoring.streaming import batches
 from morrow._scoring.validation import Validation
-from morrow._training.run import Budget, Run
+from morrow._training.run import Run
 from morrow.models._base import Model, Predictor, Task
 
-_FIT_SECONDS = 360  # which leaves time to score within ten minutes
+GRID_SECONDS = 360  # for the fit, which leaves time to score within ten minutes
 _VALIDATION_SAMPLES = 64
-_BATCH_VALUES = 1 << 17
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,46 +47,21 @@ class GridBenchmarkResult:
 
 
 def benchmark_grid(
-    data: Panel | Path,
-    horizon: int | str,
-    model: Model,
-    *,
-    context: int | None = None,
-    stride: int = 1,
-    steps: int | None = None,
-    time_limit: float | None = None,
-    seed: int = 0,
-    device: str = "auto",
-    progress: bool | None = None,
-    save: str | Path | None = None,
+    model: Model, task: Task, tests: Frames, run: Run, *, context: int | None, folder: Path | None
 ) -> GridBenchmarkResult:
-    """A grid's panel is split 7:1:2 in time; a path is UniST's JSON, which brings its own split.
-
-    `context` defaults to the horizon, or to the rest of a sample. Every `stride`-th test window is scored.
-    `save` is a folder for pred.npy and true.npy, [windows, horizon, channels] in raw units.
-    """
-    panel, split, frames = (data, None, 0) if isinstance(data, Panel) else read_samples(data)
-    horizon = panel.calendar.steps_in(horizon) if isinstance(horizon, str) else horizon
-    if horizon < 1 or stride < 1:
-        raise MorrowError(f"The horizon and the stride must be at least 1; got {horizon} and {stride}.")
-    task, tests = _by_time(panel, horizon) if split is None else _by_sample(panel, split, frames, horizon)
-    folder = None if save is None else make_folder(Path(save))
-
+    """`task` and `tests` come from one of the splits below. `folder` gets pred.npy and true.npy, raw."""
     started = time.monotonic()
-    budget = Budget.starting_now(_FIT_SECONDS if time_limit is None and steps is None else time_limit, steps)
-    run = Run(budget=budget, seed=seed, device=device, progress=progress, name=model.name)
     task = replace(task, context=context or task.context, run=run)
     # A baseline must still reach the season that it repeats.
     predictor = model._fit(task if model._trains else replace(task, context=context))
     fit_seconds = time.monotonic() - started
 
-    tests = tests[::stride]
-    mse, mae = pooled_errors(predictor, tests, progress, folder)
+    mse, mae = _pooled_errors(predictor, tests, run.progress, folder)
     return GridBenchmarkResult(
         model=model.name,
-        horizon=horizon,
+        horizon=task.horizon,
         context=(task.context if model._trains else None) or predictor.context,
-        channels=panel.channels,
+        channels=tests.panel.channels,
         windows=len(tests),
         rmse=mse**0.5,
         mse=mse,
@@ -101,7 +70,8 @@ def benchmark_grid(
     )
 
 
-def _by_time(panel: Panel, horizon: int) -> tuple[Task, Frames]:
+def split_by_time(panel: Panel, horizon: int) -> tuple[Task, Frames]:
+    """7:1:2, with a history as long as the horizon."""
     train, seen, end = borders(panel, "ratio")
     origins = np.arange(seen[0], end[0] - horizon + 1)
     if not len(origins):
@@ -114,7 +84,8 @@ def _by_time(panel: Panel, horizon: int) -> tuple[Task, Frames]:
     return task, Frames(panel, np.zeros_like(origins), origins)
 
 
-def _by_sample(panel: Panel, split: np.ndarray, frames: int, horizon: int) -> tuple[Task, Frames]:
+def split_by_sample(panel: Panel, split: np.ndarray, frames: int, horizon: int) -> tuple[Task, Frames]:
+    """As UniST's JSON says, with the rest of each sample as its history."""
     if horizon >= frames:
         raise MorrowError(
             f"Each sample has {frames} frames, history and horizon together. Give a shorter horizon."
@@ -131,43 +102,21 @@ def _by_sample(panel: Panel, split: np.ndarray, frames: int, horizon: int) -> tu
     return task, Frames(panel, tests, origins[tests])
 
 
-def pooled_errors(
-    predictor: Predictor, tests: Frames, progress: bool | None = False, folder: Path | None = None
+def _pooled_errors(
+    predictor: Predictor, tests: Frames, progress: bool | None, folder: Path | None
 ) -> tuple[float, float]:
     """The MSE and MAE over every observed value of a cell that has a history, zeros included."""
-    count, squared, absolute, done = 0, 0.0, 0.0, 0
-    with ExitStack() as stack:
-        show = stack.enter_context(progress_bar("scoring", progress))
-        paths = [stack.enter_context(atomic(folder / name)) for name in ("pred.npy", "true.npy") if folder]
-        shape = (len(tests), predictor.horizon, tests.panel.channels)
-        files = [np.lib.format.open_memmap(path, "w+", np.float32, shape) for path in paths]
-        for forecast, actual in _forecasts_and_actuals(predictor, tests):
+    panel, sums = tests.panel, np.zeros(3)
+    with saving(folder, (len(tests), predictor.horizon, panel.channels)) as save:
+        for frames, forecast, actual in forecasts(predictor, tests, range(panel.channels), progress):
+            # As in any forecast, what was never negative stays so.
+            unsigned = Windows.at(panel, frames.item, frames.origin).never_negative()
+            forecast = np.where(unsigned.reshape(len(frames), 1, -1), np.maximum(forecast, 0), forecast)
             error = (forecast - actual)[np.isfinite(forecast - actual)]
-            count, squared, absolute = (
-                count + error.size,
-                squared + error @ error,
-                absolute + abs(error).sum(),
+            sums += error.size, error @ error, abs(error).sum()
+            save(forecast, actual)
+        if not sums[0]:
+            raise MorrowError(
+                "The test windows hold no value to score. Give a grid whose last fifth is observed."
             )
-            for file, values in zip(files, (forecast, actual), strict=False):
-                file[done : done + len(values)] = values
-            done += len(actual)
-            show(done / len(tests), f"{done} of {len(tests)} windows")
-        for file in files:
-            file.flush()
-    if not count:
-        raise MorrowError(
-            "The test windows hold no value to score. Give a grid whose last fifth is observed."
-        )
-    return float(squared / count), float(absolute / count)
-
-
-def _forecasts_and_actuals(predictor: Predictor, tests: Frames) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Both [windows, horizon, channels]. As in any forecast, what was never negative stays so."""
-    size = max(1, _BATCH_VALUES // (predictor.horizon * tests.panel.channels))
-    for start in range(0, len(tests), size):
-        frames = tests[start : start + size]
-        windows = Windows.at(frames.panel, frames.item, frames.origin)
-        means = np.concatenate([predictor.mean(batch) for batch in batches(predictor, windows)])
-        means = np.where(windows.never_negative()[:, None], np.maximum(means, 0), means)
-        shape = (len(frames), -1, predictor.horizon)
-        yield means.reshape(shape).mT, windows.labels(predictor.horizon).reshape(shape).mT
+    return float(sums[1] / sums[0]), float(sums[2] / sums[0])

@@ -73,8 +73,8 @@ def _check(name: str, strategy: str, stride: int, train_ratio: float | None) -> 
         raise unknown("strategy", strategy, ("rolling", "fixed"))
     if name == "tslib" and (strategy, stride, train_ratio) != ("rolling", 1, None):
         raise MorrowError("strategy, stride and train_ratio belong to TFB. Add protocol tfb, or drop them.")
-    if stride < 1 or not (train_ratio is None or 0 < train_ratio <= 1):
-        raise MorrowError("stride must be at least 1, and train_ratio above 0 and at most 1.")
+    if train_ratio is not None and not 0 < train_ratio <= 1:
+        raise MorrowError(f"train_ratio must be above 0 and at most 1; got {train_ratio}.")
 
 
 class Scorer:
