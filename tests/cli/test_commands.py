@@ -46,6 +46,35 @@ def test_a_saved_model_forecasts_as_a_fresh_one_does(run):
     assert sorted(path.name for path in Path().iterdir()) == ["m.morrow", "plan.csv", "sales.csv"]
 
 
+@pytest.mark.parametrize(
+    ("flags", "refused"),
+    [
+        ("sales.csv --device cuda", "--device"),
+        ("sales.csv --seed 0", "--seed"),
+        ("sales.csv --time-limit none", "--time-limit"),
+        ("sales.csv --quantiles 0.5", "--quantiles"),
+        ("sales.csv --model linear", "--model"),
+        ("sales.csv --horizon 4", "--horizon"),
+        ("sales.csv --target promo", "keeps the target"),
+        ("--na-values 0", "none are given"),
+        ("sales.csv --device cpu --horizon 3d --id store --target sales --na-values 0", None),
+    ],
+)
+def test_a_saved_model_ignores_no_flag(run, flags, refused):
+    run("fit sales.csv --horizon 3 --target sales --model naive -o m.morrow")
+    status, _, err = run(f"forecast --from m.morrow {flags}")
+    assert status == (2 if refused else 0)
+    assert (refused or "") in err
+
+
+def test_a_fit_leaves_a_folder_that_is_not_its_own(run):
+    Path("m.morrow.checkpoints").mkdir()
+    Path("m.morrow.checkpoints/notes.txt").write_text("kept")
+    status, _, err = run("fit sales.csv --horizon 3 --model naive -o m.morrow")
+    assert (status, Path("m.morrow.checkpoints/notes.txt").read_text()) == (2, "kept")
+    assert "Move it" in err
+
+
 def test_backtest_and_inspect_print_json(run):
     scores = json.loads(run("backtest sales.csv --horizon 7 --models naive,theta --windows 2 --json")[1])[
         "scores"

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from morrow._api.options import RunOptions, split, takes
+from morrow._api.rereading import check_reading
 from morrow._api.telling import tell
 from morrow._core.errors import MorrowError
 from morrow._io.completing import completed, read_whole
@@ -32,6 +33,8 @@ def impute_with(fitted: Fitted | None, data: Any, options: Mapping[str, Any]) ->
     reading, running = split(options, ReadOptions, RunOptions)
     if running.context:
         raise MorrowError("impute chooses how far to look from the length of each gap. Leave context out.")
+    if fitted:
+        check_reading(fitted, reading, data is not None)
     budget = Budget.starting_now(running.seconds(), running.steps)
     if fitted and data is None:
         source, clean = replace(fitted.source, notes=[]), fitted.source.layout.history(fitted.source.panel)

@@ -1,5 +1,6 @@
 """Flags that several commands share, derived from the option dataclasses, and the parsing of their text."""
 
+import csv
 import functools
 import inspect
 import json
@@ -80,8 +81,6 @@ def _parse(name: str, given: Any) -> Any:
 
 def names(given: list[str] | None) -> list[str]:
     """Repeated flags and comma lists. A name that holds a comma is written in double quotes, as in CSV."""
-    import csv
-
     return [name.strip() for row in csv.reader(given or []) for name in row if name.strip()]
 
 

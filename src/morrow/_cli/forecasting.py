@@ -3,6 +3,7 @@
 import itertools
 import json
 import sys
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -75,16 +76,17 @@ def forecast(
     from morrow._api.forecasting import Request, gathered, history, pieces, ready
     from morrow._api.one_call import fit_for_forecast
     from morrow._api.reporting import report_forecast
+    from morrow._api.rereading import check_reading
     from morrow._api.retesting import refitted, replayed
 
-    check_result_output(output, file, future, saved)
+    check_result_output(output, file, future, saved, init)
     check_showings(report, plot, file, future, saved, init)
     request = Request(total, [value_of(text) for text in names(level)] or None)
     if saved:
-        training = {"model": model, "set": settings, "init": init, "freeze": freeze}
-        training |= {name: True for name in options if name in FitOptions.__dataclass_fields__}
-        fitted = _as_saved(saved, horizon, training)
-        source = ready(fitted, history(fitted, file, reading_and_fitting(options)[0]), future)
+        reading, _ = reading_and_fitting(options)
+        fitted = _as_saved(saved, horizon, options, model=model, set=settings, init=init, freeze=freeze)
+        check_reading(fitted, reading, file is not None)
+        source = ready(fitted, history(fitted, file, reading), future)
     elif file and horizon:
         chosen = configured(model, settings)
         fitted, source = fit_for_forecast(
@@ -107,12 +109,18 @@ def forecast(
     summarise_forecast(result, source, total, options.get("progress"))
 
 
-def _as_saved(path: Path, horizon: str | None, training: dict[str, Any]) -> "Fitted":
+def _as_saved(path: Path, horizon: str | None, options: dict[str, Any], **training: Any) -> "Fitted":
     """The model of `--from`, unless a flag asks for what only a new fit could give."""
     from morrow._api.fitted_model import as_fitted
     from morrow._api.fitting import steps_in
 
-    if unused := [name for name, given in training.items() if given and name not in ("progress", "device")]:
+    if options.get("device", "auto") not in ("auto", "cpu"):
+        raise MorrowError("--device chooses where to train, and --from trains nothing. Leave it out.")
+    unused = [name for name, given in training.items() if given]
+    unused += [
+        f.name for f in fields(FitOptions) if f.name in options and f.name not in ("progress", "device")
+    ]
+    if unused:
         raise MorrowError(f"--from uses a model as it was fitted. Leave out --{unused[0].replace('_', '-')}.")
     fitted = as_fitted(path)
     if horizon and steps_in(horizon, fitted.source.panel) != fitted.horizon:

@@ -14,6 +14,7 @@ from morrow._core.files import atomic, check_writable
 from morrow._training import ranks
 from morrow.models._base import Model, Task
 
+_LABEL = "fit.sha256"
 _SAMPLED_VALUES = 1 << 20
 
 
@@ -29,7 +30,11 @@ def checkpoint_folder(
         return
     check_writable(output)
     folder, fingerprint = Path(f"{os.fspath(output)}.checkpoints"), _fingerprint(model, tasks)
-    label = folder / "fit.sha256"
+    label = folder / _LABEL
+    if folder.is_file() or any(not _is_ours(entry) for entry in folder.glob("*")):
+        raise MorrowError(
+            f"{folder} would be replaced by this fit's checkpoints. Move it, or choose another output."
+        )
     carries_on = resume and label.exists()
     if carries_on and label.read_text() != fingerprint:
         raise MorrowError(
@@ -52,9 +57,14 @@ def checkpoint_folder(
             _remove(folder)
 
 
+def _is_ours(entry: Path) -> bool:
+    """A hidden entry may be the draft of a write that was killed."""
+    return entry.name == _LABEL or entry.suffix == ".safetensors" or entry.name.startswith(".")
+
+
 def _remove(folder: Path) -> None:
     """The label goes first, so that a folder that is only half removed is never resumed from."""
-    (folder / "fit.sha256").unlink(missing_ok=True)
+    (folder / _LABEL).unlink(missing_ok=True)
     shutil.rmtree(folder, ignore_errors=True)
 
 
