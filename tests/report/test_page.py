@@ -27,6 +27,18 @@ def test_a_loss_is_called_a_loss(shops, report, said):
     assert "thin evidence" in said()
 
 
+def test_a_verdict_that_plain_units_contradict_says_so(report, said):
+    days, rng = np.arange(70), np.random.default_rng(0)
+    weekly = 1000 * (5 + np.sin(2 * np.pi * days / 7) / 8 + rng.normal(0, 0.08, 70))
+    trends = {f"small {k}": days + rng.normal(0, 0.1, 70) for k in range(4)}
+    data = pd.DataFrame({"date": pd.date_range("2024", periods=70), "large": weekly, **trends})
+    result = morrow.backtest(data.melt("date", var_name="id"), 3, model="naive", report=report)
+    own, plain = result.scores.itertuples()
+    assert own.mase < plain.mase and own.mae > plain.mae
+    assert "% better than" in said() and "large series count for more, it did worse" in said()
+    assert f"{own.mase:.3f} scaled error (MASE)" in said()
+
+
 @pytest.mark.parametrize(
     ("freq", "yardstick", "span"),
     [

@@ -87,7 +87,8 @@ def _sort(values: Any, *, stable: bool, dim: int = -1, descending: bool = False)
     """The array API's sort, which the exporter knows only without the `stable` argument."""
     from onnxscript import opset20 as op
 
-    return op.TopK(values, [values.shape[dim]], axis=dim, largest=int(descending))
+    count: Any = [values.shape[dim]]
+    return op.TopK(values, count, axis=dim, largest=int(descending))
 
 
 def _on_cpu(forecaster: Forecaster) -> Forecaster:

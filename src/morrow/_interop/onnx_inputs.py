@@ -35,7 +35,7 @@ class Inputs:
     @classmethod
     def asked_by(cls, forecaster: Forecaster, panel: Panel) -> Self:
         """Found by a forecast from nothing."""
-        blank, reach = cls(panel, forecaster.context, forecaster.horizon), {}
+        blank, reach = cls(panel, forecaster.context, forecaster.horizon), dict[str, int]()
 
         def note(name: str, steps: np.ndarray) -> Tensor:
             reach[name] = max(reach.get(name, 0), -int(steps.min()))

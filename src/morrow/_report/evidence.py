@@ -62,8 +62,16 @@ class Evidence:
 
     @property
     def in_units(self) -> bool:
-        """Whether errors can be averaged as they are, without adding one variable's units to another's."""
-        return self.replay.source.panel.variables == 1 or self._measure == "mae"
+        """Whether plain errors tell the verdict's story, as they do when all the series share one scale."""
+        panel = self.replay.source.panel
+        return panel.items * panel.variables == 1 or self._measure == "mae"
+
+    @property
+    def contested(self) -> bool:
+        """Whether the unscaled errors of one variable's many series favour the other side."""
+        own, plain = (float(self.scores["mae"][name]) for name in (self.model, YARDSTICK))
+        comparable = not self.in_units and self.replay.source.panel.variables == 1
+        return comparable and self.tone != "level" and (plain - own) * self.gain < 0
 
     @cached_property
     def gain(self) -> float:

@@ -89,7 +89,11 @@ def forecast_trace(name: str, fan: Fan, source: Source | None, series: Windows |
 
 
 def totals_remark(source: Source | None, total: Total) -> str:
-    return f"The values are {totals_name(source, total)}." if source and total is not None else ""
+    return (
+        f"The values are {totals_name(source, total)}, each dated by its start."
+        if source and total is not None
+        else ""
+    )
 
 
 def named(keys: pd.DataFrame, wanted: Sequence[Any]) -> np.ndarray:

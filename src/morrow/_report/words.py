@@ -11,7 +11,7 @@ from morrow._core.calendar import Calendar
 
 _DAY = 86_400
 _YEAR = 365.25 * _DAY
-_UNITS = {"second": 1, "minute": 60, "hour": 3600, "day": _DAY, "week": 7 * _DAY}
+_UNITS: dict[str, float] = {"second": 1, "minute": 60, "hour": 3600, "day": _DAY, "week": 7 * _DAY}
 _UNITS |= {"month": _YEAR / 12, "quarter": _YEAR / 4, "year": _YEAR}
 _CYCLES = {
     "minute": "the last minute",

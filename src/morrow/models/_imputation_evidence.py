@@ -37,9 +37,8 @@ def weigh(panel: Panel, peers: Peers, holes: Holes) -> Evidence:
 
     shifts, tastes = _cycles(panel, holes)
     offsets = shifts[..., None] + steps[:, None]
-    echoes = values_at(
-        panel, *(x[:, None, None] for x in (holes.item, holes.channel)), holes.row[:, None, None] + offsets
-    )
+    item, channel, row = (x[:, None, None] for x in (holes.item, holes.channel, holes.row))
+    echoes = values_at(panel, item, channel, row + offsets)
     echoes[(offsets > -holes.before[:, None, None]) & (offsets < holes.after[:, None, None])] = np.nan
     surprises = _surprises(echoes, own, share)
     nearest = slice(None, None, len(_DEPTHS))  # a sharp bridge compares only if it stands on the same steps
