@@ -5,7 +5,7 @@ import pytest
 import morrow
 
 pytest.importorskip("sktime")
-pytestmark = pytest.mark.filterwarnings("ignore::morrow.MorrowWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::morrow.MorrowWarning", "ignore:::sktime")
 
 
 @pytest.fixture

@@ -67,6 +67,12 @@ def test_a_saved_model_ignores_no_flag(run, flags, refused):
     assert (refused or "") in err
 
 
+def test_settings_apply_to_the_kind_of_the_starting_model(run):
+    run("fit sales.csv --horizon 3 --model linear -o m.morrow")
+    status, _, err = run("fit sales.csv --horizon 3 --init m.morrow --set penalty=2 -o n.morrow")
+    assert status == 0 and "linear: 3 steps" in err
+
+
 def test_a_fit_leaves_a_folder_that_is_not_its_own(run):
     Path("m.morrow.checkpoints").mkdir()
     Path("m.morrow.checkpoints/notes.txt").write_text("kept")

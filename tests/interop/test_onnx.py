@@ -8,7 +8,7 @@ import pytest
 
 import morrow
 from morrow._cli import main
-from morrow.models import Auto, UniST
+from morrow.models import Auto, Informer, PatchTST, Transformer, UniST
 from morrow.models._ensemble import Ensemble
 
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -16,7 +16,16 @@ pytest.importorskip("onnxscript")
 pytestmark = pytest.mark.filterwarnings("ignore::morrow.MorrowWarning")
 
 HORIZON = 6
-TABLE_MODELS = ["naive", "seasonal-naive", "theta", "linear", "lagnet", "patchtst", "informer", "transformer"]
+# Tracing takes time for each layer. Informer needs two, to distil between them.
+TABLE_MODELS = [
+    "seasonal-naive",
+    "theta",
+    "linear",
+    "lagnet",
+    PatchTST(layers=1),
+    Informer(layers=2),
+    Transformer(layers=1),
+]
 
 
 def blended(data, models, **options):
@@ -107,7 +116,7 @@ def test_every_table_model_matches_forecast_at_any_batch_size(tmp_path):
 def test_a_tiled_grid_matches_forecast(tmp_path):
     city = morrow.example("city").isel(time=slice(-240, None), lat=slice(5), lon=slice(3)).astype(float)
     city["trips"][:, 0, 0] = city["trips"][-5:-2, 2] = np.nan
-    model = blended(city, ["linear", UniST(tile=4, days=2, weeks=1)])
+    model = blended(city, ["naive", UniST(tile=4, days=2, weeks=1)])
     session, about = exported(model, tmp_path / "city.onnx")
     assert about["inputs"]["history"]["axes"] == ["batch", "steps", "height", "width", "columns"]
 

@@ -40,6 +40,7 @@ from morrow._io.options import ReadOptions
 from morrow._training import ranks
 
 if TYPE_CHECKING:
+    from morrow.models import Model
     from morrow.models._fitted import Fitted
 
 Init = Annotated[Path | None, Option(metavar="MODEL", help="A model file to start from.")]
@@ -88,7 +89,7 @@ def forecast(
         check_reading(fitted, reading, file is not None)
         source = ready(fitted, history(fitted, file, reading), future)
     elif file and horizon:
-        chosen = configured(model, settings)
+        chosen = _chosen(model, settings, init)
         fitted, source = fit_for_forecast(
             file, horizon, options, chosen, init, names(freeze), future, request
         )
@@ -107,6 +108,13 @@ def forecast(
         )
         report_forecast(report, fitted, source, result, total, evidence)
     summarise_forecast(result, source, total, options.get("progress"))
+
+
+def _chosen(model: str | None, settings: list[str] | None, init: Path | None) -> "str | Model | None":
+    """Without `--model`, `--set` is about the kind of model that `--init` holds."""
+    from morrow._api.fitted_model import as_fitted
+
+    return configured(model, settings, as_fitted(init).name if init and settings else "auto")
 
 
 def _as_saved(path: Path, horizon: str | None, options: dict[str, Any], **training: Any) -> "Fitted":
@@ -142,7 +150,7 @@ def fit(
 ) -> None:
     """Fit a model and save it in one file."""
     check_output(output, file)
-    chosen = configured(model, settings)
+    chosen = _chosen(model, settings, init)
     fitted = morrow.fit(
         file, horizon, model=chosen, init=init, freeze=names(freeze), output=output, resume=resume, **options
     )
