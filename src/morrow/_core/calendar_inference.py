@@ -215,10 +215,8 @@ def _better(
 
 
 def _irregular(evidence: _Evidence) -> MorrowError:
-    gaps = evidence.gaps(evidence.readings)
-    low, high = (
-        pd.Timedelta(int(gap), "us") if evidence.clock.dated else gap for gap in np.sort(gaps)[[0, -1]]
-    )
+    extremes = np.sort(evidence.gaps(evidence.readings))[[0, -1]]
+    low, high = map(pd.Timedelta, extremes.astype("timedelta64[us]")) if evidence.clock.dated else extremes
     return MorrowError(
         f"The times keep no regular calendar: they are from {low} to {high} apart. Name a step with --freq "
         "and how to combine the rows in it with --aggregate, such as --freq D --aggregate sum."

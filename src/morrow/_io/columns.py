@@ -63,7 +63,7 @@ def encode_all(
     frame: pd.DataFrame, names: Sequence[str], categories: Categories, notes: list[Note]
 ) -> np.ndarray:
     """[rows, names]"""
-    columns = [encode(frame[name], name, categories, notes) for name in names]
+    columns = [encode(frame[name].values, name, categories, notes) for name in names]
     return np.stack(columns, axis=1) if columns else np.empty((len(frame), 0), np.float32)
 
 

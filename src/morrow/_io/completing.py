@@ -6,42 +6,30 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from morrow._core.errors import MorrowError
 from morrow._core.panel import Panel
 from morrow._io.grids import is_grid
 from morrow._io.layout import Layout, Source, free_name
 from morrow._io.options import ReadOptions
-from morrow._io.parquet.files import find_files
-from morrow._io.plans import supplied
+from morrow._io.source import fitted_roles, whole_table
 from morrow._io.spans import place_rows
-from morrow._io.table_layout import TableLayout, library_of
+from morrow._io.table_layout import TableLayout
 from morrow._io.table_panel import table_schema, table_source
-from morrow._io.tables import read_table
 
 
 def read_whole(data: object, options: ReadOptions, like: Source | None) -> tuple[Source, Any]:
     """The data as a Source, and as a clean frame or Dataset. `like` lends its roles and its calendar."""
-    schema, calendar = None, like and like.panel.calendar
-    if like:
-        schema = replace(like.panel.schema, known=supplied(like.panel.schema), holidays=None)
-        options = replace(options, known=schema.known, past=schema.past, static=schema.static)
+    options, schema = fitted_roles(data, like.panel, options) if like else (options, None)
+    calendar = like.panel.calendar if like else None
     if is_grid(data):
         from morrow._io.grids.panel import grid_source
         from morrow._io.grids.reading import read_grid
 
-        if like and not like.panel.grid:
-            raise MorrowError("The model was fitted on a table, but this is a grid. Give a table like it.")
         with read_grid(data, options, schema, calendar) as grid:
             return grid_source(grid, schema), grid.dataset.compute()
-    if like and schema:
-        options = replace(
-            options, id=None if like.panel.grid else schema.ids, time=schema.time, target=schema.targets
-        )
-    files = find_files(data)
-    table = read_table(files.whole() if files else data, options, calendar=calendar)
-    source = table_source(table, table_schema(table), calendar)
-    library, dates = library_of(data, table.roles.time)
-    return replace(source, layout=replace(source.layout, library=library, dates=dates)), table.frame  # type: ignore[type-var]
+    if like and like.panel.grid:  # its cells as rows
+        options = replace(options, id=None, time=like.panel.schema.time, target=like.panel.schema.targets)
+    table = whole_table(data, options, calendar)
+    return table_source(data, table, table_schema(table), calendar), table.frame
 
 
 def completed(clean: Any, layout: Layout, panel: Panel) -> Any:

@@ -22,9 +22,9 @@ from morrow._io.parquet.files import find_files
 from morrow._io.parquet.panel import streamed_source
 from morrow._io.plans import supplied
 from morrow._io.summary import summary
-from morrow._io.table_layout import TableLayout, library_of
+from morrow._io.table_layout import TableLayout
 from morrow._io.table_panel import table_schema, table_source
-from morrow._io.tables import read_table
+from morrow._io.tables import Table, read_table
 
 __all__ = [
     "Layout",
@@ -42,8 +42,7 @@ __all__ = [
 
 def read(data: object, options: ReadOptions) -> tuple[Any, list[Note]]:
     """A clean pandas frame or, for a grid, an xarray Dataset."""
-    files = None if is_grid(data) else find_files(data)
-    table = None if is_grid(data) else read_table(files.whole() if files else data, options)
+    table = None if is_grid(data) else whole_table(data, options)
     if table and not table.roles.lattice:
         return table.frame, list(table.notes)
     from morrow._io.grids.files import reading
@@ -60,13 +59,8 @@ def load(data: object, options: ReadOptions, holidays: str | None = None) -> Sou
 
 def load_like(data: object, panel: Panel, layout: Layout, options: ReadOptions) -> Source:
     """Other history for a model that was fitted on `panel`, with its roles, categories and calendar."""
-    schema = replace(panel.schema, known=supplied(panel.schema), holidays=None)
-    roles: dict[str, Any] = {"known": schema.known, "past": schema.past, "static": schema.static}
-    if isinstance(layout, TableLayout):
-        if is_grid(data):
-            raise MorrowError("The model was fitted on a table, but this is a grid. Give a table like it.")
-        roles |= {"id": schema.ids, "time": schema.time, "target": schema.targets}
-    source = _load(data, replace(options, **roles), schema, panel.calendar)
+    options, schema = fitted_roles(data, panel, options)
+    source = _load(data, options, schema, panel.calendar)
     if isinstance(source.layout, TableLayout) != isinstance(layout, TableLayout):
         raise MorrowError("The model was fitted on a grid, but this is a table. Give a grid like it.")
     return replace(source, panel=with_holidays(source.panel, panel.schema.holidays))
@@ -86,6 +80,22 @@ def restore_layout(saved: dict[str, Any], arrays: dict[str, np.ndarray]) -> Layo
         ) from error
 
 
+def fitted_roles(data: object, panel: Panel, options: ReadOptions) -> tuple[ReadOptions, Schema]:
+    """The options and the schema that give `data` the roles of `panel`."""
+    schema = replace(panel.schema, known=supplied(panel.schema), holidays=None)
+    roles: dict[str, Any] = {"known": schema.known, "past": schema.past, "static": schema.static}
+    if not panel.grid:
+        if is_grid(data):
+            raise MorrowError("The model was fitted on a table, but this is a grid. Give a table like it.")
+        roles |= {"id": schema.ids, "time": schema.time, "target": schema.targets}
+    return replace(options, **roles), schema
+
+
+def whole_table(data: object, options: ReadOptions, calendar: Calendar | None = None) -> Table:
+    files = find_files(data)
+    return read_table(files.whole() if files else data, options, calendar=calendar)
+
+
 def _load(data: object, options: ReadOptions, schema: Schema | None, calendar: Calendar | None) -> Source:
     files = None if is_grid(data) else find_files(data)
     if files and files.is_large:
@@ -94,9 +104,7 @@ def _load(data: object, options: ReadOptions, schema: Schema | None, calendar: C
         None if is_grid(data) else read_table(files.whole() if files else data, options, calendar=calendar)
     )
     if table and not table.roles.lattice:
-        source = table_source(table, schema or table_schema(table), calendar)
-        library, dates = library_of(data, table.roles.time)
-        return replace(source, layout=replace(source.layout, library=library, dates=dates))  # type: ignore[type-var]
+        return table_source(data, table, schema or table_schema(table), calendar)
     from morrow._io.grids.panel import grid_source
     from morrow._io.grids.reading import read_grid
 

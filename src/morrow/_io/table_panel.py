@@ -13,7 +13,7 @@ from morrow._core.schema import Schema
 from morrow._io.columns import encode_all, find_categories
 from morrow._io.layout import Source
 from morrow._io.spans import Spans, check_same_step, find_spans, place_rows
-from morrow._io.table_layout import TableLayout
+from morrow._io.table_layout import TableLayout, library_of
 from morrow._io.tables import Table
 
 
@@ -30,10 +30,10 @@ def table_schema(table: Table) -> Schema:
     return replace(schema, categories=find_categories(table.frame, schema.covariates))
 
 
-def table_source(table: Table, schema: Schema, fitted: Calendar | None = None) -> Source:
-    """`fitted` is the calendar of a model, which the table must then keep."""
+def table_source(data: object, table: Table, schema: Schema, fitted: Calendar | None) -> Source:
+    """`table` was read from `data`. `fitted` is the calendar of a model, which the table must then keep."""
     frame, calendar, notes = table.frame, fitted or table.calendar, list(table.notes)
-    times, bounds = pd.Index(frame[table.roles.time]), _series_bounds(frame, schema.ids)
+    times, bounds = table.times, table.bounds
     placed = place_rows(calendar, times, bounds, notes)
     if fitted:
         check_same_step(calendar, placed, bounds)
@@ -43,6 +43,7 @@ def table_source(table: Table, schema: Schema, fitted: Calendar | None = None) -
         placed.calendars,
         placed.which,
         getattr(times, "unit", "us"),
+        *library_of(data, table.roles.time),
     )
     targets, known, past, static = (
         encode_all(frame, names, schema.categories, notes)
@@ -53,9 +54,8 @@ def table_source(table: Table, schema: Schema, fitted: Calendar | None = None) -
         raise MorrowError(f"{schema.targets[0]!r} has no values. Name a column that has some with --target.")
     spans = find_spans(calendar, placed, bounds, observed if schema.known else None)
     if not schema.known and not observed[bounds[1:] - 1].any():
-        notes.append(
-            Note("The last rows have no target. They count as gaps, and forecasts begin after them.")
-        )
+        text = "The last rows have no target. They count as gaps, and forecasts begin after them."
+        notes.append(Note(f"{text} To forecast those times, remove the rows."))
     shared = _shares_rows(spans.rows)
     if shared:
         notes.append(Note("Rows that share a step, as in an hour that the clocks repeat, are averaged."))
@@ -99,20 +99,10 @@ def _unfinished(panel: Panel, layout: TableLayout, lasts: pd.Index) -> np.ndarra
     following = layout.ahead(panel, np.arange(panel.items), panel.ends, 1)[1]
     between = (following - lasts).total_seconds() // panel.calendar.step_seconds - 1
     doubled = lasts.tz_localize(None).tz_localize(lasts.tz, ambiguous="NaT").isna()
-    return (
-        np.stack(
-            [panel.ends, np.where(doubled & (between <= panel.calendar.slack), between, 0).clip(0)], axis=1
-        ).astype(np.int64)
-        if doubled.any()
-        else None
-    )
-
-
-def _series_bounds(frame: pd.DataFrame, ids: tuple[str, ...]) -> np.ndarray:
-    changes = np.zeros(len(frame) - 1, bool)
-    for name in ids:
-        changes |= np.diff(pd.factorize(frame[name])[0]) != 0
-    return np.concatenate([[0], np.flatnonzero(changes) + 1, [len(frame)]])
+    if not doubled.any():
+        return None
+    to_come = np.where(doubled & (between <= panel.calendar.slack), between, 0).clip(0)
+    return np.stack([panel.ends, to_come], axis=1).astype(np.int64)
 
 
 def _shares_rows(rows: np.ndarray) -> bool:

@@ -88,12 +88,17 @@ def test_a_zip_gives_its_one_table(read, tmp_path):
     [
         *(("cp1252", name) for name in ("Größe", "Umsatz €", "niño", "µg/m³", "café crème")),
         *[("cp1251", "Продажи"), ("gb18030", "开盘价"), ("cp932", "平均気温です"), ("utf-8", "😀 Ã")],
+        ("cp932", "実績(万kW)"),
     ],
 )
 @pytest.mark.parametrize("days", [3, 900])
 def test_encodings(read_text, encoding, name, days):
     rows = "".join(f"{day:%F};5,5\n" for day in pd.date_range("2020", periods=days))
     assert read_text(f"date;{name}\n{rows}".encode(encoding)).roles.targets == (name,)
+
+
+def test_a_stray_zero_byte_leaves_utf8_as_it_is(read_text):
+    assert read_text("date,Süd,note\n2024-01-13,1,a\0\n2024-01-14,2,b\n").roles.targets == ("Süd",)
 
 
 def test_no_header(read_text):
@@ -155,6 +160,13 @@ def test_months_across_the_header(read_text):
     assert table.frame["time"].tolist() == list(pd.date_range("2020", periods=24, freq="MS"))
 
 
+def test_months_down_and_years_across(read_text):
+    months = pd.date_range("2021", periods=36, freq="MS")
+    rows = [f"{month:%b},{at},{at + 12},{at + 24}" for at, month in enumerate(months[:12])]
+    table = read_text("\n".join(["Month,2021,2022,2023", *rows]))
+    assert table.frame.to_dict("list") == {"time": list(months), "value": list(range(36))}
+
+
 def test_hours_across_the_header(read_text):
     rows = [",".join(map(str, [f"2024-01-1{day}", *range(24 * day, 24 * day + 24)])) for day in range(2)]
     table = read_text("\n".join([",".join(["date", *(f"{hour}:00" for hour in range(24))]), *rows]))
@@ -195,12 +207,22 @@ def test_a_bank_statement(read_text):
         (CLEAN.replace("01-13", "01-41"), "2024-01-41"),
         (CLEAN.replace("01-15", "01-41"), "2024-01-41"),
         (CLEAN.replace("2024-01-14", "Sunday"), "sunday"),
+        (CLEAN + "\ndate,returns\n2024-01-16,9\n2024-01-17,8\n", "second table begins at 'date . returns'"),
+        ("date,y,flag\n2024-01-13,7,ok\n2024-01-14,1,200,ok\n", "more cells than the header"),
+        ("YYYYMM,y\n202311,1\n202312,2\n202313,3\n202401,4\n", "'2023-13' is not a date"),
+        ("Year,Apr,May,Jun,Jul,Aug,Sep,Oct,Nov,Dec,Jan,Feb,Mar\n2020" + ",1" * 12, "from Apr to Mar"),
+        ("Month,y\n21-Jan,1\n21-Feb,2\n21-Mar,3\n", "'21-jan' is not a date"),
         ('date,sales,note\n2024-01-13,1,a\n2024-01-14,2,"b\n2024-01-15,3,c\n', "never closed"),
     ],
 )
 def test_what_cannot_be_read_is_refused_with_its_cause(read_text, text, cause):
     with pytest.raises(MorrowError, match=cause):
         read_text(text)
+
+
+def test_a_remark_after_the_last_number_needs_no_name(read_text):
+    table = read_text("yyyy mm rain\n2024 1 50.5\n2024 2 40.5\n2024 3 30.5 Provisional\n")
+    assert table.frame["rain"].tolist() == [50.5, 40.5, 30.5]
 
 
 def test_a_workbook(read, tmp_path):

@@ -14,21 +14,8 @@ from morrow._io.tables.words import listed
 
 _TIME = {"time", "t", "times", "date", "datetime", "timestamp", "valid_time", "step"}
 _SPACE = {
-    "Y": {
-        "y",
-        "lat",
-        "latitude",
-        "rlat",
-        "row",
-        "rows",
-        "height",
-        "h",
-        "south_north",
-        "northing",
-        "degrees_north",
-    },
-    "X": {"x", "lon", "long", "lng", "longitude", "rlon", "col", "column", "cols", "width", "w", "west_east"}
-    | {"easting", "degrees_east"},
+    "Y": "y lat latitude rlat row rows height h south_north northing degrees_north",
+    "X": "x lon long lng longitude rlon col column cols width w west_east easting degrees_east",
 }
 _POINTERS = ("bounds", "climatology", "grid_mapping", "ancillary_variables", "cell_measures", "formula_terms")
 
@@ -133,4 +120,4 @@ def _space(dataset: xr.Dataset, dims: tuple[Hashable, ...], time: str) -> tuple[
 def _points(dataset: xr.Dataset, name: str, axis: str) -> bool:
     attrs = dataset[name].attrs
     words = pd.Index([name, str(attrs.get("standard_name")), str(attrs.get("units"))]).str.lower()
-    return str(attrs.get("axis")) == axis or bool(words.isin(_SPACE[axis]).any())
+    return str(attrs.get("axis")) == axis or bool(words.isin(_SPACE[axis].split()).any())

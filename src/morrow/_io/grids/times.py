@@ -11,6 +11,8 @@ from morrow._core.calendar_inference import check_span, infer_calendar
 from morrow._core.errors import MorrowError
 from morrow._core.notes import Note
 from morrow._io.options import ReadOptions
+from morrow._io.tables.timing import first_time
+from morrow._io.tables.zones import in_zone
 
 
 def with_times(dataset: xr.Dataset, time: str, options: ReadOptions) -> xr.Dataset:
@@ -74,12 +76,7 @@ def regular(
 
 
 def _counted(count: int, options: ReadOptions) -> pd.Index:
-    if options.freq is None:
-        raise MorrowError("--start needs the step too. Give --freq, such as 30min, h or D.")
-    try:
-        start = pd.DatetimeIndex([pd.Timestamp(options.start or "")])
-    except ValueError:
-        raise MorrowError(f"Cannot read --start {options.start!r}. Write it as 2024-01-31 08:00.") from None
+    start = first_time(options)
     if options.timezone:
         start = _in_zone(start, options.timezone)
     calendar, _ = infer_calendar(start, freq=options.freq)
@@ -135,9 +132,4 @@ def _plain(times: pd.Index, name: str) -> pd.Index:
 
 
 def _in_zone(times: pd.DatetimeIndex, zone: str) -> pd.DatetimeIndex:
-    if times.tz is not None:
-        return times.tz_convert(zone)
-    zoned = times.tz_localize(zone, ambiguous=~times.duplicated(), nonexistent="NaT")
-    if zoned.hasnans:
-        raise MorrowError(f"The clocks of {zone} skipped {times[zoned.isna()][0]}. Leave --timezone out.")
-    return zoned
+    return pd.DatetimeIndex(in_zone(pd.Series(times), np.zeros(len(times), int), zone))

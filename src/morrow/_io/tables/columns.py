@@ -17,34 +17,33 @@ from morrow._io.tables.numbers import TextColumn
 from morrow._io.tables.sources import Source
 from morrow._io.tables.words import listed
 
-_SENTINEL = re.compile(
-    r"-(9+(\.9+)?|[12]00+|32768|32767|999+0|[\d.]+e\+[23]\d)|9{2,}(\.9+)?|32767|65535|[\d.]+e\+[23]\d"
-)
-
 
 class Columns:
     """The columns of a source other than its time. Text is only examined when it is asked about."""
 
-    def __init__(self, source: Source, options: ReadOptions, notes: list[Note]) -> None:
-        self.frame, self._source, self._options, self._notes = source.frame, source, options, notes
+    def __init__(
+        self, cells: dict[str, pd.Series], source: Source, options: ReadOptions, notes: list[Note]
+    ) -> None:
+        self.cells, self.typed, self._separator = cells, source.typed, source.separator
+        self._options, self._notes = options, notes
         self._texts: dict[str, TextColumn] = {}
         self._ranks: dict[str, tuple[np.ndarray, pd.Index]] = {}
 
     def is_label(self, name: str) -> bool:
         if (text := self._text(name)) is None:
-            return self.frame[name].dtype.kind in "Ob"
+            return self.cells[name].dtype.kind in "Ob"
         return text.is_code or not text.mostly_numbers
 
     def ranked(self, name: str) -> tuple[np.ndarray, pd.Index]:
         """The sorted distinct cells of a column, and each row's place among them."""
         if name not in self._ranks:
-            self._ranks[name] = pd.factorize(self.frame[name], sort=True, use_na_sentinel=False)
+            self._ranks[name] = pd.factorize(self.cells[name], sort=True, use_na_sentinel=False)
         return self._ranks[name]
 
     def as_id(self, name: str) -> tuple[pd.Series, np.ndarray]:
         """The ids, in the type that they came in, and the rank of each."""
-        column, (ranks, distinct) = self.frame[name], self.ranked(name)
-        if not self._source.typed:
+        column, (ranks, distinct) = self.cells[name], self.ranked(name)
+        if not self.typed:
             ids = self._ids_in_text(distinct.tolist())
         elif distinct.hasnans and not _is_text(column):
             raise MorrowError(f"The id column {name!r} has empty cells. Fill them in, or drop those rows.")
@@ -76,7 +75,7 @@ class Columns:
         """Numbers where the column holds them, with NaN for what is missing; otherwise labels."""
         options, text = self._options, self._text(name)
         if text is None:
-            column = self.frame[name]
+            column = self.cells[name]
         elif name in (options.target or ()):
             column = self._numbers(text) if not text.is_truth else text.labels()
         elif self.is_label(name):
@@ -101,18 +100,18 @@ class Columns:
         return self._numbers(TextColumn(column.astype("string").rename(name), self._options.na_values or ()))
 
     def _text(self, name: str) -> TextColumn | None:
-        if name not in self._texts and _is_text(column := self.frame[name]):
+        if name not in self._texts and _is_text(column := self.cells[name]):
             self._texts[name] = TextColumn(column, self._options.na_values or ())
         return self._texts.get(name)
 
     def _numbers(self, text: TextColumn) -> pd.Series:
         decimal = None if text.decimal else self._options.decimal or self._decimal
-        return pd.Series(text.numbers(decimal, self._source.separator, self._notes), copy=False)
+        return pd.Series(text.numbers(decimal, self._separator, self._notes), copy=False)
 
     @cached_property
     def _decimal(self) -> str | None:
         """The decimal mark of the file, if the columns that show theirs agree."""
-        texts = filter(None, map(self._text, self.frame.columns))
+        texts = filter(None, map(self._text, self.cells))
         marks = Counter(text.decimal for text in texts if text.decimal)
         return next(iter(marks)) if len(marks) == 1 else None
 
@@ -126,23 +125,3 @@ class Columns:
 
 def _is_text(column: pd.Series) -> bool:
     return is_string_dtype(column.dtype)
-
-
-def note_sentinels(frame: pd.DataFrame, names: list[str], notes: list[Note]) -> None:
-    """Point out an extreme that is spelt like -999 and lies well apart from the other values."""
-    found: dict[str, list[str]] = {}
-    for name in names:
-        values = frame[name].to_numpy()
-        for extreme in (np.fmin.reduce(values), np.fmax.reduce(values)) if values.dtype.kind in "if" else ():
-            spelt = f"{extreme:.7g}"
-            if not _SENTINEL.fullmatch(spelt):
-                continue
-            rest = np.unique(values[(values != extreme) & ~np.isnan(values)]).astype(float)
-            gap = np.abs(rest - extreme).min() if len(rest) > 2 else 0
-            if gap > (0.1 if extreme < 0 <= rest.min(initial=0) else 0.5) * np.ptp(
-                rest if len(rest) else [0]
-            ):
-                found.setdefault(spelt, []).append(name)
-    for spelt, holders in found.items():
-        text = f"{spelt} lies far from the other values of {listed(holders)}, and may stand for 'missing'."
-        notes.append(Note(text, "na_values", warning=True))

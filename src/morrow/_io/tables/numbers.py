@@ -19,17 +19,19 @@ _SCALES = {"k": 3, "K": 3, "M": 6, "B": 9, "bn": 9}
 _TRUTH = {"true": True, "false": False, "wahr": True, "falsch": False, "vrai": True, "faux": False}
 _GAPS = " \u00a0\u202f\u2009'’"
 _CURRENCY = r"[A-Z]{0,2}[$€£¥₹₩₽₺]|(?:USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|Rs\.?|kr\.?)"
-_NUMBER = re.compile(
+_NUMBER = re.compile(  # the dash of "12,-" stands for no cents, and is no minus
     rf"(?P<before>[-+(<]?)\s*(?P<currency>{_CURRENCY})?\s*(?P<sign>[-+(]?)"
     rf"(?P<digits>(?:\d|[.,]\d)(?:[\d.,]|[{_GAPS}]\d{{3}})*)(?P<exponent>[eE][-+]?\d{{1,3}})?"
-    r"(?P<scale>[kKMB]\b|bn\b)?(?P<after>[-)]?)\s*(?P<unit>(?:[^\d\s.,:/()+-][^\d\s()]{0,9}\d?)?)(?P<end>\)?)"
+    r"(?P<scale>[kKMB]\b|bn\b)?(?:(?<=[.,])--?)?(?P<after>[-)]?)\s*(?P<unit>(?:[^\d\s.,:/()+-][^\d\s()]{0,9}\d?)?)(?P<end>\)?)"
 )
 _SPELLINGS = {  # by decimal mark; groups of two are Indian lakhs
     mark: re.compile(rf"(?:\d*|[1-9]\d{{0,2}}(?:(?:[{group}]\d\d)*[{group}]\d{{3}})+)(?:[{mark}]\d*)?")
     for mark, group in {".": "," + _GAPS, ",": "." + _GAPS}.items()
 }
 _QUALITY_FLAG = re.compile(r"[bcdefnprsu]{1,3}|[EPR]|[*#]+")
-_TO_ASCII = str.maketrans("−–－．，０１２３４５６７８９", "---.,0123456789")
+# Beside bare numbers, these change the size or the sign, so they are no unit that was sometimes left off.
+_WEIGHTY = re.compile(r"(?i)(?:k|m|bn|mn|md|tsd|mi[lo]|mill|mrd|cr|dr|db)\.?|[千万億].*|[a-z]+illion")
+_TO_ASCII = str.maketrans("−–－▲△＋．，％￥０１２３４５６７８９", "-----+.,%¥0123456789")
 
 
 def is_missing(cell: str) -> bool:
@@ -46,7 +48,7 @@ def is_quantity(cell: str) -> bool:
     parts = split_number(cell)
     if parts is None or not parts["unit"]:
         return parts is not None
-    return not re.fullmatch(r"[A-Za-z]\d", parts["unit"]) and plain(parts["unit"]) not in MONTH_NUMBERS
+    return not re.fullmatch(r"[A-Za-z]\d|年度?", parts["unit"]) and plain(parts["unit"]) not in MONTH_NUMBERS
 
 
 def as_text(column: pd.Series) -> pa.Array | pa.ChunkedArray:
@@ -158,6 +160,9 @@ class TextColumn:
             cell: (parts["currency"] or "") + parts["unit"] for cell, parts in self._parts.items() if parts
         }
         flagged = "" in units.values()
+        weighty = next(filter(_WEIGHTY.fullmatch, set(units.values())), None)
+        if weighty and any(not unit and re.search("[1-9]", cell) for cell, unit in units.items()):
+            return next(cell for cell, unit in units.items() if _WEIGHTY.fullmatch(unit))
         named = [unit for unit in units.values() if unit and not (flagged and _QUALITY_FLAG.fullmatch(unit))]
         # One "12a" among bare numbers is a slip, whereas one "$12" or "12%" is the same number.
         usual = named[0] if named and (2 * len(named) > len(units) or not named[0].isalpha()) else ""

@@ -12,11 +12,12 @@ from morrow._core.errors import MorrowError
 from morrow._core.notes import Note
 from morrow._io.options import ReadOptions
 from morrow._io.tables import tidy
-from morrow._io.tables.columns import Columns, note_sentinels
+from morrow._io.tables.columns import Columns
 from morrow._io.tables.ids import IdSearch, numbered
 from morrow._io.tables.roles import Roles, check_names, default_targets, named, recalled, remember
+from morrow._io.tables.sentinels import note_sentinels
 from morrow._io.tables.sources import load
-from morrow._io.tables.tidy import Sorted
+from morrow._io.tables.tidy import Keyed
 from morrow._io.tables.times.column import read_times
 from morrow._io.tables.timing import Timed, timed
 from morrow._io.tables.words import listed, plain
@@ -25,9 +26,14 @@ from morrow._io.tables.zones import in_zone
 
 @dataclass(frozen=True)
 class Table:
-    """`frame` has a default index and one row per series and time, sorted by both."""
+    """`frame` has a default index and one row per series and time, sorted by both.
+
+    `times` is its time column, and series s has the rows from `bounds[s]` up to `bounds[s + 1]`.
+    """
 
     frame: pd.DataFrame
+    times: pd.Index
+    bounds: np.ndarray
     roles: Roles
     calendar: Calendar
     notes: list[Note]
@@ -43,14 +49,14 @@ class Rows:
 def read_rows(data: object, options: ReadOptions) -> Rows:
     """The rows as they come, with numbers and times parsed. Named columns other than time may be absent."""
     notes: list[Note] = []
-    found = timed(load(data, options, notes), options, notes)
-    options = replace(
-        found.options, target=found.options.target or (found.time,)
-    )  # so no column must be numbers
-    ids = tuple(name for name in options.id or () if name in found.source.frame)
-    frame, _ = _parsed(found, Columns(found.source, options, notes), ids)
-    for name in [name for name in found.source.frame if plain(name) == "cutoff"]:
-        cutoffs = read_times(found.source.frame[name], options, [])
+    source = load(data, options, notes)
+    found = timed(source.frame, options, notes)
+    # With the time as the target, no other column has to be numbers.
+    options = replace(found.options, target=found.options.target or (found.time,))
+    ids = tuple(name for name in options.id or () if name in found.columns)
+    frame = _parsed(found, Columns(found.columns, source, options, notes), ids).frame
+    for name in [name for name in found.columns if plain(name) == "cutoff"]:
+        cutoffs = read_times(found.columns[name], options, [])
         if options.timezone and cutoffs.dtype.kind == "M":
             cutoffs = in_zone(cutoffs, np.arange(len(frame)), options.timezone)
         frame = frame.drop(columns=name).assign(cutoff=cutoffs)
@@ -61,15 +67,18 @@ def read_table(data: object, options: ReadOptions, *, calendar: Calendar | None 
     """A path ("-" is standard input) or a frame as a clean table. A `calendar` is used, and not inferred."""
     notes: list[Note] = []
     options = recalled(data, options)
-    found = timed(load(data, options, notes), options, notes, counted=bool(calendar and not calendar.dated))
-    options, names = found.options, found.source.frame.columns
-    check_names(options, names, found.time)
-    columns, taken = Columns(found.source, options, notes), set(named(options))
-    free = [name for name in names.tolist() if name not in taken]
+    source = load(data, options, notes)
+    found = timed(source.frame, options, notes, counted=bool(calendar and not calendar.dated))
+    options = found.options
+    check_names(options, list(found.columns), found.time)
+    columns, taken = Columns(found.columns, source, options, notes), set(named(options))
+    free = [name for name in found.columns if name not in taken]
     search = cache(lambda: IdSearch(columns, found.times, [*(options.id or ()), *free]))
-    ids, lattice = (options.id, None) if options.id is not None else _infer_ids(found, search(), notes)
+    ids, lattice = options.id, None
+    if ids is None:
+        ids, lattice = _infer_ids(search(), source.ids, options.aggregate is not None, notes)
 
-    rows = Sorted.of(*_parsed(found, columns, ids, lattice), found.time, ids)
+    rows = _parsed(found, columns, ids, lattice).sorted(ids)
     free = [name for name in free if name not in ids]
     roles = Roles(
         time=found.time,
@@ -85,14 +94,13 @@ def read_table(data: object, options: ReadOptions, *, calendar: Calendar | None 
         rows = tidy.without_repeats(rows, roles, lambda: search().likeliest(), notes)
     rows, calendar = _on_calendar(rows, roles, options, calendar, notes)
     remember(rows.frame, roles, options)
-    return Table(rows.frame, roles, calendar, notes)
+    return Table(rows.frame, rows.times, rows.bounds, roles, calendar, notes)
 
 
 def _infer_ids(
-    found: Timed, search: IdSearch, notes: list[Note]
+    search: IdSearch, declared: tuple[str, ...] | None, merging: bool, notes: list[Note]
 ) -> tuple[tuple[str, ...], tuple[str, str] | None]:
-    merging = found.options.aggregate is not None
-    ids = found.source.ids or search.ids(merging)
+    ids = declared or search.ids(merging)
     lattice = None if ids else search.lattice()
     if ids := ids or lattice or ():
         notes.append(Note(f"Series are told apart by {listed(ids)}.", "id"))
@@ -106,8 +114,8 @@ def _infer_ids(
 
 def _parsed(
     found: Timed, columns: Columns, ids: tuple[str, ...], lattice: tuple[str, str] | None = None
-) -> tuple[pd.DataFrame, np.ndarray]:
-    """The frame of ids, time and values, and the number of each row's series."""
+) -> Keyed:
+    """Ids, time and values, in the order of the file."""
     keys, ranks = {}, []
     for name in ids:
         keys[name], rank = columns.as_place(name) if lattice else columns.as_id(name)
@@ -115,21 +123,23 @@ def _parsed(
     series, times = numbered(ranks, len(found.times)), found.times
     if found.options.timezone and times.dtype.kind == "M":
         times = in_zone(times, series, found.options.timezone)
-    values = {name: columns.as_values(name) for name in columns.frame.columns if name not in ids}
+    values = {name: columns.as_values(name) for name in found.columns if name not in ids}
     arrays = {name: column.array for name, column in (keys | {found.time: times} | values).items()}
-    return pd.DataFrame(arrays, copy=found.source.typed), series
+    frame = pd.DataFrame(arrays, copy=columns.typed)
+    return Keyed(frame, series, pd.Index(times.array, copy=False), found.time)
 
 
 def _check_values(frame: pd.DataFrame, roles: Roles, notes: list[Note]) -> None:
+    values = {name: frame[name].to_numpy() for name in (*roles.targets, *roles.known, *roles.past)}
     for name in roles.targets:
-        if np.isnan(frame[name].to_numpy()).all():
+        if np.isnan(values[name]).all():
             raise MorrowError(f"The target {name!r} has no values. Fill it in, or choose another (--target).")
-    note_sentinels(frame, [*roles.targets, *roles.known, *roles.past], notes)
+    note_sentinels(values, notes)
 
 
 def _on_calendar(
-    rows: Sorted, roles: Roles, options: ReadOptions, calendar: Calendar | None, notes: list[Note]
-) -> tuple[Sorted, Calendar]:
+    rows: Keyed, roles: Roles, options: ReadOptions, calendar: Calendar | None, notes: list[Note]
+) -> tuple[Keyed, Calendar]:
     """Find the calendar; merge rows into its steps and fill its gaps, if that was asked for."""
     binning = options.aggregate and (options.freq or calendar)
     if options.aggregate and not binning:
@@ -142,7 +152,7 @@ def _on_calendar(
             tidy.check_steps(rows, calendar)
     if options.aggregate and binning:
         steps = calendar.times(calendar.floor(rows.times)).astype(rows.times.dtype)
-        rows = Sorted.of(rows.frame.assign(**{roles.time: steps}), rows.series, roles.time)
+        rows = replace(rows, frame=rows.frame.assign(**{roles.time: steps}), times=steps).sorted()
         rows = tidy.merged(rows, options.aggregate, roles)
     if options.missing == "zero":
         rows = tidy.with_zeros(rows, calendar, roles, notes)

@@ -1,10 +1,12 @@
 """Tables with time running across the header become long rows."""
 
 import re
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
+from morrow._core.errors import MorrowError
 from morrow._io.options import ReadOptions
 from morrow._io.tables import words
 from morrow._io.tables.cells import Kind, kind
@@ -18,7 +20,7 @@ def lengthen(frame: pd.DataFrame, options: ReadOptions) -> tuple[pd.DataFrame, s
     named = {*(options.target or ()), *(options.known or ()), *(options.past or ())}
     if len(names) < 3 or named & (set(names) - {"value"}):
         return None
-    months = [name for name in names if words.plain(name).rstrip(".") in words.MONTH_NUMBERS]
+    months = [name for name in names if _month(name)]
     months = months or [name for name in names if re.fullmatch(r"0?[1-9]|1[0-2]", name)]
     quarters = [name for name in names if re.fullmatch(r"(?i)(q|qtr|t) ?[1-4]", name)]
     year = (
@@ -27,6 +29,7 @@ def lengthen(frame: pd.DataFrame, options: ReadOptions) -> tuple[pd.DataFrame, s
     parts = any(words.is_called(name, words.MONTH | words.DATE) for name in names if name != year)
     if year and not parts and (len(months) == 12 or len(quarters) == 4):
         across, part = (months, "month") if len(months) == 12 else (quarters, "quarter")
+        _check_one_year(across)
         # Other numbers beside the months are the year's summaries.
         labels = [name for name in names[: names.index(across[0])] if name != year]
         return _stack(frame.rename(columns={year: "year"}), [*labels, "year"], across, part), f"{part}s"
@@ -46,7 +49,29 @@ def lengthen(frame: pd.DataFrame, options: ReadOptions) -> tuple[pd.DataFrame, s
     long = _stack(
         frame, [name for name in labels if name in (*left, *(options.id or ()))], list(dated), "date"
     )
-    return long.assign(date=long["date"].map(dated)), "dates"
+    long["date"] = long["date"].map(dated)
+    down = next((name for name in left if name in long and _holds_months(frame[name])), None)
+    if down and all(map(str.isdigit, dated.values())) and down not in (options.id or ()):
+        _check_one_year(sample(frame[down]))
+        return long.rename(columns={"date": "year", down: "month"}), "years"
+    return long, "dates"
+
+
+def _month(name: str) -> int | None:
+    return words.MONTH_NUMBERS.get(words.plain(name).rstrip("."))
+
+
+def _check_one_year(across: list[str]) -> None:
+    months = [_month(name) or 0 for name in across]
+    if months[0] > 1 and all(later == month % 12 + 1 for month, later in pairwise(months)):
+        raise MorrowError(
+            f"The months run from {across[0]} to {across[-1]}, so it is unclear which year each is in. "
+            "Save the table with a row for each month, or with January first."
+        )
+
+
+def _holds_months(column: pd.Series) -> bool:
+    return {_month(cell) for cell in sample(column)} == set(range(1, 13))
 
 
 def _date_label(name: str) -> str | None:

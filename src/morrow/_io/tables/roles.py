@@ -1,5 +1,6 @@
 """The role of each column: as the user names it, as an earlier reading left it, or by default."""
 
+import json
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -35,7 +36,7 @@ def named(options: ReadOptions) -> list[str]:
     return names if options.time is None else [options.time, *names]
 
 
-def respelt(options: ReadOptions, columns: pd.Index) -> ReadOptions:
+def respelt(options: ReadOptions, columns: list[str]) -> ReadOptions:
     """`options` with names as the table spells them, where only letter case, accents or spaces differ."""
     if all(name in columns for name in named(options)):
         return options
@@ -53,9 +54,9 @@ def respelt(options: ReadOptions, columns: pd.Index) -> ReadOptions:
     return replace(options, time=time, **changes)
 
 
-def check_names(options: ReadOptions, columns: pd.Index, time: str) -> None:
+def check_names(options: ReadOptions, columns: list[str], time: str) -> None:
     """`columns` are those other than `time`."""
-    names = named(replace(options, time=None))
+    names = [name for role in ROLES for name in getattr(options, role) or ()]
     for name in names:
         if name == time:
             raise MorrowError(
@@ -125,14 +126,16 @@ def remember(frame: pd.DataFrame, roles: Roles, options: ReadOptions) -> None:
     lasting |= {"id": list(roles.ids)} if roles.ids and not roles.lattice else {}
     # A frame that was resampled or given more columns since has another step or other targets.
     fragile = {"target": list(roles.targets), "freq": options.freq, "shape": list(frame.shape)}
-    frame.attrs = {_MEMO: {"time": roles.time, "roles": lasting, "unchanged": fragile}}
+    # As text, since pandas makes a deep copy of attrs for every column that is taken from a frame.
+    frame.attrs = {_MEMO: json.dumps({"time": roles.time, "roles": lasting, "unchanged": fragile})}
 
 
 def recalled(data: object, options: ReadOptions) -> ReadOptions:
     """`options`, completed by what `remember` left, for those columns that still exist and are free."""
-    if not isinstance(data, pd.DataFrame) or not isinstance(memo := data.attrs.get(_MEMO), dict):
+    if not isinstance(data, pd.DataFrame) or not str(data.attrs.get(_MEMO)).startswith('{"time"'):
         return options
-    free = set(data.columns) - set(named(respelt(options, data.columns.astype(str))))
+    memo = json.loads(data.attrs[_MEMO])
+    free = set(data.columns) - set(named(respelt(options, [*map(str, data.columns)])))
     unchanged = memo["unchanged"] if memo["unchanged"]["shape"] == list(data.shape) else {}
     earlier = {"target": unchanged.get("target")} | memo["roles"]
     changes: dict[str, Any] = {
@@ -142,6 +145,5 @@ def recalled(data: object, options: ReadOptions) -> ReadOptions:
     for role, names in earlier.items():
         if names is not None and ((kept := [name for name in names if name in free]) or not names):
             changes[role] = kept
-    return replace(
-        options, **{name: value for name, value in changes.items() if getattr(options, name) is None}
-    )
+    unsaid = {name: value for name, value in changes.items() if getattr(options, name) is None}
+    return replace(options, **unsaid)

@@ -15,6 +15,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import narwhals as nw
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pandas.api.types import infer_dtype, is_integer_dtype, is_object_dtype
@@ -164,11 +165,14 @@ def _to_pandas(data: Any) -> pd.DataFrame:
 
 
 def _plain_frame(frame: pd.DataFrame, notes: list[Note]) -> pd.DataFrame:
-    """A new frame, so that the caller's is never changed. An index that means something becomes columns."""
+    """Perhaps the caller's own frame, which must not be changed. An index with a meaning becomes columns."""
+    given, index = frame.columns.tolist(), frame.index
     labels = [
-        " ".join(map(str, label)).strip() if isinstance(label, tuple) else str(label)
-        for label in frame.columns
+        " ".join(map(str, label)).strip() if isinstance(label, tuple) else str(label) for label in given
     ]
+    numbered = isinstance(index, pd.RangeIndex) and (index.start, index.step, index.name) == (0, 1, None)
+    if numbered and labels == given and frame.columns.is_unique and all(map(_is_plain, frame.dtypes)):
+        return frame
     columns = [_plain_column(column) for _, column in frame.items()]
     for level in reversed(range(frame.index.nlevels)):
         values = frame.index.get_level_values(level)
@@ -187,6 +191,10 @@ def _plain_frame(frame: pd.DataFrame, notes: list[Note]) -> pd.DataFrame:
             labels[at] = f"{label}_{seen[label]}"
             notes.append(Note(f"Another column is called {label!r}; it is now {labels[at]!r}.", warning=True))
     return pd.DataFrame(dict(zip(labels, columns, strict=True)), copy=False)
+
+
+def _is_plain(dtype: Any) -> bool:
+    return isinstance(dtype, pd.StringDtype | pd.DatetimeTZDtype | np.dtype) and not is_object_dtype(dtype)
 
 
 def _plain_column(column: pd.Series) -> Any:

@@ -1,8 +1,7 @@
 """Putting rows in order: one per series and step."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -19,34 +18,35 @@ from morrow._io.tables.zones import doubled_by_clock_change, skipped_by_clock_ch
 
 
 @dataclass(frozen=True)
-class Sorted:
-    """A frame in the order of series and time. `series` [rows] numbers them from 0."""
+class Keyed:
+    """A frame with each row's series, numbered from 0, and its time, which is also the column `time`.
+
+    The rest of this module needs the rows `sorted`.
+    """
 
     frame: pd.DataFrame
     series: np.ndarray
+    times: pd.Index
     time: str
 
-    @staticmethod
-    def of(frame: pd.DataFrame, series: np.ndarray, time: str, ids: tuple[str, ...] = ()) -> "Sorted":
-        rows = Sorted(frame, series, time)
-        onward = np.diff(series)
-        if np.all((onward > 0) | ((onward == 0) & (np.diff(rows.instants) >= 0))):
-            return rows
-        order = np.argsort(series * len(series) + ranked(rows.times), kind="stable")
-        series = series[order]
-        heads = order[Sorted(frame, series, time).firsts]
+    def sorted(self, ids: tuple[str, ...] = ()) -> "Keyed":
+        """In the order of series and time."""
+        onward = np.diff(self.series)
+        if np.all((onward > 0) | ((onward == 0) & (np.diff(self.instants) >= 0))):
+            return self
+        order = np.argsort(self.series * len(self.series) + ranked(self.times), kind="stable")
+        series = self.series[order]
+        heads = order[np.searchsorted(series, np.arange(series[-1] + 1))]
         columns = {  # repeating each id is much quicker than gathering text from all over the table
             name: column.array.take(heads).take(series) if name in ids else column.array.take(order)
-            for name, column in frame.items()
+            for name, column in self.frame.items()
         }
-        return Sorted(pd.DataFrame(columns, copy=False), series, time)
+        times = pd.Index(columns[self.time], copy=False)
+        return Keyed(pd.DataFrame(columns, copy=False), series, times, self.time)
 
-    def take(self, rows: np.ndarray) -> "Sorted":
-        return Sorted(self.frame.take(rows).reset_index(drop=True), self.series[rows], self.time)
-
-    @cached_property
-    def times(self) -> pd.Index:
-        return pd.Index(self.frame[self.time].array, copy=False)
+    def take(self, rows: np.ndarray) -> "Keyed":
+        frame = self.frame.take(rows).reset_index(drop=True)
+        return Keyed(frame, self.series[rows], self.times[rows], self.time)
 
     @property
     def instants(self) -> np.ndarray:
@@ -59,12 +59,12 @@ class Sorted:
         return np.concatenate([[False], (np.diff(self.series) == 0) & (np.diff(self.instants) == 0)])
 
     @property
-    def firsts(self) -> np.ndarray:
-        """[series]: the row at which each begins."""
-        return np.searchsorted(self.series, np.arange(self.series[-1] + 1))
+    def bounds(self) -> np.ndarray:
+        """[series + 1]: the row at which each begins, and the number of rows."""
+        return np.searchsorted(self.series, np.arange(self.series[-1] + 2))
 
 
-def merged(rows: Sorted, how: str, roles: Roles) -> Sorted:
+def merged(rows: Keyed, how: str, roles: Roles) -> Keyed:
     """One row for each run that shares a series and a time. Only targets are summed."""
     repeats = rows.repeats
     if not repeats.any():
@@ -80,12 +80,10 @@ def merged(rows: Sorted, how: str, roles: Roles) -> Sorted:
             columns[name] = groups[name].mean().array
         else:
             columns[name] = (groups[name].sum(min_count=1) if how == "sum" else groups[name].agg(how)).array
-    return Sorted(pd.DataFrame(columns), heads.series, rows.time)
+    return replace(heads, frame=pd.DataFrame(columns))
 
 
-def without_repeats(
-    rows: Sorted, roles: Roles, suspects: Callable[[], list[str]], notes: list[Note]
-) -> Sorted:
+def without_repeats(rows: Keyed, roles: Roles, suspects: Callable[[], list[str]], notes: list[Note]) -> Keyed:
     """Average an hour that a clock change doubled, drop exact copies, and refuse any other repeat."""
     repeats = np.flatnonzero(rows.repeats)
     if not len(repeats):
@@ -109,7 +107,7 @@ def without_repeats(
     return merged(rows, "mean", roles)
 
 
-def _repeat_error(rows: Sorted, row: int, roles: Roles, suspects: list[str]) -> MorrowError:
+def _repeat_error(rows: Keyed, row: int, roles: Roles, suspects: list[str]) -> MorrowError:
     whose = "".join(f" for {name} {rows.frame[name].iloc[[row]].item()!r}" for name in roles.ids)
     ids = (
         f"If {listed(suspects)} tells the series apart" if suspects else "If a column tells the series apart"
@@ -122,7 +120,7 @@ def _repeat_error(rows: Sorted, row: int, roles: Roles, suspects: list[str]) -> 
     )
 
 
-def note_skipped_hour(rows: Sorted, calendar: Calendar, notes: list[Note]) -> None:
+def note_skipped_hour(rows: Keyed, calendar: Calendar, notes: list[Note]) -> None:
     if calendar.steps_per_day > 1 and rows.times.tz is None:
         first = rows.times[: np.searchsorted(rows.series, 1)]
         if skipped := skipped_by_clock_change(first.to_numpy()):
@@ -131,11 +129,11 @@ def note_skipped_hour(rows: Sorted, calendar: Calendar, notes: list[Note]) -> No
             )
 
 
-def _placed(rows: Sorted, calendar: Calendar) -> Placement:
-    return place(calendar, calendar.clock.read(rows.times), np.append(rows.firsts, len(rows.series)))
+def _placed(rows: Keyed, calendar: Calendar) -> Placement:
+    return place(calendar, calendar.clock.read(rows.times), rows.bounds)
 
 
-def check_steps(rows: Sorted, calendar: Calendar) -> None:
+def check_steps(rows: Keyed, calendar: Calendar) -> None:
     if (share := _placed(rows, calendar).on_calendar.mean()) < 0.75:
         raise MorrowError(
             f"Only {share:.0%} of the rows come {calendar.describe()}. To merge rows into such steps, "
@@ -143,9 +141,9 @@ def check_steps(rows: Sorted, calendar: Calendar) -> None:
         )
 
 
-def with_zeros(rows: Sorted, calendar: Calendar, roles: Roles, notes: list[Note]) -> Sorted:
+def with_zeros(rows: Keyed, calendar: Calendar, roles: Roles, notes: list[Note]) -> Keyed:
     """Add a row of zeros for each absent step, from a series' first row to the table's last value."""
-    firsts, placed = rows.firsts, _placed(rows, calendar)
+    firsts, placed = rows.bounds[:-1], _placed(rows, calendar)
     observed = rows.frame[list(roles.targets)].notna().any(axis=1).to_numpy()
     starts, end = placed.ticks[firsts], placed.ticks[observed].max()
     check_span(calendar, starts, np.maximum(starts, end), len(observed))
@@ -171,4 +169,5 @@ def with_zeros(rows: Sorted, calendar: Calendar, roles: Roles, notes: list[Note]
         name: "boolean" for name, column in rows.frame.items() if column.dtype == "bool" and name not in added
     }
     frame = pd.concat([rows.frame.astype(truths), added], ignore_index=True)
-    return Sorted.of(frame, np.concatenate([rows.series, times.index]), rows.time)
+    series = np.concatenate([rows.series, times.index])
+    return Keyed(frame, series, pd.Index(frame[rows.time]), rows.time).sorted()

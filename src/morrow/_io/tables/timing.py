@@ -12,7 +12,6 @@ from morrow._io.options import ReadOptions
 from morrow._io.tables import words
 from morrow._io.tables.reshape import lengthen
 from morrow._io.tables.roles import respelt
-from morrow._io.tables.sources import Source
 from morrow._io.tables.times.column import find_times
 from morrow._io.tables.times.parts import Found
 from morrow._io.tables.times.stamps import read_stamps
@@ -21,17 +20,17 @@ from morrow._io.tables.words import listed
 
 @dataclass(frozen=True)
 class Timed:
-    """`source` no longer has the columns that `times` came from. `options` spell names as it does."""
+    """`columns` are all but those that `times` came from. `options` spell names as the table does."""
 
-    source: Source
+    columns: dict[str, pd.Series]
     times: pd.Series
     time: str
     options: ReadOptions
 
 
-def timed(source: Source, options: ReadOptions, notes: list[Note], counted: bool = False) -> Timed:
-    """Consumes `source`. With `counted`, whole numbers are steps even where they could be dates."""
-    frame, options = source.frame, respelt(options, source.frame.columns)
+def timed(frame: pd.DataFrame, options: ReadOptions, notes: list[Note], counted: bool = False) -> Timed:
+    """With `counted`, whole numbers are steps even where they could be dates."""
+    options = respelt(options, frame.columns.tolist())
     if long := lengthen(frame, options):
         frame, options = long[0], replace(options, time="date" if long[1] == "dates" else None)
         notes.append(
@@ -49,20 +48,25 @@ def timed(source: Source, options: ReadOptions, notes: list[Note], counted: bool
     name = used[0] if kept and not long else "time"
     if used and not long and used != [options.time]:
         notes.append(Note(f"Time is read from {listed(used)}.", "time"))
-    for spent in used:
-        del frame[spent]
-    while name in frame:
+    others = [label for label in frame.columns.tolist() if label not in used]
+    while name in others:
         name += "_"
     if times.hasnans:
-        frame, times = _without_untimed(frame, times, used, notes)
+        frame, times = _without_untimed(frame[others], times, used, notes)
     times = times if times.dtype.kind == "M" else times.astype(np.int64)
-    return Timed(replace(source, frame=frame), times, name, replace(options, time=None) if long else options)
+    columns = {label: frame[label] for label in others}
+    return Timed(columns, times, name, replace(options, time=None) if long else options)
+
+
+def first_time(options: ReadOptions) -> pd.DatetimeIndex:
+    """`options.start`, for data that hold no times."""
+    if options.freq is None:
+        raise MorrowError("start needs freq, the step between rows, such as freq='D' (--freq D).")
+    return pd.DatetimeIndex(read_stamps(pd.Series([options.start], name="--start"), options, []))
 
 
 def _from_start(frame: pd.DataFrame, options: ReadOptions) -> Found:
-    if options.freq is None:
-        raise MorrowError("start needs freq, the step between rows, such as freq='D' (--freq D).")
-    first = pd.Index(read_stamps(pd.Series([options.start], name="start"), options, []))
+    first = first_time(options)
     calendar, _ = infer_calendar(first, None, options.freq)
     ids = [name for name in options.id or () if name in frame]
     steps = (

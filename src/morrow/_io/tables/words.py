@@ -37,20 +37,20 @@ def _set(text: str) -> frozenset[str]:
     return frozenset(plain(text).split())
 
 
-YEAR = _set("year yr yyyy yy jahr année an año ano anno jaar år rok год 年 fiscalyear calendaryear")
+YEAR = _set("year yr yyyy yy jahr année an año ano anno jaar år rok год 年 年度 fiscalyear calendaryear")
 QUARTER = _set("quarter qtr q quartal trimestre kwartaal kvartal")
 MONTH = _set("month mnth mo mon mm monat mois mes mese maand månad месяц 月 monthname")
 WEEK = _set("week wk kw woche kalenderwoche semaine semana settimana isoweek weekofyear weeknumber")
 DAY = _set("day dy dd da tag jour día giorno dag день 日 dayofmonth")
 DAY_OF_YEAR = _set("doy dayofyear yday")
-HOUR = _set("hour hr hh he hourending hourofday stunde heure hora ora uur час")
-MINUTE = _set("minute mi mn minuto minuut")
+HOUR = _set("hour hr hh he hourending hourofday stunde heure hora ora uur час 時")
+MINUTE = _set("minute mi mn minuto minuut 分")
 WEEKDAY = _set("weekday dow dayofweek wochentag")
 CALENDAR_PART = YEAR | QUARTER | MONTH | WEEK | DAY | DAY_OF_YEAR | HOUR | MINUTE | WEEKDAY
-CLOCK = HOUR | _set("time zeit uhrzeit tijd tid hhmm timeofday starttime время")
-DATE = _set(
-    "date datetime timestamp time ds dt ts datum zeit zeitstempel zeitpunkt fecha data dato tarih "
-    "дата 日期 日付 时间 yearmonth yyyymm yyyymmdd epoch unix unixtime "
+CLOCK = HOUR | _set("time zeit uhrzeit tijd tid hhmm timeofday starttime время 時刻")
+DAY_DATE = _set("date datum fecha dato tarih дата 日期 日付 年月 年月日 yearweek yearmonth yyyymm yyyymmdd")
+DATE = DAY_DATE | _set(
+    "datetime timestamp time ds dt ts zeit zeitstempel zeitpunkt data 时间 日時 epoch unix unixtime "
     "decimaldate timeperiod period periode periodo"
 )
 COUNTER = _set("t step timestep timeidx timeindex tick")
@@ -95,7 +95,8 @@ DATE_FILLER = _set(
     "monday tuesday wednesday thursday friday saturday sunday mon tue tues wed thu thur thurs fri sat sun "
     "montag dienstag mittwoch donnerstag freitag samstag sonntag mo di mi do fr sa so "
     "lundi mardi mercredi jeudi vendredi samedi dimanche lun mer jeu ven sam dim "
-    "lunes martes miércoles jueves viernes sábado domingo st nd rd th er of de del at um à fy 年 月 日"
+    "lunes martes miércoles jueves viernes sábado domingo st nd rd th er of de del at um à fy "
+    "年 年度 月 日"
 )
 PERIOD_LETTERS = {
     name: letter

@@ -35,7 +35,7 @@ def cut_body(cells: pa.Table, layout: Layout, notes: list[Note]) -> pd.DataFrame
     cells = _without_asides(cells.slice(0, _end(cells, layout, notes)), layout, notes)
     used = [pc.any(pc.not_equal(column, "")).as_py() for column in cells.columns]
     names = [*layout.header, *[""] * len(used)][: len(used)]
-    if layout.header and any(used[len(layout.header) :]):
+    if layout.header and any(used[len(layout.header) :]) and not _are_remarks(cells, len(layout.header)):
         extra = used.index(True, len(layout.header))
         row = _rows(cells.filter(pc.not_equal(cells.column(extra), "")).slice(0, 1))[0]
         raise MorrowError(
@@ -45,6 +45,13 @@ def cut_body(cells: pa.Table, layout: Layout, notes: list[Note]) -> pd.DataFrame
     kept = [at for at, name in enumerate(names) if name or used[at]]
     frame = cells.select(kept).to_pandas()
     return frame.set_axis([names[at] or f"column_{at + 1}" for at in kept], axis=1)
+
+
+def _are_remarks(cells: pa.Table, width: int) -> bool:
+    """Whether the cells past `width` are words after a column of numbers, so that nothing has slipped."""
+    last, *extra = cells.columns[width - 1 :]
+    strays = [pc.match_substring_regex(last, r"\pL"), *(pc.match_substring_regex(x, r"\d") for x in extra)]
+    return not any(pc.any(found).as_py() for found in strays)
 
 
 def _trimmed(column: pa.ChunkedArray) -> pa.Array:
@@ -95,6 +102,10 @@ def _without_asides(cells: pa.Table, layout: Layout, notes: list[Note]) -> pa.Ta
     dropped, asides = [], 0
     for at, row in zip(odd, _rows(cells.take(odd)), strict=True):
         repeat = bool(layout.header) and row[layout.key] == [*layout.header, *row][layout.key] != ""
+        if repeat and not all(cell in name for cell, name in zip(row, layout.header, strict=False)):
+            raise MorrowError(
+                f"A second table begins at {' | '.join(row)[:100]!r}. Save each table as a file of its own."
+            )
         titled = filled(row) == 1 and Kind.NUMBER not in kinds(row) and layout.anchor is Kind.DATE
         total = _is_total(row) and (layout.key == 0 or layout.anchor is Kind.DATE)
         if not (any(row) or layout.undated) or repeat or titled or total or is_comment(row):

@@ -23,17 +23,26 @@ from morrow._io.tables.limits import MAX_CELL_LENGTH, check_cell_length, check_c
 
 _HEAD_BYTES = 8 << 20
 # What spreadsheets save. A few accented letters fit several alike, and then the first of these is likeliest.
-_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "gb18030", "cp932", "cp1251", "cp1250"]
+# Nearly any bytes are gb18030, Japanese too, so its common part comes first and the rest later.
+_ENCODINGS = [
+    *("utf_16", "utf_16_le", "utf_16_be", "utf_32"),
+    *("cp1252", "gb2312", "cp932", "gb18030", "cp1251", "cp1250"),
+]
 
 
 def to_utf8(content: bytes, encoding: str | None, notes: list[Note]) -> bytes:
     try:
-        if encoding is None and b"\0" not in content[:100] and _is_utf8(content):
+        if encoding is None and not _is_wide(content) and _is_utf8(content):
             return content.removeprefix(codecs.BOM_UTF8)
         encoding = encoding or _encoding(content, notes)
         return content.decode(encoding).removeprefix("\ufeff").encode()
     except UnicodeError:
         raise MorrowError(f"The file is not {encoding} text. Give another encoding (--encoding).") from None
+
+
+def _is_wide(content: bytes) -> bool:
+    """UTF-16 and UTF-32 are full of zero bytes. A stray one proves nothing."""
+    return content[:100].count(0) > 4
 
 
 def _is_utf8(content: bytes) -> bool:
@@ -44,7 +53,7 @@ def _encoding(content: bytes, notes: list[Note]) -> str:
     lines = content[:_HEAD_BYTES].splitlines(keepends=True)  # a sea of digits would drown the evidence
     telling = b"".join(lines[:10] + [line for line in lines[10:] if not line.isascii()])
     matches = from_bytes(
-        content[:4096] if b"\0" in content[:100] else telling,
+        content[:4096] if _is_wide(content) else telling,
         cp_isolation=_ENCODINGS,
         preemptive_behaviour=False,
     )

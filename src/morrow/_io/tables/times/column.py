@@ -15,6 +15,9 @@ from morrow._io.tables.times import stamps
 from morrow._io.tables.times.parts import Found, from_parts, is_clock, with_time_of_day
 from morrow._io.tables.words import is_called, mentions
 
+# Under these names, a large number is a date without its dashes, and no count of steps.
+_NO_COUNT = words.WEEK | words.QUARTER | words.MONTH | words.DAY_DATE
+
 
 def find_times(frame: pd.DataFrame, options: ReadOptions, notes: list[Note]) -> Found:
     """The times as datetime64 or as numbers that count steps, with a gap where a cell is empty."""
@@ -28,7 +31,8 @@ def find_times(frame: pd.DataFrame, options: ReadOptions, notes: list[Note]) -> 
     if not (found := from_parts(frame, free, options, notes) if in_parts else None):
         name = name or _numbered_column(frame, free, options)
         found = read_times(frame[name], options, notes), [name]
-    return with_time_of_day(frame, found, [name for name in free if name not in found[1]], notes)
+    free = [name for name in free if name not in found[1]]
+    return with_time_of_day(frame, found, free, notes) if free else found
 
 
 def read_times(column: pd.Series, options: ReadOptions, notes: list[Note]) -> pd.Series:
@@ -43,6 +47,8 @@ def read_times(column: pd.Series, options: ReadOptions, notes: list[Note]) -> pd
         raise MorrowError(
             f"The column {column.name!r} holds neither dates nor whole numbers. Give another time (--time)."
         )
+    if mentions(str(column.name), _NO_COUNT) and 1e5 < numbers.max() < 1e8:
+        return stamps.packed_dates(numbers, options, notes)
     return numbers
 
 
@@ -53,6 +59,8 @@ def _dates_in(numbers: pd.Series, options: ReadOptions, notes: list[Note]) -> pd
         return None
     if (times := stamps.dates_in_numbers(numbers, options, notes)) is not None:
         return times
+    if mentions(name, _NO_COUNT) and stamps.are_quarters(numbers):
+        return stamps.packed_dates(numbers, options, notes)
     may_count = is_called(name, frozenset({"ds", "time", "period"})) and not (numbers % 1).any()
     if not may_count and (mentions(name, words.YEAR) or 1600 < numbers.min() <= numbers.max() < 2200):
         return stamps.year_dates(numbers)
@@ -105,10 +113,18 @@ def _numbered_column(frame: pd.DataFrame, free: list[str], options: ReadOptions)
         likely = leads or mentions(name, words.TIME) or numbers.min() > 1e5
         if likely and (times := _dates_in(numbers, options, [])) is not None and _is_steady(times):
             return name
+    for name in free:  # reading it will show which cell is no date
+        if is_called(name, words.DATE | words.MONTH | words.WEEK | words.QUARTER) and _is_spelt(frame[name]):
+            return name
     raise MorrowError(
         f"There is no time column among {words.listed(frame.columns)}. Name it with time (--time); or, if "
         "the rows are evenly spaced and undated, give start and freq (--start 2024-01-01 --freq D)."
     )
+
+
+def _is_spelt(column: pd.Series) -> bool:
+    cells = sample(column) if column.dtype.kind == "O" else []
+    return bool(cells) and all(re.search(r"\d", cell) and not is_quantity(cell) for cell in cells)
 
 
 def _is_time(numbers: pd.Series, options: ReadOptions) -> bool:

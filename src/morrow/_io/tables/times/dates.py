@@ -9,7 +9,7 @@ import numpy as np
 
 from morrow._core.errors import MorrowError
 from morrow._core.notes import Note
-from morrow._io.tables.words import DATE_FILLER, MONTH_NUMBERS, PERIOD_LETTERS, plain
+from morrow._io.tables.words import DATE_FILLER, MONTH_NUMBERS, PERIOD_LETTERS, QUARTER, WEEK, mentions, plain
 
 _FIELDS = {
     "Y": r"(?P<year>\d{4})",
@@ -33,18 +33,27 @@ _FORMATS = {
     ]
 }
 _UNTIL = re.compile(r"(?<=.{6})(?:\s+(?:-|to|bis|au)\s+|\s*[–—]\s*|(?<=\d{4}-\d\d-\d\d)/)(?=.{6}).*")
+# A mark for a provisional figure, or the ending of an ordinal, as in "2e trimestre".
+_IDLE = re.compile(r"\((?:[a-z]|(?:prov|prel|vorl|est)\w*)\.?\)$|(?<=\d)\.?(?:e|eme|o)(?= trim)")
+_ERA = re.compile(r"^(?:(令和|平成|昭和)|([rhs])(?=\d+\.\d+\.\d+$))(\d\d?|元)")
+_YEAR_BEFORE_ERA = {"令和": 2018, "r": 2018, "平成": 1988, "h": 1988, "昭和": 1925, "s": 1925}
 
 
 @lru_cache(maxsize=1 << 16)
 def _tokens(text: str) -> str:
     """Numbers and words between single spaces, with a month's name as @ and its number."""
     text = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", _UNTIL.sub("", text))
-    found = re.findall(r"\d+|[^\W\d_]+", plain(text))
+    text = _ERA.sub(_western_year, _IDLE.sub("", plain(text)))
+    found = re.findall(r"\d+|[^\W\d_]+", text)
     return " ".join(
         f"@{MONTH_NUMBERS[token]}" if token in MONTH_NUMBERS else PERIOD_LETTERS.get(token, token)
         for token in found
         if token not in DATE_FILLER
     )
+
+
+def _western_year(era: re.Match[str]) -> str:
+    return str(_YEAR_BEFORE_ERA[era[1] or era[2]] + int(era[3].replace("元", "1")))
 
 
 def _read(text: str, layout: str) -> date | None:
@@ -75,11 +84,13 @@ def full_year(digits: str) -> int:
 
 def is_date(text: str) -> bool:
     is_row = re.search(r"[;|\t]|^[\d./-]+,\S", text)  # several cells, cut at the wrong separator
-    return not is_row and any(_read(text, layout) for layout in _FORMATS)
+    is_key = re.fullmatch(r"(?!fy)\D+\d{4}", text) and _tokens(text).isdigit()  # order #2001 is no year
+    return not (is_row or is_key) and any(_read(text, layout) for layout in _FORMATS)
 
 
 def read_dates(texts: Sequence[str], name: str, dayfirst: bool | None, notes: list[Note]) -> np.ndarray:
     """The datetime64[D] of each of `texts`, which are distinct and in the order of the file."""
+    texts = _with_named_period(texts, name)
     layouts = [layout for layout in _FORMATS if _read(texts[0], layout)]
     if dayfirst is not None and {_DAY_FIRST, _MONTH_FIRST} & set(layouts):
         layouts = [_DAY_FIRST if dayfirst else _MONTH_FIRST]
@@ -99,6 +110,19 @@ def read_dates(texts: Sequence[str], name: str, dayfirst: bool | None, notes: li
         order = "day" if layout == _DAY_FIRST else "month"
         notes.append(Note(f"Dates such as {texts[0]} are read {order} first.", "dayfirst"))
     return readings[layout]
+
+
+def _with_named_period(texts: Sequence[str], name: str) -> Sequence[str]:
+    """Under the heading Week or Quarter, 2024-03 is not March."""
+    if not mentions(name, WEEK | QUARTER):
+        return texts
+    pairs = [sorted(_tokens(text).split(), key=len, reverse=True) for text in texts]
+    if not all(re.fullmatch(r"\d{4} \d\d?", " ".join(pair)) for pair in pairs):
+        return texts
+    if mentions(name, WEEK):
+        return [f"{year}-w{count}" for year, count in pairs]
+    by_month = any(int(count) > 4 for _, count in pairs)  # 2024-03, 2024-06
+    return texts if by_month else [f"{year}-q{count}" for year, count in pairs]
 
 
 def _choose(readings: dict[str, np.ndarray], texts: Sequence[str], name: str) -> str:

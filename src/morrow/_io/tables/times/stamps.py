@@ -1,6 +1,7 @@
 """Columns of text or numbers to columns of times."""
 
 import re
+import unicodedata
 from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
@@ -22,6 +23,11 @@ _DATE = r"\d{1,4}[-./]\d\d?[-./]\d{1,4}"
 _RESPELLINGS = [  # the ways to write a time of day without a colon
     (re.compile(pattern), replacement)
     for pattern, replacement in [
+        (r"(?<=[時分])(?=\d[分秒])", "0"),
+        (r"(\d\d?)時(\d\d)分(\d\d)秒", r" \1:\2:\3"),
+        (r"(\d\d?)時(\d\d)分", r" \1:\2"),
+        (r"(\d\d?)時", r" \1:00"),
+        (r"(?:^|(?<= ))(\d\d?) ?uhr$", r"\1:00"),
         (r"^(\d{4})(\d\d)(\d\d)(?:$|[t :_]|(?=\d\d))", r"\1-\2-\3 "),
         (rf"^({_DATE}[ t_]+|)(\d\d?)[.-](\d\d)[.-](\d\d)$(?<=.{{11}})", r"\1\2:\3:\4"),
         (rf"^({_DATE}[ t_]+)(\d\d)(\d\d)(\d\d)(?!\d)", r"\1\2:\3:\4"),
@@ -47,7 +53,8 @@ class Stamp(NamedTuple):
 @lru_cache(maxsize=4096)
 def split_stamp(text: str) -> Stamp:
     """Part a time into its date, time of day and offset. Of "from – to", the start counts."""
-    text = text.lower().strip()
+    text = unicodedata.normalize("NFKC", text).lower().strip()
+    text = re.sub(r"午([前後]) ?(.*)", lambda at: f" {at[2]} {'am' if at[1] == '前' else 'pm'}", text)
     for pattern, replacement in [] if re.search(r"[ t]\d\d?:\d\d", text) else _RESPELLINGS:
         text = pattern.sub(replacement, text)
     if not (clock := _CLOCK.search(text)):
@@ -71,7 +78,8 @@ def is_stamp(text: str) -> bool:
 
 def time_of_day(text: str) -> float | None:
     """The seconds since midnight, if `text` is a time of day and no more."""
-    stamp = split_stamp(re.sub(r"^(\d\d?)\.(\d\d)\.(\d\d)$", r"\1:\2:\3", text[:_LONGEST]))
+    text = re.sub(r"^(\d\d?)\.(\d\d)\.(\d\d)$", r"\1:\2:\3", text[:_LONGEST])
+    stamp = split_stamp(re.sub(r"^(\d\d?) ?h$", r"\1:00", text))
     return None if stamp.date else stamp.seconds
 
 
@@ -148,7 +156,8 @@ def dates_in_numbers(column: pd.Series, options: ReadOptions, notes: list[Note])
     if (column.dropna() % 1 == 0).all():
         for digits in (6, 8, 10, 12, 14):
             if 1800 <= low // 10 ** (digits - 4) <= high // 10 ** (digits - 4) <= 2200:
-                text = column.astype("Int64").astype("string") + ("01" if digits == 6 else "")
+                text = column.astype("Int64").astype("string")
+                text = text.str[:4] + "-" + text.str[4:] if digits == 6 else text
                 with suppress(MorrowError):
                     return read_stamps(text.rename(column.name), options, notes)
     for power, unit in enumerate(["seconds", "milliseconds", "microseconds", "nanoseconds"]):
@@ -157,6 +166,26 @@ def dates_in_numbers(column: pd.Series, options: ReadOptions, notes: list[Note])
             times = _after("1970-01-01", (column * 1000.0 ** (1 - power)).round())
             return times.dt.tz_localize("UTC") if options.timezone else times
     return None
+
+
+def packed_dates(column: pd.Series, options: ReadOptions, notes: list[Note]) -> pd.Series:
+    """The dates in whole numbers that are known to be dates: 20244, 311224, 2024366 or 31122024."""
+    text = column.astype("Int64").astype("string").rename(column.name)
+    low, high = column.min(), column.max()
+    if are_quarters(column):
+        text = text.str[:4] + "-q" + text.str[4:]
+    elif 1_800_000 < low <= high < 2_200_000 or 201_300 < low <= high < 210_000:  # only a year can lead these
+        text = text.str[:4] + "-" + text.str[4:]
+    else:
+        text = text.str.zfill(6 if high < 1e6 else 8)
+        text = text.str[:2] + "-" + text.str[2:4] + "-" + text.str[4:]
+    return read_stamps(text, options, notes)
+
+
+def are_quarters(column: pd.Series) -> bool:
+    """Whether numbers run as 20233, 20234, 20241 do."""
+    in_range = column.min() > 18_000 and column.max() < 22_000 and column.nunique() > 4
+    return bool(in_range and set(column.dropna() % 10) == {1, 2, 3, 4})
 
 
 def serial_dates(column: pd.Series, notes: list[Note]) -> pd.Series | None:
