@@ -18,7 +18,8 @@ PEER = "neuralforecast==3.3.0"
 ROWS = [  # the label, our job, the peer's job
     ("A training step, default form", "step", "step"),
     ("A training step, the authors' form", "authors_step", "step"),
-    ("Backtest of 2,785 windows, less its fit", "windows", "windows"),
+    ("Point forecasts of 2,785 windows", "windows", "windows"),
+    ("The same as a `backtest` table, with quantiles and seasonal naive", "backtest", "windows"),
     ("One forecast of one series", "single", "single"),
 ]
 

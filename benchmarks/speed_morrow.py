@@ -8,8 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
+import numpy as np
+
 import morrow
 from morrow._api import backtesting
+from morrow._core.windows import Frames
+from morrow._evaluation.benchmark_windows import forecasts
 from morrow._io.options import ReadOptions
 from morrow._io.source import load
 from morrow._training.run import Budget, Run
@@ -21,17 +25,21 @@ FIT = {"context": 336, "steps": 2, "device": "cpu", "progress": False}
 STEPS = 10
 
 table = morrow.read(sys.argv[1])[:14_400]
-panel = load(table[:8640], ReadOptions()).panel
+panel = load(table, ReadOptions()).panel
 one = table[["date", "OT"]][-336:]
 with tempfile.TemporaryDirectory() as folder:
     morrow.fit(table[["date", "OT"]], 96, model=MODEL, output=Path(folder, "model"), **FIT)
     loaded = morrow.load(Path(folder, "model"))
 
 
+def task(steps):
+    run = Run(budget=Budget(steps=steps), device="cpu")
+    return Task(train=panel.until(np.array([8640])), horizon=96, context=336, run=run)
+
+
 def step(model=MODEL):
     """Batches are drawn and gathered within the time, and the network is built within it too."""
-    task = Task(train=panel, horizon=96, context=336, run=Run(budget=Budget(steps=STEPS), device="cpu"))
-    return timeit.timeit(lambda: model._fit(task), number=1) / STEPS
+    return timeit.timeit(lambda: model._fit(task(STEPS)), number=1) / STEPS
 
 
 def authors_step():
@@ -39,6 +47,14 @@ def authors_step():
 
 
 def windows():
+    """The mean of every test window, as `morrow benchmark` forecasts them."""
+    origins = np.arange(11_520, 14_400 - 96 + 1)
+    tests = Frames(panel, 0 * origins, origins)
+    predictor = MODEL._fit(task(1))
+    return timeit.timeit(lambda: list(forecasts(predictor, tests, range(7), progress=False)), number=1)
+
+
+def backtest():
     """Up to the finished table, which also holds nine quantiles, and seasonal naive's forecasts."""
     fit, fitting = backtesting.fit_forecaster, []
 
@@ -60,5 +76,5 @@ def single():
 
 
 for line in sys.stdin:
-    job = {job.__name__: job for job in (step, authors_step, windows, single)}[line.strip()]
+    job = {job.__name__: job for job in (step, authors_step, windows, backtest, single)}[line.strip()]
     print("seconds", job(), flush=True)

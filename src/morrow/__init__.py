@@ -37,7 +37,7 @@ if _TYPE_CHECKING:
     from morrow import adapters as adapters
     from morrow import models as models
     from morrow import nn as nn
-    from morrow._api.verbs import *  # noqa: F403
+    from morrow._api.verbs import *
 else:
 
     def __getattr__(name: str) -> object:

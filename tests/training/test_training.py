@@ -95,6 +95,15 @@ def crash():
     raise SystemExit
 
 
+@pytest.fixture
+def foreground():
+    """A shell makes its background jobs ignore Ctrl-C."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("foreground")
 @pytest.mark.filterwarnings("ignore::morrow.MorrowWarning")
 @pytest.mark.parametrize(
     "action", [crash, lambda: signal.raise_signal(signal.SIGINT)], ids=["crash", "ctrl-c"]
@@ -127,7 +136,8 @@ morrow.fit(morrow.example(), 7, target="sales", model=model, steps=20, progress=
 morrow.pretrain(morrow.example("city"), 3, steps=3, progress=False, output="base.morrow")
 sales = morrow.example()
 for count in (1, 4, 5):
-    data = morrow.read(sales.assign(store=sales.index % count, date=sales.index // count), id="store", time="date")
+    data = sales.assign(store=sales.index % count, date=sales.index // count)
+    data = morrow.read(data, id="store", time="date")
     result = morrow.forecast(data, 2, target="sales", model="lagnet", time_limit=1, progress=False)
     assert result["store"].tolist() == sorted([*range(count)] * 2)
 """
@@ -138,8 +148,12 @@ def test_two_processes_reach_the_weights_of_one(tmp_path):
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
     run = subprocess.run(
         [*launch, "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "job.py"],
-        cwd=tmp_path, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}, capture_output=True, text=True, timeout=300,
-    )  # fmt: skip
+        cwd=tmp_path,
+        env=os.environ | {"CUDA_VISIBLE_DEVICES": ""},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
     assert run.returncode == 0, run.stderr
     model = PatchTST(dropout=0, norm="layer", batch_size=33)
     morrow.fit(

@@ -11,8 +11,8 @@ from morrow._core.errors import unknown
 def example(name: str = "sales") -> Any:
     """Simulated data, the same every time.
 
-    "sales" is two years of daily `sales` in three stores, with a `promo` flag. "plan" is the promotions of the
-    28 days that follow. "city" is four weeks of hourly `trips` on an 8 × 6 grid.
+    "sales" is two years of daily `sales` in three stores, with a `promo` flag. "plan" is the promotions of
+    the 28 days that follow. "city" is four weeks of hourly `trips` on an 8 × 6 grid.
     """
     makers = {"sales": lambda: _shops()[0], "plan": lambda: _shops()[1], "city": _city}
     if name not in makers:

@@ -9,6 +9,7 @@ from typing import Any
 
 from morrow._api.fitted_model import FittedModel, as_fitted
 from morrow._api.options import FitOptions, at_least, reading_and_fitting, takes
+from morrow._api.rereading import check_reading
 from morrow._api.telling import tell
 from morrow._core.errors import MorrowError
 from morrow._core.notes import Note
@@ -72,6 +73,9 @@ def fit_data(
     start, frozen = as_fitted(init) if init is not None else None, _names(freeze)
     chosen = _choose(model, start, frozen)
     if start and not start.general:
+        check_reading(start, reading, has_data=True)
+        if fitting.holidays not in (None, start.source.panel.schema.holidays):
+            raise MorrowError("init keeps the holidays that it was fitted with. Leave holidays or init out.")
         reading = start.reading_with(reading)
         source = load_like(data, start.source.panel, start.source.layout, reading)
     else:
@@ -91,7 +95,7 @@ def fit_data(
         )
     task = replace(
         new_task(source.panel, steps, fitting, budget),
-        init=start and start.forecaster.ensemble,
+        init=start.forecaster.ensemble if start else None,
         freeze=frozen,
     )
     with checkpoint_folder(output, resume, chosen, [task]) as folder, budget.interruptible():

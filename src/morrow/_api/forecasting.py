@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from morrow._api.rereading import check_reading
 from morrow._api.telling import tell
 from morrow._api.totals import totals
 from morrow._core.errors import MorrowError
@@ -49,6 +50,7 @@ class Request:
 
 def history(fitted: Fitted, data: Any, options: ReadOptions) -> Source:
     """The fitted data, or `data` read the way they were. The notes are only those that are new."""
+    check_reading(fitted, options, data is not None)
     if data is None:
         return replace(fitted.source, notes=[])
     panel = fitted.source.panel

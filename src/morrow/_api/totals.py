@@ -1,6 +1,7 @@
 """Which steps go into each total: blocks of a fixed size, or calendar periods."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -66,7 +67,7 @@ def check_total(source: Source, horizon: int, size: int | str) -> None:
 
 
 def _sums(forecast: Forecast, windows: Windows, blocks: _Blocks, covariance: np.ndarray) -> Forecast:
-    spans = zip(blocks.edges, blocks.edges[1:], strict=False)
+    spans = pairwise(blocks.edges)
     sums = [total(forecast[:, start:stop], covariance, windows.never_negative()) for start, stop in spans]
     mean, quantiles = np.hstack([s.mean for s in sums]), np.hstack([s.quantiles for s in sums])
     if blocks.begun:
@@ -97,7 +98,12 @@ def _blocks(calendar: Calendar, end: int, times: pd.Index, size: int | str) -> _
 def _periods(calendar: Calendar, end: int, times: pd.Index, name: str) -> _Blocks:
     if not calendar.dated:
         raise MorrowError(f"total={name!r} needs dates, but time here is a count. Give a number of steps.")
-    periods = infer_calendar(times, freq=name)[0]
+    try:
+        periods = infer_calendar(times, freq=name)[0]
+    except MorrowError as error:
+        raise MorrowError(
+            f"total must be a number of steps, or a period such as W or MS; got {name!r}."
+        ) from error
     ratio = (periods.step_seconds or 1) / (calendar.step_seconds or 1)
     if ratio < 1:
         raise MorrowError(

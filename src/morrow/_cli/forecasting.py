@@ -77,7 +77,6 @@ def forecast(
     from morrow._api.forecasting import Request, gathered, history, pieces, ready
     from morrow._api.one_call import fit_for_forecast
     from morrow._api.reporting import report_forecast
-    from morrow._api.rereading import check_reading
     from morrow._api.retesting import refitted, replayed
 
     check_result_output(output, file, future, saved, init)
@@ -86,7 +85,6 @@ def forecast(
     if saved:
         reading, _ = reading_and_fitting(options)
         fitted = _as_saved(saved, horizon, options, model=model, set=settings, init=init, freeze=freeze)
-        check_reading(fitted, reading, file is not None)
         source = ready(fitted, history(fitted, file, reading), future)
     elif file and horizon:
         chosen = _chosen(model, settings, init)

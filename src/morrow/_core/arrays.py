@@ -42,6 +42,8 @@ def filled(array: Array, value: Array | float = 0.0) -> Array:
 def observed_mean(array: Array, axis: int, keepdims: bool = False) -> Array:
     """The mean of the values that are not NaN; NaN where there are none."""
     xp = namespace(array)
+    if xp is np and array.size and not np.isnan(total := array.sum(axis=axis, keepdims=keepdims)).any():
+        return total / array.shape[axis]  # the same bits, in one pass
     seen = ~xp.isnan(array)
     count = xp.sum(xp.astype(seen, array.dtype), axis=axis, keepdims=keepdims)
     total = xp.sum(xp.where(seen, array, 0.0), axis=axis, keepdims=keepdims)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from statistics import NormalDist
 
 import numpy as np
@@ -32,11 +33,17 @@ class Forecast:
         return Forecast(self.mean, self.quantiles[..., [self.levels.index(x) for x in levels]], tuple(levels))
 
     @staticmethod
-    def concatenate(parts: Sequence["Forecast"]) -> "Forecast":
-        if len(parts) == 1:
-            return parts[0]
-        means, quantiles = [part.mean for part in parts], [part.quantiles for part in parts]
-        return Forecast(np.concatenate(means), np.concatenate(quantiles), parts[0].levels)
+    def concatenate(parts: Iterable["Forecast"], windows: int) -> "Forecast":
+        """Parts that hold `windows` between them. Each is copied as it comes, so they are never all held."""
+        first = next(rest := iter(parts))
+        if len(first.mean) == windows:
+            return first
+        mean, quantiles = (np.empty((windows, *array.shape[1:])) for array in (first.mean, first.quantiles))
+        stop = 0
+        for part in chain([first], rest):
+            start, stop = stop, stop + len(part.mean)
+            mean[start:stop], quantiles[start:stop] = part.mean, part.quantiles
+        return Forecast(mean, quantiles, first.levels)
 
 
 def normal_scores(levels: Iterable[float]) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Dataclasses from plain data, checked against their annotations: options, and what model files hold."""
 
 import numbers
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
 from functools import cache
 from types import NoneType, UnionType
@@ -16,15 +16,17 @@ _WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: 
 _ACCEPTED: dict[type, Any] = {int: numbers.Integral, float: numbers.Real, bool: (bool, np.bool_), str: str}
 
 
-@cache
-def annotations(record: Any) -> dict[str, Any]:
+def _annotations(record: Any) -> dict[str, Any]:
     """Each field's type, by name."""
     hints = get_type_hints(record)
     return {field.name: hints[field.name] for field in fields(record)}
 
 
+annotations: Callable[[type], dict[str, Any]] = cache(_annotations)
+
+
 def build(record: type[_Record], values: Mapping[str, Any], kind: str = "field") -> _Record:
-    hints = annotations(record)  # type: ignore[arg-type]
+    hints = annotations(record)
     for name in values.keys() - hints.keys():
         raise unknown(kind, name, [hint for hint in hints if not hint.startswith("_")])
     return record(**{name: conform(name, value, hints[name]) for name, value in values.items()})

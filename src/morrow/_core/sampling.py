@@ -2,9 +2,12 @@
 
 import numpy as np
 
+from morrow._core.arrays import filled, observed_mean
 from morrow._core.panel import Panel
 from morrow._core.windows import Frames, Windows
 
+_STAKE_STEPS = 64
+_LEAST_STAKE = 0.05
 _HELD_SHARE = 0.12
 _VALIDATION_VALUES = 250_000
 _VALIDATION_WINDOWS = 12_000
@@ -36,7 +39,8 @@ class Sampler:
             self._low = np.maximum(self._high, first.ravel() + 1)
         counts = np.maximum(self._high - self._low + 1, 0)
         self.count = int(counts.sum())
-        self._cumulative = np.cumsum(np.sqrt(counts))  # long series count for more, but do not drown the rest
+        # Long series count for more, but do not drown the rest.
+        self._cumulative = np.cumsum(np.sqrt(counts) * _stakes(panel))
 
     def windows(self, rng: np.random.Generator, size: int) -> Windows:
         series = np.searchsorted(self._cumulative, rng.random(size) * self._cumulative[-1], side="right")
@@ -51,6 +55,17 @@ class Sampler:
     def frames(self, rng: np.random.Generator, size: int) -> Frames:
         windows = self.windows(rng, size)
         return Frames(self.panel, windows.item, windows.origin)
+
+
+def _stakes(panel: Panel) -> np.ndarray | float:
+    """[series]: each site's variability over its item's. Sites share a unit, so the busy ones matter."""
+    if panel.channels == panel.variables:
+        return 1.0
+    lags = np.random.default_rng(0).integers(1, max(panel.typical_length, 1), _STAKE_STEPS, endpoint=True)
+    values = Frames(panel, np.arange(panel.items), panel.lengths).lagged(lags)
+    spread = filled(observed_mean(np.abs(values - observed_mean(values, 1, keepdims=True)), 1))
+    typical = spread.mean(axis=1, keepdims=True)
+    return (_LEAST_STAKE + spread / np.where(typical > 0, typical, 1)).ravel()
 
 
 def hold_out(panel: Panel, horizon: int) -> tuple[Panel, Windows]:

@@ -53,8 +53,8 @@ def rolling_origins(panel: Panel, steps: int, windows: int, step: int) -> list[n
     """Each item's history length at each cutoff, counted from its own end. The last window ends the data."""
     if panel.lengths.max() <= steps:
         raise MorrowError(
-            f"The longest series has {panel.lengths.max()} steps, too few to hold back {steps} for a backtest. "
-            "Shorten the horizon, or give more history."
+            f"The longest series has {panel.lengths.max()} steps, too few to hold back {steps} for a "
+            "backtest. Shorten the horizon, or give more history."
         )
     if windows > MAX_WINDOWS:
         raise MorrowError(f"A backtest takes at most {MAX_WINDOWS:,} windows; got {windows:,}.")
@@ -102,7 +102,7 @@ def replay(
         for first, stop in pairwise([*range(0, len(used), refit or len(used)), len(used)]):
             forecasters[name] = fit(panel.until(lengths[used[first]]))
             parts += [predict_all(forecasters[name], cut)[:, gap:steps] for cut in cuts(first, stop)]
-        forecasts[name] = Forecast.concatenate(parts)
+        forecasts[name] = Forecast.concatenate(parts, len(windows))
 
     scale = seasonal_error(windows, next(iter(panel.calendar.seasons), 1))
     skipped = len(origins) * int((panel.first_observed < panel.lengths[:, None]).sum()) - len(windows)

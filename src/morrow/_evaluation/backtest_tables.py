@@ -17,12 +17,13 @@ def forecast_table(replay: Replay, levels: tuple[float, ...]) -> pd.DataFrame:
     horizon = replay.actual.shape[1]
     ticks = windows.ticks(0, replay.gap + horizon)[:, replay.gap :]
     times, frames = layout.times(panel, windows.item, ticks), []
+    cutoffs = cutoff_times(replay).repeat(horizon)
     for name, forecast in replay.forecasts.items():
         frame = layout.long(
             panel, windows.item, windows.channel, times, forecast.at(levels), _FORECAST_COLUMNS
         )
         frame.insert(0, "model", name)
-        frame.insert(frame.columns.get_loc("variable") - 1, "cutoff", cutoff_times(replay).repeat(horizon))
+        frame.insert(frame.columns.get_loc("variable") - 1, "cutoff", cutoffs)
         frame.insert(frame.columns.get_loc("mean"), "actual", replay.actual.ravel())
         # The hour that the clocks skip in spring is a tick, but not a time.
         frames.append(frame[panel.calendar.floor(times) == ticks.ravel()] if panel.calendar.slack else frame)

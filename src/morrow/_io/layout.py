@@ -45,23 +45,19 @@ class Layout(ABC):
         """
         levels = [str(level) for level in forecast.levels]
         window = np.repeat(np.arange(len(item)), forecast.mean.shape[1])
-        keys = self.keys(panel, item, channel, [*reserved, *levels])
-        columns = {name: column.array.take(window) for name, column in keys.items()}
+        keys = self._keys(panel, item, channel, [*reserved, *levels])
+        columns = {name: column.take(window) for name, column in keys.items()}
         variable = columns.pop("variable")
         quantiles = np.asarray(forecast.quantiles).reshape(len(window), len(levels))
         columns[self.time_column(panel, [*reserved, *levels])] = times
         columns |= {"variable": variable, "mean": np.asarray(forecast.mean).ravel()}
-        return pd.DataFrame(columns | dict(zip(levels, quantiles.T, strict=True)))
+        return pd.DataFrame(columns | dict(zip(levels, quantiles.T, strict=True)), copy=False)
 
     def keys(
         self, panel: Panel, item: np.ndarray, channel: np.ndarray, reserved: Collection[str] = ()
     ) -> pd.DataFrame:
         """A row for each window: its ids or coordinates, and `variable`."""
-        site, variable = np.divmod(channel, panel.variables)
-        labels = self._labels(item, site)
-        taken = [*labels, panel.schema.time]
-        columns = {_unclashed(name, reserved, taken): values for name, values in labels.items()}
-        return pd.DataFrame(columns | {"variable": pd.Index(panel.schema.targets).array.take(variable)})
+        return pd.DataFrame(self._keys(panel, item, channel, reserved))
 
     def time_column(self, panel: Panel, reserved: Collection[str] = ()) -> str:
         """The name of the time column in a long frame."""
@@ -109,6 +105,15 @@ class Layout(ABC):
     @abstractmethod
     def _labels(self, item: np.ndarray, site: np.ndarray) -> dict[str, Any]:
         """The columns that name each (item, site)."""
+
+    def _keys(
+        self, panel: Panel, item: np.ndarray, channel: np.ndarray, reserved: Collection[str]
+    ) -> dict[str, Any]:
+        site, variable = np.divmod(channel, panel.variables)
+        labels = self._labels(item, site)
+        taken = [*labels, panel.schema.time]
+        columns = {_unclashed(name, reserved, taken): values for name, values in labels.items()}
+        return columns | {"variable": pd.Index(panel.schema.targets).array.take(variable)}
 
     def _back(self, item: np.ndarray, first_ticks: np.ndarray) -> np.ndarray | int:
         """The `back` of `Calendar.ahead`."""

@@ -33,4 +33,6 @@ def batches(predictor: Predicts, windows: Windows) -> Iterator[Windows]:
 
 
 def predict_all(predictor: Predicts, windows: Windows) -> Forecast:
-    return Forecast.concatenate([predictor.predict(batch) for batch in batches(predictor, windows)])
+    return Forecast.concatenate(
+        (predictor.predict(batch) for batch in batches(predictor, windows)), len(windows)
+    )

@@ -70,9 +70,8 @@ class Validation:
             return self
         unit = np.arange(len(windows))
         if joint:
-            unit = np.unique(windows.item * (windows.origin.max() + 1) + windows.origin, return_inverse=True)[
-                1
-            ]
+            frame = windows.item * (windows.origin.max() + 1) + windows.origin
+            _, unit = np.unique(frame, return_inverse=True)
         units = int(unit.max()) + 1
         kept = np.random.default_rng(0).permutation(units)[: max(1, units * size // len(windows))]
         return self[np.isin(unit, kept)]

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from morrow._core.arrays import Array
 from morrow._core.errors import MorrowError
 from morrow._core.panel import Panel
 from morrow._training import ranks
@@ -29,12 +30,11 @@ def resolve(name: str) -> torch.device:
 def resident(panel: Panel, device: torch.device) -> Panel:
     """The panel with its arrays on a GPU that has room for them, so that batches are gathered there."""
     arrays = {name: getattr(panel, name) for name in ("targets", "known", "past", "static")}
-    if (
-        device.type != "cuda"
-        or sum(a.nbytes for a in arrays.values()) > torch.cuda.mem_get_info(device)[0] / 4
-    ):
+    size = sum(array.nbytes for array in arrays.values())
+    if device.type != "cuda" or size > torch.cuda.mem_get_info(device)[0] / 4:
         return panel
-    return replace(panel, **{name: torch.tensor(np.asarray(a), device=device) for name, a in arrays.items()})
+    moved: dict[str, Array] = {name: torch.tensor(np.asarray(a), device=device) for name, a in arrays.items()}
+    return replace(panel, **moved)
 
 
 def mixed_precision(network: torch.nn.Module, device: torch.device) -> AbstractContextManager[object]:

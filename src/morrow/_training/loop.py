@@ -158,7 +158,8 @@ class _Trainer:
         self.network.eval()
         state.swap_average()
         loss = ranks.largest(self.objective.validate()) if self.objective.validate else None
-        if loss is None or position.best_loss is None or not loss >= position.best_loss:
+        best = position.best_loss
+        if loss is None or best is None or math.isnan(best) or loss < best:
             state.remember_best()
             position.best_loss, position.best_step, position.stale_checks = loss, position.step, 0
         else:

@@ -80,7 +80,7 @@ def _portfolio(task: Task) -> Contest:
 
 
 def _train_networks(contest: Contest) -> None:
-    """Try each kind once. Those that stop early leave time to train the best kinds again, from other seeds."""
+    """Try each kind once. Those that stop early leave time to train the best again, from other seeds."""
     budget, plan = contest.task.run.budget, _plan(contest.task.train)
     affordable = int(min(budget.remaining() / _LEAST_SECONDS, len(plan)))
     for model, _ in plan[affordable:]:
@@ -102,6 +102,7 @@ def _train_networks(contest: Contest) -> None:
 def _plan(panel: Panel) -> list[tuple[Model, float]]:
     """The networks to try, most promising first, each with its claim on the time."""
     if panel.channels > panel.variables:
-        return [(UniST(), 1.5), (LagNet(), 1)]
+        plain = UniST(prompts="")  # the prompts take a third of the time, for no gain at this size
+        return [(plain, 2), (LagNet(), 1), (replace(plain, days=21), 2.5)]
     positive = np.mean(panel.first_negative >= panel.lengths[:, None]) > 0.5
     return [(LagNet(), 1), (LagNet(bend=0.9 if positive else 0), 1), (PatchTST(), 0.4)]

@@ -1,6 +1,7 @@
 """From a predictor's deciles to intervals that held on validation windows, at any levels."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -31,9 +32,8 @@ class Calibration:
     covariance: np.ndarray
 
     def __post_init__(self) -> None:
-        if self.stretch.shape != (len(self.covariance), len(self.levels)) or not set(DECILES) <= {
-            *self.levels
-        }:
+        sizes = len(self.covariance), len(self.levels)
+        if self.stretch.shape != sizes or not set(DECILES) <= set(self.levels):
             raise ValueError("the calibration's sizes disagree")
 
     @classmethod
@@ -45,7 +45,7 @@ class Calibration:
 
     @classmethod
     def measured(cls, forecast: Forecast, validation: Validation, levels: tuple[float, ...]) -> "Calibration":
-        """Both ends of an interval share a stretch: a bias in one stretch of time seldom lasts to the next."""
+        """Both ends of an interval share a stretch: a bias in one period seldom lasts into the next."""
         horizon = validation.actual.shape[1]
         prior = cls.assumed(horizon, levels)
         trust = validation.evidence / (validation.evidence + _DOUBT)
@@ -105,7 +105,7 @@ def _stretches(
     tails = tails if len(tails) <= 8 else [tails[round(k)] for k in np.linspace(0, len(tails) - 1, 8)]
     edges = np.unique(np.round(np.linspace(0, 1, _BUCKETS + 1) ** 1.7 * horizon).astype(int))
     centres, found = [], []
-    for start, stop in zip(edges, edges[1:], strict=False):
+    for start, stop in pairwise(edges):
         window, step = np.nonzero(np.isfinite(validation.actual[:, start:stop]))
         kept = rng.permutation(len(window))[:_VALUES]
         window, step = window[kept], step[kept] + start
@@ -125,7 +125,7 @@ def _stretches(
 
 
 def _best_log_stretch(error: np.ndarray, offsets: np.ndarray, room: np.ndarray, tail: float) -> float:
-    """Minimises the pinball loss of an interval's two ends, `offsets` [2, values], coarsely and then finely."""
+    """Minimises the pinball loss of an interval's ends, `offsets` [2, values], coarsely and then finely."""
     error, offsets, room = (array.astype("f4") for array in (error, offsets, room))
     levels, best = np.array([[tail], [1 - tail]], "f4"), 0.0
 

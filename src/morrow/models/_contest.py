@@ -92,9 +92,9 @@ class Contest:
         self.validation = self.validation[kept]
         for k, entry in enumerate(self.entries):
             forecast = entry.forecast and entry.forecast[kept]
-            standing = replace(entry.standing, loss=forecast and self.validation.loss(forecast))
+            standing = replace(entry.standing, loss=self.validation.loss(forecast) if forecast else None)
             self.entries[k] = replace(entry, standing=standing, forecast=forecast)
-        return Forecast.concatenate(parts)
+        return Forecast.concatenate(parts, len(kept))
 
     def attempt(self, model: Model, budget: Budget, init: Predictor | None = None) -> Entry | None:
         """As `enter`, but a failure or a lack of time becomes a note in the standings."""
@@ -111,7 +111,7 @@ class Contest:
         self.absent.append(Standing(model.name, note="not tried: too little time was left"))
 
     def weigh(self) -> np.ndarray:
-        """Before the evidence is heard, a model 10 % behind the best is expected to deserve half its weight."""
+        """Before the evidence is heard, a model 10 % behind the best is thought worth half its weight."""
         if not self.validation:
             return np.full(len(self.entries), 1 / len(self.entries))
         losses = np.array([entry.standing.loss for entry in self.entries], float) + 1e-12

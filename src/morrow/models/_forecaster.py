@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from morrow._core.arrays import filled, observed_mean
+from morrow._core.errors import MorrowError
 from morrow._core.forecast import DECILES, Forecast, normal_scores
 from morrow._core.panel import Panel
 from morrow._core.sampling import hold_out
@@ -20,6 +21,7 @@ from morrow.models._baselines import SeasonalNaive
 from morrow.models._calibration import Calibration
 from morrow.models._contest import Contest, Standing, Verdict
 from morrow.models._ensemble import Ensemble, blend
+from morrow.models._network import NetworkModel
 from morrow.models._shape import MAX_CONTEXT
 
 _FEWEST_VALUES = 4
@@ -70,7 +72,8 @@ class Forecaster:
         """[windows]: where a member's context holds too few values, so that the last one is repeated."""
         context, few = min(member.context for member in self.ensemble.members), windows.age() > 0
         for length in (_FEWEST_VALUES, max(context, _FEWEST_VALUES)):  # the first pass settles most, cheaply
-            few[few] = np.isfinite(windows[few].history(length)).sum(axis=1) < _FEWEST_VALUES
+            if few.any():
+                few[few] = np.isfinite(windows[few].history(length)).sum(axis=1) < _FEWEST_VALUES
         return few
 
     def _repeat_last(self, windows: Windows) -> Forecast:
@@ -89,6 +92,7 @@ class Forecaster:
 def fit_forecaster(model: Model, task: Task, levels: tuple[float, ...]) -> Forecaster:
     """`task.train` is all the data, and `task.init`, if any, an Ensemble."""
     panel, budget = task.train, task.run.budget
+    _check_start(model, task)
     held = with_validation(task)
     update_steps = (budget.steps or 0) // 5 if held.validation else 0
     first = budget.share(1 - _UPDATE_SHARE) if held.validation else budget
@@ -120,6 +124,23 @@ def with_validation(task: Task) -> Task:
     train, windows = hold_out(task.train, task.horizon)
     validation = Validation.of(windows, task.horizon)
     return replace(task, train=train, validation=validation) if validation else task
+
+
+def _check_start(model: Model, task: Task) -> None:
+    """Refuse now what a contest would only note as a candidate's failure, or would not notice."""
+    if model._trains and task.run.device.startswith("cuda"):
+        from morrow._training.devices import resolve
+
+        resolve(task.run.device)
+    members = task.init.members if isinstance(task.init, Ensemble) else ()
+    networks = [member.model for member in members if member.model._trains]
+    if task.freeze and not (networks and model._trains):
+        raise MorrowError(
+            "freeze keeps parts of a network fixed, and this fit starts from none. Leave it out."
+        )
+    for member in members if isinstance(model, Auto) else ():
+        if isinstance(member.model, NetworkModel):
+            member.model._start(replace(task, init=member)).freeze(task.freeze)
 
 
 def _compete(model: Model, task: Task) -> Verdict:

@@ -9,7 +9,7 @@ from morrow._core.errors import MorrowError
 from morrow._training.run import Recipe
 from morrow.models._base import Task, option
 from morrow.models._network import OUTPUTS
-from morrow.models._paper import PaperModel, typical_length, volume
+from morrow.models._paper import PaperModel, volume
 from morrow.models._scaling import Scale
 from morrow.models._shape import MAX_CONTEXT, Shape
 
@@ -51,7 +51,7 @@ class Transformer(PaperModel):
         self._refuse_faults(self._release, self._decoder_channels)
         season = next(iter(task.train.calendar.seasons), 1)
         wanted = min(max(task.horizon, 2 * season, 32), 192)
-        spare = (typical_length(task.train) - task.horizon) // 3
+        spare = (task.train.typical_length - task.horizon) // 3
         context = task.context or max(2, min(wanted, spare), self.label or 0)
         if (self.label or 0) > context:
             raise MorrowError(

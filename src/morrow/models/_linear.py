@@ -77,7 +77,8 @@ class _Ridge(Predictor):
         hurry = min(1.0, 0.1 + task.run.budget.remaining() / 2)
         size = min(2 * sampler.count, max(200, int(hurry * min(_WINDOWS, _VALUES // values))))
         training = _Examples(shape, sampler.windows(np.random.default_rng(task.run.seed), size))
-        judged = _Examples(shape, task.validation.thinned(2000).windows) if task.validation else None
+        held = task.validation.thinned(2000) if task.validation else None
+        judged = _Examples(shape, held.windows, held.scale) if held else None
         effects = np.zeros(shape.known.width, "f4")
         for _ in range(2 if len(effects) else 0):  # the effects and the weights each improve the other
             effects = training.effects(_solve(self.model, training, effects, judged)[1])
@@ -87,15 +88,20 @@ class _Ridge(Predictor):
 
 
 class _Examples:
-    """Windows as matrices, with a weight that keeps a few wild ones from ruling the least squares."""
+    """Windows as matrices, with a weight that keeps a few wild ones from ruling the least squares.
 
-    def __init__(self, shape: Shape, windows: Windows) -> None:
+    `unit` [windows] is what their errors will be measured in, where that is not their own spread.
+    """
+
+    def __init__(self, shape: Shape, windows: Windows, unit: np.ndarray | None = None) -> None:
         scale, self.features, self.known = _design(shape, windows)
         self.shape, self.labels = shape, scale.labels(windows.labels(shape.horizon))
         self.seen = np.isfinite(self.labels)
         size = filled(observed_mean(self.labels**2, 1), np.inf)
         typical = np.median(size[np.isfinite(size)]) if self.seen.any() else 1.0
         weight = 1 / np.sqrt(1 + size / (2 * typical + 1e-6))
+        if unit is not None:
+            weight *= np.sqrt(filled(scale.spread[:, 0]) / unit)
         self.weight = (weight / np.sqrt(max((weight**2).sum(), 1e-12)))[:, None].astype("f4")
 
     def adjusted(self, effects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from morrow._core.arrays import Array
@@ -32,6 +32,10 @@ class NetworkModel(Model):
     """
 
     _trains: ClassVar[bool] = True
+    _tunable: ClassVar[tuple[str, ...]] = (
+        "learning_rate",
+        "batch_size",
+    )  # may differ from a starting model's
 
     learning_rate: float | None = option(None, "The peak rate. By default the model's own.", 1e-8, 10)
     batch_size: int | None = option(None, "Examples in a training step.", 1, 1 << 20)
@@ -71,9 +75,26 @@ class NetworkModel(Model):
                 f"The starting {self.name} forecasts {task.init.horizon} steps, and cannot be tuned for "
                 f"{task.horizon}. Ask for the same horizon, or fit without init."
             )
-        saved = task.init.save()
-        tuned = replace(task.init.model, learning_rate=self.learning_rate, batch_size=self.batch_size)  # type: ignore[call-arg]
-        return kind.restored(tuned, saved)  # type: ignore[arg-type]
+        start = task.init.model
+        assert isinstance(start, NetworkModel)
+        asked = {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != f.default}
+        for name, value in asked.items():
+            if name not in self._tunable and value != getattr(start, name):
+                raise MorrowError(
+                    f"The starting {self.name} has {name}={getattr(start, name)!r}, and tuning cannot "
+                    f"make it {value!r}. Leave {name} out, or fit without init."
+                )
+        if task.context not in (None, self._context_of(task.init)):
+            raise MorrowError(
+                f"The starting {self.name} reads {self._context_of(task.init)} steps, and tuning cannot "
+                "change that. Leave context out, or fit without init."
+            )
+        tuned = replace(start, learning_rate=self.learning_rate, batch_size=self.batch_size)
+        return kind.restored(tuned, task.init.save())
+
+    def _context_of(self, predictor: Predictor) -> int:
+        """The `context` argument that gives this predictor."""
+        return predictor.context
 
     def _fit(self, task: Task) -> Predictor:
         return self._start(task).trained([task])

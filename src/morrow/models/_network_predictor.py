@@ -18,7 +18,7 @@ from morrow._training.loop import Objective, train
 from morrow._training.run import Recipe, Run
 from morrow.models._base import Predictor, Saved, Task
 from morrow.models._network import NetworkModel
-from morrow.models._scaling import as_forecast
+from morrow.models._scaling import Scale, as_forecast
 from morrow.models._shape import Shape
 
 _CPU = torch.device("cpu")
@@ -68,17 +68,24 @@ class NetworkPredictor(Predictor):
         return as_forecast(frames.pick(self.outputs(frames)))
 
     def mean(self, windows: Windows) -> Array:
-        return super().mean(windows) if self.joint else self.outputs(windows)[..., 0]
+        if self.joint:
+            return super().mean(windows)
+        scale, outputs = self._normalised(windows)
+        return scale.restore(outputs[..., :1])[..., 0]
 
     def outputs(self, windows: Windows | Frames) -> Array:
         """The network's outputs, in the data's units."""
+        scale, outputs = self._normalised(windows)
+        return scale.restore(outputs)
+
+    def _normalised(self, windows: Windows | Frames) -> tuple[Scale, Array]:
         scale, inputs = self.model._inputs(self.shape, windows)
         if isinstance(scale.centre, Tensor):  # being exported
-            return scale.restore(self.network(*inputs))
+            return scale, self.network(*inputs)
         size = self.inference_batch * (1 if self.device.type == "cpu" else 32)
         pieces = zip(*(tensor.split(size) for tensor in self.tensors(inputs)), strict=True)
-        with torch.no_grad():
-            return scale.restore(torch.cat([self.network(*piece) for piece in pieces]).cpu().numpy())
+        with torch.inference_mode():
+            return scale, torch.cat([self.network(*piece) for piece in pieces]).cpu().numpy()
 
     def tensors(self, arrays: Sequence[Array]) -> list[Tensor]:
         return [torch.as_tensor(array).to(self.device, non_blocking=True) for array in arrays]
@@ -117,7 +124,7 @@ class NetworkPredictor(Predictor):
         """Train in place."""
         task = tasks[0]
         self.network.to(devices.resolve(task.run.device))
-        self._freeze(task.freeze)
+        self.freeze(task.freeze)
         if objective := self.objective(tasks):
             self.useful_steps = train(
                 self.network, objective, recipe or self.recipe(task), task.run
@@ -137,7 +144,7 @@ class NetworkPredictor(Predictor):
         rate, size = model.learning_rate or recipe.learning_rate, model.batch_size or recipe.batch_size
         return replace(recipe, learning_rate=rate, batch_size=size)
 
-    def _freeze(self, names: tuple[str, ...]) -> None:
+    def freeze(self, names: tuple[str, ...]) -> None:
         self.frozen, parts = names, self.parts()
         for name in names:
             if name not in parts:

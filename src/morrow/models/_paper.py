@@ -107,11 +107,6 @@ def variable_statistics(panel: Panel) -> tuple[np.ndarray, np.ndarray]:
     return filled(scale.centre[0, 0]), np.where(scale.spread > 0, scale.spread, 1.0)[0, 0]
 
 
-def typical_length(panel: Panel) -> int:
-    """The length of the item that a typical value belongs to."""
-    return int((panel.lengths.astype(float) ** 2).sum() / max(panel.lengths.sum(), 1))
-
-
 def volume(task: Task) -> int:
     """How many values there are to learn from."""
     return int(task.train.lengths.sum()) * task.train.channels

@@ -66,7 +66,8 @@ class PatchForecaster(nn.Module):
             _start_linear(self.body, config.outputs)
 
     def forward(self, history: Tensor, missing: Tensor) -> Tensor:
-        y = self.body(_by_site(history), _by_site(missing))
+        whole = missing.is_cpu and not torch.compiler.is_compiling() and not missing.count_nonzero()
+        y = self.body(_by_site(history), None if whole else _by_site(missing))
         return _like(
             y[..., None] if self.distribution is None else self.distribution(y.mT).transpose(1, 2), history
         )

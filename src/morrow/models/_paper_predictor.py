@@ -17,7 +17,7 @@ from morrow.models._shape import Shape
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples spread evenly over [0, 1), in step with no season
 _SAMPLED_STEPS = 128
 _HEAVIEST = 3.0
-_STEPS_AT_ONCE = 1 << 18
+_WINDOWS_AT_ONCE, _STEPS_AT_ONCE = 512, 1 << 18
 
 
 class PaperPredictor(NetworkPredictor):
@@ -27,7 +27,7 @@ class PaperPredictor(NetworkPredictor):
         super().__init__(model, shape, network)
         self.joint = model._joint
         steps = (shape.context + shape.horizon) * (shape.variables if self.joint else 1)
-        self.inference_batch = max(1, min(self.inference_batch, _STEPS_AT_ONCE // steps))
+        self.inference_batch = max(1, min(_WINDOWS_AT_ONCE, _STEPS_AT_ONCE // steps))
 
     def predict(self, windows: Windows) -> Forecast:
         forecast = super().predict(windows)

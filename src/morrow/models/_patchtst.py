@@ -9,7 +9,7 @@ from morrow._core.arrays import Array
 from morrow._core.errors import MorrowError
 from morrow._training.run import Recipe
 from morrow.models._base import Predictor, Task, option
-from morrow.models._paper import PaperModel, typical_length, volume
+from morrow.models._paper import PaperModel, volume
 from morrow.models._scaling import Scale
 from morrow.models._shape import MAX_CONTEXT, Shape
 
@@ -169,7 +169,7 @@ def _default_context(task: Task) -> int:
     """Several horizons and seasons, as far as the series leave windows to learn from."""
     season = next(iter(task.train.calendar.seasons), 1)
     wanted = min(max(5 * task.horizon, 21 * season, 48), 512)
-    spare = (typical_length(task.train) - task.horizon) // 3
+    spare = (task.train.typical_length - task.horizon) // 3
     if volume(task) > _MUCH:
         wanted += wanted // 2
     elif volume(task) < _LITTLE:

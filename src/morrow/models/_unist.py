@@ -49,7 +49,7 @@ IMPORTED = {  # what an imported checkpoint may set in the network's configurati
     "misplaced_positions": 1,
 }
 _MOST_FRAMES = 2048
-_BATCH_SERIES = 2048
+_BATCH_SERIES = 1024
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +63,7 @@ class UniST(NetworkModel):
 
     name: ClassVar[str] = "unist"
     _covariates: ClassVar[tuple[str, ...]] = ("known",)
+    _tunable: ClassVar[tuple[str, ...]] = (*NetworkModel._tunable, "prompts")
 
     preset: Literal["morrow", "authors"] = option(
         "morrow",
@@ -122,7 +123,7 @@ class UniST(NetworkModel):
     def _plan(self, task: Task) -> tuple[Self, Shape]:
         grid_of(task.train)
         horizon, ours = task.horizon, self.preset == "morrow"
-        history = task.context or (12 if ours else horizon)
+        history = task.context or (int(np.clip(2 * horizon, 12, 24)) if ours else horizon)
         if max(history, horizon) > _MOST_FRAMES:
             raise MorrowError(
                 f"unist's context and horizon can each be up to {_MOST_FRAMES} frames. Ask for fewer."
@@ -209,10 +210,10 @@ class UniST(NetworkModel):
         size = int(np.clip(_BATCH_SERIES // (rows * columns * task.train.variables), 4, 32))
         if self.preset == "authors":
             rate = 0.128 / self._config().width
-            return Recipe(steps=4000, batch_size=2 * size, learning_rate=rate, weight_decay=1e-6, clip=0.05)
-        steps = int(np.clip(task.train.lengths.sum() * task.train.channels / 500, 400, 4000))
-        rate = 1.5e-3 if task.init else 4e-3
-        return Recipe(steps=steps, batch_size=size, learning_rate=rate, weight_decay=0.05)
+            return Recipe(steps=4000, batch_size=4 * size, learning_rate=rate, weight_decay=1e-6, clip=0.05)
+        steps = int(np.clip(task.train.lengths.sum() * task.train.channels / 500, 250, 4000))
+        rate, decay = (1.5e-3, 0.05) if task.init else (8e-3, 0.5)
+        return Recipe(steps=steps, batch_size=size, learning_rate=rate, weight_decay=decay, averaging=0.2)
 
     def _predictor_class(self) -> Any:
         from morrow.models._unist_predictor import GridPredictor
@@ -228,6 +229,10 @@ class UniST(NetworkModel):
         prompted = type(start).new(replace(start.model, prompts=self.prompts), start.shape, task.run)
         prompted.network.load_state_dict(start.network.state_dict(), strict=False)
         return prompted
+
+    def _context_of(self, predictor: Predictor) -> int:
+        assert isinstance(predictor.model, UniST)
+        return predictor.model._history
 
     def _pretrain(self, tasks: Sequence[Task]) -> Predictor:
         """One network for every grid. It reads no covariates, which differ from grid to grid."""

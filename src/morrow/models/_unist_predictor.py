@@ -18,6 +18,7 @@ from morrow.models._network_predictor import NetworkPredictor, forecast_loss
 from morrow.models._scaling import Scale
 from morrow.models._unist import UniST
 from morrow.models._unist_inputs import is_symmetric
+from morrow.models._unist_variety import varied
 from morrow.nn._grid.forecasters import PaperForecaster
 from morrow.nn._grid.masks import STRATEGIES
 from morrow.nn._grid.tile import Tiles
@@ -25,7 +26,6 @@ from morrow.nn._layers import EncoderLayer
 
 _CHECKED_SERIES = 12_000
 _BATCH_FRAMES = 8
-_SUPERPOSED = 0.6
 
 
 class GridPredictor(NetworkPredictor):
@@ -91,16 +91,20 @@ class GridPredictor(NetworkPredictor):
         """Each batch holds random tiles of one grid. Checks score fixed tiles, whatever the grid's size."""
         samplers = [self.model._sampler(self.shape, task.train) for task in tasks]
         samplers = [sampler for sampler in samplers if sampler.count]
-        varied = self.model.preset == "morrow" and not self.shape.known.width
-        symmetric = {sampler.panel for sampler in samplers if varied and is_symmetric(sampler.panel)}
+        may_vary = self.model.preset == "morrow" and not self.shape.known.width
+        symmetric = {sampler.panel for sampler in samplers if may_vary and is_symmetric(sampler.panel)}
         held = [self._held_out(task.validation.windows, len(tasks)) for task in tasks if task.validation]
 
         def draw(rng: np.random.Generator, size: int) -> Frames:
             return self._tiles_around(samplers[rng.integers(len(samplers))].windows(rng, size), rng)
 
         def gather(frames: Frames) -> list[Tensor]:
-            examples = self.examples(frames)
-            return _reflected(*examples) if frames.panel in symmetric else examples
+            labels, *inputs = self.examples(frames)
+            if frames.panel not in symmetric:
+                return [labels, *inputs]
+            tiles = Tiles(*inputs)
+            future, tiles = varied(_images(labels, tiles), tiles, self.model._settled("days"))
+            return [future.flatten(3).movedim(1, 3), *tiles]
 
         def validate() -> float:
             with torch.no_grad(), private_randomness(0, self.device):
@@ -155,29 +159,3 @@ class GridPredictor(NetworkPredictor):
 def _images(labels: Tensor, tiles: Tiles) -> Tensor:
     """[B, horizon, cells, V] to [B, V, horizon, H, W]."""
     return labels.movedim(3, 1).unflatten(3, tiles.recent.shape[-2:])
-
-
-def _reflected(labels: Tensor, *inputs: Tensor) -> list[Tensor]:
-    """New examples from old ones: turned upside down or not, overlaid with another, and mirrored.
-
-    All cells of a field such as temperature move together, so a month of it is only thirty days' weather,
-    which a network would otherwise learn by heart.
-    """
-    tiles = Tiles(*inputs)
-    own, other = torch.randn(2, len(labels)).to(labels)
-    own, other = own.sign(), _SUPERPOSED * other
-    axes = [axis for axis in (-1, -2) if torch.rand(()) < 0.5]
-
-    def varied(values: Tensor) -> Tensor:
-        last = values.movedim(0, -1)
-        return ((own * last + other * last.roll(1, -1)) / torch.hypot(own, other)).movedim(-1, 0).flip(axes)
-
-    labels = varied(_images(labels, tiles)).flatten(3).movedim(1, 3)
-    return [
-        labels,
-        varied(tiles.recent),
-        varied(tiles.earlier),
-        tiles.weight.flip(axes),
-        tiles.marks,
-        tiles.known,
-    ]

@@ -27,6 +27,8 @@ class Attention(nn.Module):
     each query at least one. If `causal`, query i sees keys up to i. `dropout` acts on the weights.
     """
 
+    _dense = True  # whether every query attends to every key that it may see
+
     def __init__(
         self, width: int, heads: int, *, bias: bool = True, causal: bool = False, dropout: float = 0.0
     ) -> None:
@@ -48,6 +50,13 @@ class Attention(nn.Module):
         visible: Tensor | None = None,
         carry: ScoreCarry | None = None,
     ) -> Tensor:
+        plain = (
+            source is None and visible is None and carry is None and not (self.causal or self.dropout.active)
+        )
+        if plain and self._dense:
+            quick = narrow_attention(x, self.heads, (self.query, self.key, self.value), self.out)
+            if quick is not None:
+                return quick
         source = x if source is None else source
         q, k, v = self._split(self.query(x)), self._split(self.key(source)), self._split(self.value(source))
         return self.out(self._attend(q, k, v, visible, carry).flatten(2))
@@ -62,9 +71,7 @@ class Attention(nn.Module):
         """Three of `[B, h, L, e]` → `[B, Lq, h, e]`."""
         allowed = self._allowed(q, k, visible)
         if carry is None and not self.dropout.active:
-            quick = narrow_attention(q, k, v) if allowed is None else None
-            fused = nn.functional.scaled_dot_product_attention
-            return (fused(q, k, v, allowed) if quick is None else quick).transpose(1, 2)
+            return nn.functional.scaled_dot_product_attention(q, k, v, allowed).transpose(1, 2)
         scores = k @ (q.mT * q.shape[-1] ** -0.5)
         if carry is not None:
             scores = carry.add(scores)

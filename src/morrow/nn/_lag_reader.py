@@ -52,9 +52,8 @@ class HistoryReader(Tables):
     def __init__(self, sizes: WindowSizes) -> None:
         lengths = np.unique(np.minimum([1, 3, *(k * sizes.recent for k in (1, 3, 8))], sizes.context))
         age, ahead = np.arange(sizes.context)[::-1, None], np.arange(1, sizes.horizon + 1)
-        faint = (
-            1e-4 * 0.85 ** np.minimum(age, 28) * (age < 28)
-        )  # older values speak if the newest are missing
+        # Older values speak if the newest are missing.
+        faint = 1e-4 * 0.85 ** np.minimum(age, 28) * (age < 28)
         super().__init__(
             blocks=block_means(sizes.context, 32, 4.0),
             spans=np.maximum(age < lengths, faint),

@@ -12,9 +12,7 @@ from morrow.nn._seasonal import Tables, block_means, masked_mean
 _MARK_WIDTH = 4
 _PATH_WIDTH = 8
 _KNOTS = 24
-_RESTRAINT = (
-    0.3  # on what the window's summary may change, since there are few distinct windows to learn from
-)
+_RESTRAINT = 0.3  # on what a window's summary may change, since few distinct windows teach it
 _LEAST_BEND = 0.01
 
 
@@ -82,7 +80,7 @@ class LagNetwork(Tables):
         Args:
             history: [n, context], centred, in units of a typical change.
             bend: [n, 1]. With a bend b the network works on log(1 + b·x) / b, where growth and seasons that
-                multiply become ones that add. Its outputs are bent back before the loss, so the mean is a mean.
+                multiply become ones that add. Outputs are bent back before the loss, so the mean is a mean.
             marks: [n, horizon, tables], whole numbers.
             waves: [n, horizon, waves].
             known: [n, covariate_context + horizon, known].

@@ -17,6 +17,8 @@ class ProbSparseAttention(Attention):
     at all keys, so the causal form is not strictly causal. In evaluation the tried keys are fixed.
     """
 
+    _dense = False
+
     def __init__(self, width: int, heads: int, *, factor: int = 5, causal: bool = False) -> None:
         super().__init__(width, heads, causal=causal)
         self.factor = factor

@@ -8,7 +8,6 @@ import zipfile
 from datetime import date, time
 
 import numpy as np
-import openpyxl
 import pandas as pd
 import pytest
 
@@ -226,7 +225,7 @@ def test_a_remark_after_the_last_number_needs_no_name(read_text):
 
 
 def test_a_workbook(read, tmp_path):
-    book = openpyxl.Workbook()
+    book = pytest.importorskip("openpyxl").Workbook()
     book.active.append(["About this file", 2024])
     sheet = book.create_sheet("Data")
     for row in [["Title"], [], [None, "Day", "Time", "rate", "text"]]:

@@ -1,7 +1,6 @@
 import json
 
 import numpy as np
-import openpyxl
 import pandas as pd
 import pytest
 
@@ -33,7 +32,7 @@ def test_without_a_path_csv_goes_to_standard_output(capsys):
 
 def test_a_workbook_holds_text_as_text_and_dates_as_dates(tmp_path):
     write_table([forecast()], tmp_path / "out.xlsx")
-    sheet = openpyxl.load_workbook(tmp_path / "out.xlsx").active
+    sheet = pytest.importorskip("openpyxl").load_workbook(tmp_path / "out.xlsx").active
     assert {cell.data_type for cell in sheet["A"]} == {"s"}
     assert (sheet["A7"].value, sheet["B7"].value) == ("=1+1", pd.Timestamp("2023-10-29"))
 

@@ -1,6 +1,5 @@
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 
 from morrow._core.errors import MorrowError
@@ -8,6 +7,10 @@ from morrow._io.options import ReadOptions
 from morrow._io.tables import read_rows, read_table
 
 DAYS = pd.date_range("2024-01-13", periods=6)
+
+
+def polars():
+    return pytest.importorskip("polars")
 
 
 def panel(ids, name="shop"):
@@ -137,8 +140,8 @@ def test_wrong_options_are_explained(read, options, cause):
         lambda frame: frame.convert_dtypes(),
         lambda frame: frame.convert_dtypes(dtype_backend="pyarrow"),
         lambda frame: frame.sample(frac=1, random_state=0),
-        lambda frame: pl.from_pandas(frame).with_columns(pl.col("date").cast(pl.Date)),
-        lambda frame: pl.from_pandas(frame).lazy(),
+        lambda frame: polars().from_pandas(frame).cast({"date": polars().Date}),
+        lambda frame: polars().from_pandas(frame).lazy(),
     ],
 )
 def test_kinds_of_frame(read, convert):

@@ -10,6 +10,7 @@ from morrow._io.tables import words
 from morrow._io.tables.columns import Columns
 
 _LAYOUT_IDS = ("unique_id", "item_id")  # Nixtla's and AutoGluon's
+_MAX_SUCCESSIVE = 20  # more runs than this are the days or weeks of one series
 _MAX_CANDIDATES = 12
 # Rows that repeat within a series are rare accidents, such as the hour of a clock change.
 _ACCIDENTS = 0.02
@@ -81,7 +82,8 @@ class IdSearch:
     def successive(self) -> list[str]:
         """The columns of labels that could name series that follow one another without overlapping."""
         labels = [name for name in self._free[:_MAX_CANDIDATES] if self._columns.is_label(name)]
-        return [name for name in labels if self._count([name]) > 1 and self._are_unbroken([name])]
+        few = [name for name in labels if 1 < self._count([name]) <= _MAX_SUCCESSIVE]
+        return [name for name in few if self._are_unbroken([name])]
 
     def likeliest(self) -> list[str]:
         """For a message: the columns that come nearest to telling the series apart."""
