@@ -21,6 +21,7 @@ TABLE_MODELS = [
     "seasonal-naive",
     "theta",
     "linear",
+    "arx",
     "lagnet",
     PatchTST(layers=1),
     Informer(layers=2),

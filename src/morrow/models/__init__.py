@@ -1,5 +1,6 @@
 """The models, as frozen dataclasses of options: `morrow.fit(data, 24, model=PatchTST(patch=24))`."""
 
+from morrow.models._arx import ARX
 from morrow.models._auto import Auto, AutoChronos2
 from morrow.models._base import Model
 from morrow.models._baselines import Naive, SeasonalNaive
@@ -13,6 +14,7 @@ from morrow.models._unist import UniST
 
 # The registry: every model that a name, a flag or a model file can ask for.
 __all__ = [
+    "ARX",
     "Auto",
     "AutoChronos2",
     "Chronos2",

@@ -9,6 +9,7 @@ import numpy as np
 
 from morrow._core.panel import Panel
 from morrow._core.sampling import Sampler
+from morrow.models._arx import ARX
 from morrow.models._base import Model, Predictor, Task
 from morrow.models._baselines import Naive, SeasonalNaive
 from morrow.models._chronos import Chronos2
@@ -68,7 +69,7 @@ class AutoChronos2(Auto):
 def _portfolio(task: Task) -> Contest:
     contest, budget = Contest(task), task.run.budget
     contest.enter(SeasonalNaive(), budget)
-    for model in (Naive(), Theta(), Linear()):
+    for model in (Naive(), Theta(), Linear(), ARX()):
         contest.attempt(model, budget.share(0.3))
     if isinstance(task.init, Ensemble):
         networks = [member for member in task.init.members if member.model._trains]

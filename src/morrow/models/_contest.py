@@ -111,12 +111,13 @@ class Contest:
         self.absent.append(Standing(model.name, note="not tried: too little time was left"))
 
     def weigh(self) -> np.ndarray:
-        """Before the evidence is heard, a model 10 % behind the best is thought worth half its weight."""
+        """The prior halves the weight of a model 10 % behind the best, or 20 % behind on few windows."""
         if not self.validation:
             return np.full(len(self.entries), 1 / len(self.entries))
         losses = np.array([entry.standing.loss for entry in self.entries], float) + 1e-12
         forecasts = [entry.forecast for entry in self.entries if entry.forecast]
-        return choose_weights(forecasts, self.validation, (losses.min() / losses) ** 7)
+        sharpness = np.clip(self.validation.evidence / 2, 4, 7)
+        return choose_weights(forecasts, self.validation, (losses.min() / losses) ** sharpness)
 
     def verdict(self, model: Model, weights: np.ndarray) -> Verdict:
         weighted = list(zip(self.entries, weights.tolist(), strict=True))

@@ -15,7 +15,7 @@ from morrow.models._shape import Shape
 _VALUES = 12_000
 _BAGS = 12
 _PICKS = 6
-_DOUBT = 6.0  # with this many independent windows, the evidence and the prior weigh the same
+_DOUBT = 10.0  # with this many independent windows, the evidence and the prior weigh the same
 _LEAST_WEIGHT = 0.04
 
 

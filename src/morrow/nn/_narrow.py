@@ -54,7 +54,7 @@ def _unpacked(packed: Tensor) -> Sequence[Tensor]:
 
 
 class _Unshifted(torch.autograd.Function):
-    """`[B·h, 3e + 1, L]` → the result `[B·h, e, L]` and the denominators `[B·h, 1, L]` of a base-2 softmax."""
+    """`[B·h, 3e + 1, L]` → the result `[B·h, e, L]` and its base-2 denominators `[B·h, 1, L]`."""
 
     @staticmethod
     def forward(ctx: Any, packed: Tensor) -> tuple[Tensor, Tensor]:

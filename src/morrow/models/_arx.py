@@ -1,0 +1,167 @@
+"""A regression for each time of day, as electricity markets are forecast."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from morrow._core.arrays import Array, beside, double, filled, namespace, observed_mean, single
+from morrow._core.calendar import FIELDS
+from morrow._core.forecast import Forecast, normal_scores
+from morrow._core.sampling import Sampler
+from morrow._core.windows import Windows
+from morrow.models._base import Model, Predictor, Saved, Task
+from morrow.models._scaling import Scale, as_forecast
+from morrow.models._shape import Shape
+
+_PENALTIES = np.array([3e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 10.0])
+_LEVELS = np.arange(1, 20) / 20  # every other one is a decile, and together they give the mean
+_LONGEST, _LONGEST_SEASON = 1344, 96
+_KNOWN_FEATURES = 192
+_WEIGHTS = 5_000_000
+_VALUES, _SECONDS = 80_000_000, 4.0  # the history that is read in about so long
+_FEWEST_WINDOWS, _MOST_WINDOWS = 200, 5000  # for each time of day
+_DAY = 86_400
+
+
+@dataclass(frozen=True, kw_only=True)
+class ARX(Model):
+    """Ridge regression on the last days, the day a week ago and known covariates, on an arcsinh scale.
+
+    Given 200 days, each time of day at which a forecast may start has weights of its own.
+    """
+
+    name: ClassVar[str] = "arx"
+    _covariates: ClassVar[tuple[str, ...]] = ("known",)
+
+    def _fit(self, task: Task) -> Predictor:
+        context = task.context or max(2, min(_LONGEST, task.train.typical_length // 3))
+        shape = Shape.of(task.train, task.horizon, context, self._covariates)
+        weights = np.zeros((1, _Features(shape).count, task.horizon), "f4")
+        return _ByPhase(self, shape, weights, np.tile(normal_scores(_LEVELS), (1, task.horizon, 1))).updated(
+            task
+        )
+
+    def _restore(self, saved: Saved) -> Predictor:
+        shape, weights, errors = saved.shape, saved.arrays["weights"], saved.arrays["errors"]
+        sizes = (
+            (len(weights), _Features(shape).count, shape.horizon),
+            (len(weights), shape.horizon, len(_LEVELS)),
+        )
+        if (weights.shape, errors.shape) != sizes or len(weights) not in (1, shape.steps_per_day):
+            raise ValueError("the weights do not fit the regression that its options describe")
+        return _ByPhase(self, shape, weights, errors)
+
+
+class _Features:
+    """Which steps of a window are read. A "day" is the calendar's shortest season, a "week" its next."""
+
+    def __init__(self, shape: Shape) -> None:
+        day = min(next(iter(shape.seasons), 6), _LONGEST_SEASON, shape.context)
+        week = max([day, *(season for season in shape.seasons[:2] if season <= shape.context)])
+        self.shape, self.week = shape, week
+        self.steps = np.union1d(np.arange(-min(3 * day, shape.context), 0), np.arange(-week, day - week))
+        most = int(np.clip(_KNOWN_FEATURES // (3 * max(shape.known.width, 1)), 1, 32))
+        spans = {(0, day), (week - day, week), (week, week + shape.horizon)}
+        blocks = [
+            block
+            for start, stop in sorted(spans)
+            for block in np.array_split(np.arange(start, stop), _divisor(stop - start, most))
+        ]
+        steps = np.arange(week + shape.horizon)
+        self.averages = np.stack([np.isin(steps, block) / len(block) for block in blocks]).astype("f4")
+        self.count = len(self.steps) + len(blocks) * shape.known.width + 7
+
+    def of(self, windows: Windows) -> tuple[Scale, Array]:
+        """The scale, and the features [n, count]."""
+        shape, history = self.shape, windows.history(self.shape.context)
+        xp, scale = namespace(history), Scale.of(history)
+        values = xp.asinh(scale.inputs(history[:, shape.context + self.steps]))
+        weekday = windows.clock(0, 1)[..., FIELDS.index("weekday")]
+        parts = [
+            filled(values, filled(observed_mean(values, 1, True))),
+            single(weekday == beside(np.arange(7), values)),
+        ]
+        if shape.known.width:
+            known = shape.known.encode(windows.known(self.week, shape.horizon))
+            known = beside(self.averages, known) @ filled(known, filled(observed_mean(known, 1, True)))
+            parts.append(known.reshape(-1, len(self.averages) * shape.known.width))
+        return scale, xp.concat(parts, axis=1)
+
+
+class _ByPhase(Predictor):
+    """`weights` is [phases, features, horizon], and `errors` [phases, horizon, levels] their quantiles."""
+
+    def __init__(self, model: Model, shape: Shape, weights: np.ndarray, errors: np.ndarray) -> None:
+        super().__init__(model, shape)
+        self.features, self.weights, self.errors = _Features(shape), weights, errors
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {"weights": self.weights, "errors": self.errors}
+
+    def predict(self, windows: Windows) -> Forecast:
+        scale, features = self.features.of(windows)
+        xp, phase = namespace(features), _phase(windows, len(self.weights))
+        weights = beside(self.weights, features)
+        centre = (
+            features @ weights[0] if len(self.weights) == 1 else (features[:, None] @ weights[phase])[:, 0]
+        )
+        rising = xp.exp((double(centre)[..., None] + beside(self.errors, features)[phase]).clip(-8, 8))
+        values = (rising - 1 / rising) / 2
+        return as_forecast(
+            scale.restore(xp.concat([xp.mean(values, axis=-1, keepdims=True), values[..., 1::2]], axis=-1))
+        )
+
+    def updated(self, task: Task) -> Predictor:
+        sampler, phases = Sampler(task.train, self.context // 2, self.horizon), self.shape.steps_per_day
+        if not sampler.count:
+            return self
+        affordable = int(_VALUES * min(1.0, 0.02 + task.run.budget.remaining() / _SECONDS) / self.context)
+        if (
+            min(sampler.count, affordable) < _FEWEST_WINDOWS * phases
+            or phases * self.weights[0].size > _WEIGHTS
+        ):
+            if len(self.weights) > 1:
+                return self  # better than what there is time for
+            phases = 1
+        size = min(affordable, _MOST_WINDOWS * phases)
+        windows = sampler.windows(np.random.default_rng(task.run.seed), 3 * min(size, sampler.count))
+        _, distinct = np.unique(np.stack([windows.series, windows.origin]), axis=1, return_index=True)
+        windows = windows[np.sort(distinct)[:size]]
+        phase = _phase(windows, phases)
+        weights, errors = zip(*(self._solve(windows[phase == k]) for k in range(phases)), strict=True)
+        return _ByPhase(self.model, self.shape, np.stack(weights), np.stack(errors))
+
+    def _solve(self, windows: Windows) -> tuple[np.ndarray, np.ndarray]:
+        """One phase's weights, and its leave-one-out errors, which also choose the penalty."""
+        scale, features = self.features.of(windows)
+        labels = np.asinh(scale.labels(windows.labels(self.horizon)))
+        usable = np.isfinite(labels).any(axis=1)
+        if usable.sum() < 4:
+            return self.weights[0], self.errors[0]
+        features, seen = features[usable], np.isfinite(labels[usable])
+        labels = filled(labels[usable], observed_mean(labels[usable], 1, True))
+        spectrum, basis = np.linalg.eigh(double(features.T @ features))
+        rotated = features @ single(basis)
+        moment, squares = rotated.T @ labels, rotated**2
+        trials = []
+        for penalty in _PENALTIES * max(len(features), 1000):
+            inverse = single(1 / (spectrum + penalty))
+            left_out = (labels - rotated @ (inverse[:, None] * moment)) / (1 - squares @ inverse)[:, None]
+            trials.append((np.abs(left_out[seen]).mean(), inverse, left_out))
+        _, inverse, left_out = min(trials, key=lambda trial: trial[0])
+        errors = np.quantile(np.where(seen, left_out, np.roll(left_out, len(seen) // 2, 0)), _LEVELS, axis=0)
+        return single(basis) @ (inverse[:, None] * moment), errors.T
+
+
+def _phase(windows: Windows, phases: int) -> Array:
+    """[n]: which of so many equal parts of the day each origin falls in."""
+    clock = windows.clock(0, 1)[:, 0]
+    hour, minute, second = (clock[:, FIELDS.index(name)] for name in ("hour", "minute", "second"))
+    xp = namespace(clock)
+    return xp.astype(3600 * hour + 60 * minute + second, xp.int64) * phases // _DAY
+
+
+def _divisor(length: int, most: int) -> int:
+    """How many blocks to cut `length` steps into, up to `most`: as near to equal as they can be."""
+    return -(-length // -(-length // most))
