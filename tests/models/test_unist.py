@@ -1,3 +1,4 @@
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -133,13 +134,17 @@ def test_tiles_cover_the_grid_and_random_ones_hold_their_cell(side):
     assert (tiling.draw(np.random.default_rng(0), around) == around[:, None]).any(axis=1).all()
 
 
-def test_tiles_leave_no_seam_in_a_smooth_field():
-    time, x = np.ogrid[:100, :60]
-    values = np.sin(time / 7 + x / 15)[:, None, :, None].repeat(2, axis=1)
-    panel = panel_of(values)
-    predictor = UniST(batch_size=4)._fit(task(panel, steps=10))
+def test_tiles_that_disagree_leave_no_seam(monkeypatch):
+    panel = panel_of(np.random.default_rng(0).normal(size=(100, 2, 60, 1)))
+    predictor, answers = UniST(batch_size=4)._fit(task(panel, steps=1)), itertools.cycle([0.0, 1.0])
+
+    def flat(self, frames):
+        return np.full((len(frames), self.horizon, frames.sites.shape[1], 1, 10), next(answers))
+
+    monkeypatch.setattr("morrow.models._network_predictor.NetworkPredictor.outputs", flat)
     field = last(predictor, panel).mean.reshape(2, 60, 6)
-    assert np.abs(np.diff(field, axis=1)).max() < 2 * np.abs(np.diff(values, axis=2)).max()
+    assert np.ptp(field) == pytest.approx(1)
+    assert np.abs(np.diff(field, axis=1)).max() < 0.35
 
 
 def test_a_covariate_that_has_only_a_time_axis_is_used():

@@ -58,6 +58,7 @@ class Backtest:
 
     @property
     def notes(self) -> list[str]:
+        """What was decided, and warned of, in reading, fitting and scoring."""
         return [str(note) for note in self._replay.source.notes]
 
     def __repr__(self) -> str:

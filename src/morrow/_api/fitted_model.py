@@ -31,6 +31,7 @@ class FittedModel:
 
     @property
     def quantiles(self) -> tuple[float, ...]:
+        """The levels that it forecasts."""
         return self._fitted.levels
 
     @property

@@ -151,7 +151,7 @@ class _ByPhase(Predictor):
             trials.append((np.abs(left_out[seen]).mean(), inverse, left_out))
         _, inverse, left_out = min(trials, key=lambda trial: trial[0])
         errors = np.quantile(np.where(seen, left_out, np.roll(left_out, len(seen) // 2, 0)), _LEVELS, axis=0)
-        return single(basis) @ (inverse[:, None] * moment), errors.T
+        return single(basis) @ (inverse[:, None] * moment), errors.T.copy()
 
 
 def _phase(windows: Windows, phases: int) -> Array:
