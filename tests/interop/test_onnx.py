@@ -22,6 +22,7 @@ TABLE_MODELS = [
     "theta",
     "linear",
     "arx",
+    "gp",
     "lagnet",
     PatchTST(layers=1),
     Informer(layers=2),

@@ -39,12 +39,28 @@ def test_a_model_says_which_covariates_it_ignores():
         morrow.fit(morrow.example(), 7, model="theta", known="promo", **QUIET)
 
 
-@pytest.mark.parametrize("model", ["auto", "linear", "theta"])
+@pytest.mark.parametrize("model", ["auto", "linear", "arx", "gp", "theta"])
 def test_the_mean_of_sparse_counts_is_their_rate(model):
     counts = np.random.default_rng(1).poisson(0.3, 300)
     result = morrow.forecast(daily(counts), 14, model=model, steps=60, **QUIET)
     assert result["mean"].mean() == pytest.approx(0.3, abs=0.13)
     assert result["0.1"].max() < 0.05
+
+
+def test_arx_learns_an_effect_that_depends_on_the_time_of_day():
+    times, rng = pd.date_range("2023-01-02", periods=24 * 400, freq="h"), np.random.default_rng(0)
+    load = rng.normal(size=len(times))
+    data = pd.DataFrame({"time": times, "load": load, "y": np.where(times.hour < 12, load, -load)})
+    scores = morrow.backtest(data, 6, known="load", model="arx", windows=20, step=7, **QUIET).scores
+    assert scores["skill"][0] > 0.8
+
+
+def test_gp_follows_a_cycle_that_its_training_never_showed():
+    times, rng = pd.date_range("2024-03-01", periods=24 * 40, freq="h"), np.random.default_rng(0)
+    cycle = np.where(times < "2024-03-26", 0.3, 4) * np.sin(2 * np.pi * times.hour / 24)
+    data = pd.DataFrame({"time": times, "y": cycle + rng.normal(0, 0.2, len(times)).cumsum()})
+    scores = morrow.backtest(data, 12, models=["gp", "naive"], windows=30, step=12, **QUIET).scores
+    assert scores["mae"][0] < 0.35 * scores["mae"][1]
 
 
 def test_forty_points_with_a_trend_and_a_season():

@@ -188,6 +188,16 @@ def test_constants_stay_constant(name):
     )
 
 
+def test_a_gap_longer_than_the_context_is_no_error(name):
+    values = 10 + wave(0, 400)
+    values[20:375] = np.nan
+    data = data_for(name, {"a": values, "b": 10 + wave(1, 400)})
+    model = morrow.fit(data, HORIZON, model=name, context=28, **QUICK)
+    assert model.leaderboard.query("note == ''")["score"].notna().all()
+    assert not model.leaderboard["note"].str.startswith("failed").any()
+    assert np.abs(by_series(model.forecast(), "ab")[..., 5] - 10).max() < 3
+
+
 def test_counts_are_never_negative_and_gaps_are_masked(name):
     counts = np.random.default_rng(0).poisson(0.3, 300).astype(float)
     counts[[50, 51, 52, 297]] = np.nan

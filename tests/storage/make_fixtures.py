@@ -28,7 +28,16 @@ def shops():
     table = pd.concat([morrow.example("sales"), morrow.example("plan")]).query("date >= '2025-09-01'")
     table = table.assign(visits=table["sales"] * 3, kind=table["store"].str[0])
     options = {"target": "sales", "known": "promo", "past": "visits", "static": "kind", "holidays": "DE"}
-    models = [LagNet(width=8), LagNet(width=8, bend=0.9), "linear", "arx", "theta", "naive", "seasonal-naive"]
+    models = [
+        LagNet(width=8),
+        LagNet(width=8, bend=0.9),
+        "linear",
+        "arx",
+        "gp",
+        "theta",
+        "naive",
+        "seasonal-naive",
+    ]
     return blended(table, models, quantiles=[0.05, 0.5, 0.95], **options)
 
 

@@ -6,7 +6,7 @@ from morrow._core.arrays import filled, observed_mean
 from morrow._core.panel import Panel
 from morrow._core.windows import Frames, Windows
 
-_STAKE_STEPS = 64
+_STAKE_STEPS, _STAKE_SERIES = 64, 50_000
 _LEAST_STAKE = 0.05
 _HELD_SHARE = 0.12
 _VALIDATION_VALUES = 250_000
@@ -62,8 +62,10 @@ def _stakes(panel: Panel) -> np.ndarray | float:
     if panel.channels == panel.variables:
         return 1.0
     lags = np.random.default_rng(0).integers(1, max(panel.typical_length, 1), _STAKE_STEPS, endpoint=True)
-    values = Frames(panel, np.arange(panel.items), panel.lengths).lagged(lags)
-    spread = filled(observed_mean(np.abs(values - observed_mean(values, 1, keepdims=True)), 1))
+    ends, size = Frames(panel, np.arange(panel.items), panel.lengths), 1 + _STAKE_SERIES // panel.channels
+    blocks = (ends[start : start + size].lagged(lags) for start in range(0, panel.items, size))
+    deviations = (np.abs(values - observed_mean(values, 1, keepdims=True)) for values in blocks)
+    spread = filled(np.concatenate([observed_mean(block, 1) for block in deviations]))
     typical = spread.mean(axis=1, keepdims=True)
     return (_LEAST_STAKE + spread / np.where(typical > 0, typical, 1)).ravel()
 

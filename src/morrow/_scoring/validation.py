@@ -7,6 +7,7 @@ import numpy as np
 
 from morrow._core.forecast import Forecast
 from morrow._core.windows import Windows
+from morrow._scoring.fallback import repeat_last
 from morrow._scoring.metrics import quantile_loss, seasonal_error
 from morrow._scoring.streaming import Predicts, predict_all
 
@@ -23,7 +24,7 @@ class Validation:
 
     @classmethod
     def of(cls, windows: Windows, horizon: int) -> "Validation | None":
-        """None if the windows hold no answer."""
+        """Windows with no answer are left out; None if that leaves none."""
         actual = windows.labels(horizon)
         answered = np.isfinite(actual).any(axis=1)
         if not answered.any():
@@ -81,5 +82,17 @@ class Validation:
         terms = quantile_loss(self.actual, forecast.quantiles, forecast.levels) / self.scale[:, None]
         return float(terms[np.isfinite(self.actual)].mean())
 
+    def forecast(self, predictor: Predicts) -> Forecast:
+        """A window deep in a gap, which gets no forecast, is forecast as it would be in use."""
+        forecast = predict_all(predictor, self.windows)
+        blank = np.flatnonzero(np.isnan(forecast.mean[:, 0]))
+        blank = blank[
+            np.isnan(self.windows[blank].history(1)[:, 0])
+        ]  # any other NaN is the predictor's fault
+        if len(blank):
+            plain = repeat_last(self.windows[blank], predictor.horizon)
+            forecast.mean[blank], forecast.quantiles[blank] = plain.mean, plain.quantiles
+        return forecast
+
     def score(self, predictor: Predicts) -> float:
-        return self.loss(predict_all(predictor, self.windows))
+        return self.loss(self.forecast(predictor))

@@ -46,7 +46,7 @@ def train(network: nn.Module, objective: Objective, recipe: Recipe, run: Run) ->
     """Train `network` in place, and leave it in evaluation mode with its best weights.
 
     A step's batch and dropout depend only on the seed and the step's number, so a run that resumes from
-    its checkpoint, or is spread over several processes, takes the same steps as a plain one.
+    its checkpoint takes the same steps as a plain one. Several processes share the same batches.
     """
     trainer = _Trainer(network, objective, recipe, run)
     with ExitStack() as stack:
@@ -156,6 +156,7 @@ class _Trainer:
                 "Lower its learning_rate, or look for extreme values in the data."
             )
         self.network.eval()
+        state.share_statistics()
         state.swap_average()
         loss = ranks.largest(self.objective.validate()) if self.objective.validate else None
         best = position.best_loss

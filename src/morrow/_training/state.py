@@ -13,6 +13,7 @@ from torch.optim.adamw import adamw
 from morrow._core.errors import MorrowError
 from morrow._core.files import atomic
 from morrow._core.records import build
+from morrow._training import ranks
 from morrow._training.run import Recipe
 
 _EPSILON = 1e-6  # above rounding noise, which Adam would otherwise blow up where a gradient is truly zero
@@ -73,6 +74,11 @@ class State:
         weights = self.weights.clone()
         self.weights.copy_(self._average)
         self._average.copy_(weights)
+
+    def share_statistics(self) -> None:
+        """Batch norms gather theirs in each process apart; the first's become everyone's."""
+        for tensor in self._statistics.values() if ranks.size() > 1 else ():
+            torch.distributed.broadcast(tensor, 0)
 
     def remember_best(self) -> None:
         for name, tensor in self._kept().items():

@@ -5,6 +5,7 @@ from morrow.models._auto import Auto, AutoChronos2
 from morrow.models._base import Model
 from morrow.models._baselines import Naive, SeasonalNaive
 from morrow.models._chronos import Chronos2
+from morrow.models._gp import GP
 from morrow.models._informer import Informer, Transformer
 from morrow.models._lagnet import LagNet
 from morrow.models._linear import Linear
@@ -15,6 +16,7 @@ from morrow.models._unist import UniST
 # The registry: every model that a name, a flag or a model file can ask for.
 __all__ = [
     "ARX",
+    "GP",
     "Auto",
     "AutoChronos2",
     "Chronos2",

@@ -7,7 +7,7 @@ import numpy as np
 
 from morrow._core.arrays import Array, beside, double, filled, namespace, observed_mean, single
 from morrow._core.calendar import FIELDS
-from morrow._core.forecast import Forecast, normal_scores
+from morrow._core.forecast import DECILES, Forecast, normal_scores
 from morrow._core.sampling import Sampler
 from morrow._core.windows import Windows
 from morrow.models._base import Model, Predictor, Saved, Task
@@ -15,11 +15,13 @@ from morrow.models._scaling import Scale, as_forecast
 from morrow.models._shape import Shape
 
 _PENALTIES = np.array([3e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 10.0])
-_LEVELS = np.arange(1, 20) / 20  # every other one is a decile, and together they give the mean
+_LEVELS = np.array([*DECILES, 0.003, 0.015, 0.04, 0.96, 0.985, 0.997])  # the deciles, and tails for the mean
+_SHARES = np.array([0.08, *[0.1] * 7, 0.08, 0.008, 0.018, 0.044, 0.044, 0.018, 0.008])  # what each stands for
 _LONGEST, _LONGEST_SEASON = 1344, 96
 _KNOWN_FEATURES = 192
 _WEIGHTS = 5_000_000
-_VALUES, _SECONDS = 80_000_000, 4.0  # the history that is read in about so long
+_VALUES, _SECONDS = 130_000_000, 4.0  # about so many are worked through in so long
+_VALUES_AT_ONCE = 12_000_000
 _FEWEST_WINDOWS, _MOST_WINDOWS = 200, 5000  # for each time of day
 _DAY = 86_400
 
@@ -48,7 +50,7 @@ class ARX(Model):
             (len(weights), _Features(shape).count, shape.horizon),
             (len(weights), shape.horizon, len(_LEVELS)),
         )
-        if (weights.shape, errors.shape) != sizes or len(weights) not in (1, shape.steps_per_day):
+        if (weights.shape, errors.shape) != sizes or len(weights) not in (1, _phases(shape)):
             raise ValueError("the weights do not fit the regression that its options describe")
         return _ByPhase(self, shape, weights, errors)
 
@@ -71,6 +73,9 @@ class _Features:
         steps = np.arange(week + shape.horizon)
         self.averages = np.stack([np.isin(steps, block) / len(block) for block in blocks]).astype("f4")
         self.count = len(self.steps) + len(blocks) * shape.known.width + 7
+        self.cost = (
+            shape.context + len(steps) * shape.known.width + 8 * shape.horizon
+        )  # values for each window
 
     def of(self, windows: Windows) -> tuple[Scale, Array]:
         """The scale, and the features [n, count]."""
@@ -109,14 +114,18 @@ class _ByPhase(Predictor):
         rising = xp.exp((double(centre)[..., None] + beside(self.errors, features)[phase]).clip(-8, 8))
         values = (rising - 1 / rising) / 2
         return as_forecast(
-            scale.restore(xp.concat([xp.mean(values, axis=-1, keepdims=True), values[..., 1::2]], axis=-1))
+            scale.restore(
+                xp.concat([values @ beside(_SHARES[:, None], values), values[..., : len(DECILES)]], axis=-1)
+            )
         )
 
     def updated(self, task: Task) -> Predictor:
-        sampler, phases = Sampler(task.train, self.context // 2, self.horizon), self.shape.steps_per_day
+        sampler, phases = Sampler(task.train, self.context // 2, self.horizon), _phases(self.shape)
         if not sampler.count:
             return self
-        affordable = int(_VALUES * min(1.0, 0.02 + task.run.budget.remaining() / _SECONDS) / self.context)
+        affordable = int(
+            _VALUES * min(1.0, 0.02 + task.run.budget.remaining() / _SECONDS) / self.features.cost
+        )
         if (
             min(sampler.count, affordable) < _FEWEST_WINDOWS * phases
             or phases * self.weights[0].size > _WEIGHTS
@@ -124,7 +133,7 @@ class _ByPhase(Predictor):
             if len(self.weights) > 1:
                 return self  # better than what there is time for
             phases = 1
-        size = min(affordable, _MOST_WINDOWS * phases)
+        size = min(max(affordable, 8), phases * min(_MOST_WINDOWS, 8 + _VALUES_AT_ONCE // self.features.cost))
         windows = sampler.windows(np.random.default_rng(task.run.seed), 3 * min(size, sampler.count))
         _, distinct = np.unique(np.stack([windows.series, windows.origin]), axis=1, return_index=True)
         windows = windows[np.sort(distinct)[:size]]
@@ -144,14 +153,20 @@ class _ByPhase(Predictor):
         spectrum, basis = np.linalg.eigh(double(features.T @ features))
         rotated = features @ single(basis)
         moment, squares = rotated.T @ labels, rotated**2
-        trials = []
-        for penalty in _PENALTIES * max(len(features), 1000):
-            inverse = single(1 / (spectrum + penalty))
-            left_out = (labels - rotated @ (inverse[:, None] * moment)) / (1 - squares @ inverse)[:, None]
-            trials.append((np.abs(left_out[seen]).mean(), inverse, left_out))
-        _, inverse, left_out = min(trials, key=lambda trial: trial[0])
+
+        def misses(inverse: np.ndarray) -> np.ndarray:
+            return (labels - rotated @ (inverse[:, None] * moment)) / (1 - squares @ inverse)[:, None]
+
+        inverses = single(1 / (spectrum + _PENALTIES[:, None] * max(len(features), 1000)))
+        inverse = min(inverses, key=lambda inverse: np.abs(misses(inverse)[seen]).mean())
+        left_out = misses(inverse)
         errors = np.quantile(np.where(seen, left_out, np.roll(left_out, len(seen) // 2, 0)), _LEVELS, axis=0)
         return single(basis) @ (inverse[:, None] * moment), errors.T.copy()
+
+
+def _phases(shape: Shape) -> int:
+    """Steps in a whole day, closed hours included."""
+    return max(1, round(_DAY / (shape.step_seconds or _DAY))) if shape.steps_per_day > 1 else 1
 
 
 def _phase(windows: Windows, phases: int) -> Array:

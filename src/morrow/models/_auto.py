@@ -14,7 +14,8 @@ from morrow.models._base import Model, Predictor, Task
 from morrow.models._baselines import Naive, SeasonalNaive
 from morrow.models._chronos import Chronos2
 from morrow.models._contest import Contest, Verdict
-from morrow.models._ensemble import Ensemble, choose_weights
+from morrow.models._ensemble import Ensemble, choose_weights, rounded_off
+from morrow.models._gp import GP
 from morrow.models._lagnet import LagNet
 from morrow.models._linear import Linear
 from morrow.models._patchtst import PatchTST
@@ -22,6 +23,8 @@ from morrow.models._theta import Theta
 from morrow.models._unist import UniST
 
 _FEWEST_WINDOWS = 150  # with fewer to learn from, a network cannot beat the closed forms
+_FEW_SEASONS, _LITTLE_EVIDENCE = 100, 16
+_MOST_HEDGE = 0.6
 _LEAST_SECONDS = 3.0  # loading torch and a first few steps
 _MOST_NETWORKS = 7
 _CLOSE = 1.04
@@ -42,7 +45,7 @@ class Auto(Model):
 
     def _compete(self, task: Task) -> Verdict:
         contest = _portfolio(task)
-        return contest.verdict(self, contest.weigh())
+        return contest.verdict(self, _weights(contest))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +58,7 @@ class AutoChronos2(Auto):
         budget = task.run.budget
         Chronos2()._fit(task)  # a lack of the extra or the weights should show before the training, not after
         contest = _portfolio(replace(task, run=replace(task.run, budget=budget.share(1 - _CHRONOS_SHARE))))
-        weights = contest.weigh()
+        weights = _weights(contest)
         chronos, shares = (
             contest.enter(Chronos2(), budget.share(_CHRONOS_SHARE / (1 - _CHRONOS_SHARE) + 0.2)),
             np.full(2, 0.5),
@@ -69,15 +72,39 @@ class AutoChronos2(Auto):
 def _portfolio(task: Task) -> Contest:
     contest, budget = Contest(task), task.run.budget
     contest.enter(SeasonalNaive(), budget)
-    for model in (Naive(), Theta(), Linear(), ARX()):
+    for model in (Naive(), Theta(), Linear(), ARX(), *[GP()] * _is_scarce(task)):
         contest.attempt(model, budget.share(0.3))
-    if isinstance(task.init, Ensemble):
-        networks = [member for member in task.init.members if member.model._trains]
+    members = task.init.members if isinstance(task.init, Ensemble) else ()
+    if networks := [member for member in members if member.model._trains]:
         for k, member in enumerate(networks):
             contest.attempt(member.model, budget.share(1 / (len(networks) - k)), member)
     elif task.validation and Sampler(task.train, task.horizon, task.horizon).count >= _FEWEST_WINDOWS:
         _train_networks(contest)
     return contest
+
+
+def _is_scarce(task: Task) -> bool:
+    """Whether there are few seasons to learn from, and few independent windows to judge by."""
+    season = max(next(iter(task.train.calendar.seasons), 1), 7)
+    evidence = task.validation.evidence if task.validation else 0
+    return task.train.typical_length < _FEW_SEASONS * season and evidence < _LITTLE_EVIDENCE
+
+
+def _weights(contest: Contest) -> np.ndarray:
+    """With scarce data, hedge with the models that take their pattern from each window.
+
+    The others learn the few seasons that they saw, and so short a validation seldom holds the change that
+    would show it. The hedge fades where they win by more than such a change would explain.
+    """
+    weights, task = contest.weigh(), contest.task
+    adaptive = np.array([isinstance(entry.predictor.model, GP | Theta) for entry in contest.entries])
+    if not (task.validation and _is_scarce(task) and adaptive.any()):
+        return weights
+    losses = np.array([entry.standing.loss for entry in contest.entries], float) + 1e-12
+    shares = adaptive * (losses[adaptive].min() / losses) ** 4
+    share = _MOST_HEDGE * min(1, 1.5 * losses.min() / losses[adaptive].min()) ** 2
+    share *= 1 - (task.validation.evidence / _LITTLE_EVIDENCE) ** 2
+    return rounded_off((1 - share) * weights + share * shares / shares.sum())
 
 
 def _train_networks(contest: Contest) -> None:

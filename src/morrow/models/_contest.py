@@ -8,7 +8,6 @@ import numpy as np
 
 from morrow._core.errors import MorrowError
 from morrow._core.forecast import Forecast
-from morrow._scoring.streaming import predict_all
 from morrow._scoring.validation import Validation
 from morrow._training import ranks
 from morrow._training.run import Budget
@@ -66,9 +65,7 @@ class Contest:
         forecast, loss, scoring = None, None, time.monotonic()
         if self.validation:
             forecast = (
-                self._sample(predictor, budget)
-                if predictor.slow
-                else predict_all(predictor, self.validation.windows)
+                self._sample(predictor, budget) if predictor.slow else self.validation.forecast(predictor)
             )
             loss = self.validation.loss(forecast)
             if not np.isfinite(loss):
@@ -85,7 +82,7 @@ class Contest:
         parts, done, size = [], 0, 2
         while size and done < len(order):
             before = budget.remaining()
-            parts.append(predict_all(predictor, self.validation.windows[order[done : done + size]]))
+            parts.append(self.validation[order[done : done + size]].forecast(predictor))
             done, left = done + size, budget.remaining()
             size = 8 if math.isinf(left) else int(min(8, 0.8 * size * left / max(before - left, 1e-3)))
         kept = order[:done]
@@ -104,6 +101,8 @@ class Contest:
         try:
             return self.enter(model, budget, init)
         except (MorrowError, ArithmeticError, MemoryError, RuntimeError, ValueError) as error:
+            if ranks.size() > 1:
+                raise  # the others may not have failed, and would wait for this one
             self.absent.append(Standing(model.name, note=f"failed: {error}"))
             return None
 

@@ -9,6 +9,7 @@ from morrow._core.forecast import DECILES, Forecast
 from morrow._core.windows import Windows
 from morrow._scoring.streaming import predict_all
 from morrow._scoring.validation import Validation
+from morrow._training import ranks
 from morrow.models._base import Model, Predictor, Task
 from morrow.models._shape import Shape
 
@@ -27,7 +28,6 @@ class Ensemble(Predictor):
         super().__init__(model, Shape(horizon=members[0].horizon, context=context))
         self.members, self.weights = tuple(members), tuple(weights)
         self.joint = any(member.joint for member in members)
-        self.exportable = all(member.exportable for member in members)
 
     def predict(self, windows: Windows) -> Forecast:
         return blend([predict_all(member, windows) for member in self.members], self.weights)
@@ -81,6 +81,11 @@ def choose_weights(
             total = trial[best]
             picks[best] += 1
     trust = validation.evidence / (validation.evidence + doubt)
-    weights = trust * picks / picks.sum() + (1 - trust) * prior / prior.sum()
+    return rounded_off(trust * picks / picks.sum() + (1 - trust) * prior / prior.sum())
+
+
+def rounded_off(weights: np.ndarray) -> np.ndarray:
+    """Without the members that count for too little to be worth running."""
+    weights = np.array([ranks.largest(weight) for weight in weights])  # machines may round differently
     weights[weights < min(_LEAST_WEIGHT, weights.max())] = 0
     return weights / weights.sum()

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from morrow._core.arrays import filled, observed_mean
+from morrow._core.arrays import observed_mean
 from morrow._core.errors import MorrowError
-from morrow._core.forecast import DECILES, Forecast, normal_scores
+from morrow._core.forecast import Forecast
 from morrow._core.panel import Panel
 from morrow._core.sampling import hold_out
 from morrow._core.windows import Windows
-from morrow._scoring.streaming import predict_all
+from morrow._scoring.fallback import VOLATILITY, repeat_last
 from morrow._scoring.validation import Validation
 from morrow._training.run import Budget
 from morrow.models._auto import Auto
@@ -22,7 +22,6 @@ from morrow.models._calibration import Calibration
 from morrow.models._contest import Contest, Standing, Verdict
 from morrow.models._ensemble import Ensemble, blend
 from morrow.models._network import NetworkModel
-from morrow.models._shape import MAX_CONTEXT
 
 _FEWEST_VALUES = 4
 _UPDATE_SHARE = 0.25
@@ -64,7 +63,9 @@ class Forecaster:
     def predict(self, windows: Windows) -> Forecast:
         forecast = self.calibration.apply(self.ensemble.predict(windows), windows.never_negative())
         if len(starved := np.flatnonzero(self.starved(windows))):
-            plain = self._repeat_last(windows[starved])
+            walk = repeat_last(windows[starved], self.horizon, self.volatility)
+            assumed = Calibration.assumed(self.horizon, self.calibration.levels)
+            plain = assumed.apply(walk, windows[starved].never_negative())
             forecast.mean[starved], forecast.quantiles[starved] = plain.mean, plain.quantiles
         return forecast
 
@@ -75,18 +76,6 @@ class Forecaster:
             if few.any():
                 few[few] = np.isfinite(windows[few].history(length)).sum(axis=1) < _FEWEST_VALUES
         return few
-
-    def _repeat_last(self, windows: Windows) -> Forecast:
-        history = windows.history(min(int(windows.age().max()) + 1, MAX_CONTEXT))
-        since = np.isfinite(history)[:, ::-1].argmax(axis=1)
-        last = history[np.arange(len(history)), -1 - since]
-        change = filled(np.sqrt(observed_mean(np.diff(history) ** 2, 1)), self.volatility * np.abs(last))
-        spread = change[:, None] * np.sqrt(since[:, None] + np.arange(1, self.horizon + 1))
-        mean = np.repeat(last[:, None], self.horizon, axis=1)
-        walk = Forecast(mean, mean[..., None] + spread[..., None] * normal_scores(DECILES), DECILES)
-        return Calibration.assumed(self.horizon, self.calibration.levels).apply(
-            walk, windows.never_negative()
-        )
 
 
 def fit_forecaster(model: Model, task: Task, levels: tuple[float, ...]) -> Forecaster:
@@ -175,7 +164,9 @@ def _importance(
         for name in names:
             if budget.remaining() > 0:
                 without = replace(sample.windows, panel=replace(sample.windows.panel, muted=name))
-                importance[name] = sample.loss(predict_all(ensemble, without)) / whole - 1 if whole else 0.0
+                importance[name] = (
+                    replace(sample, windows=without).score(ensemble) / whole - 1 if whole else 0.0
+                )
     return importance
 
 
@@ -184,4 +175,4 @@ def _volatility(panel: Panel) -> float:
     history = windows[:: 1 + len(windows) // 1000].history(64)
     level = observed_mean(np.abs(history), 1)
     shares = np.sqrt(observed_mean(np.diff(history) ** 2, 1)) / np.where(level > 0, level, np.nan)
-    return float(np.nanmedian(shares)) if np.isfinite(shares).any() else 0.25
+    return float(np.nanmedian(shares)) if np.isfinite(shares).any() else VOLATILITY

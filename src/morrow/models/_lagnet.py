@@ -43,12 +43,14 @@ class LagNet(NetworkModel):
     )
     yearly: bool | None = option(None, "Read the time of year. By default, given two years of data.")
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "periods", tuple(sorted(set(self.periods or ()))) or None)
+
     def _plan(self, task: Task) -> tuple[Self, Shape]:
         panel, calendar = task.train, task.train.calendar
         length = panel.typical_length
-        periods = tuple(sorted(set(self.periods or ()))) or _periods(
-            calendar.seasons, min(length, task.context or length)
-        )
+        periods = self.periods or _periods(calendar.seasons, min(length, task.context or length))
         recent = _recent(periods)
         wanted = max(period * _cycle_count(period, periods) for period in periods) + recent
         context = task.context or min(max(wanted, min(2 * task.horizon, _REACH)), max(length, 8))

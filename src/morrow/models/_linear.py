@@ -6,12 +6,12 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from morrow._core.arrays import Array, beside, double, filled, last_observed, namespace, observed_mean
+from morrow._core.arrays import Array, beside, double, filled, namespace, observed_mean
 from morrow._core.forecast import DECILES, Forecast, normal_scores
 from morrow._core.sampling import Sampler
 from morrow._core.windows import Windows
 from morrow.models._base import Model, Predictor, Saved, Task, option
-from morrow.models._scaling import Scale, as_forecast
+from morrow.models._scaling import Scale, as_forecast, seasonally_filled
 from morrow.models._shape import Shape
 
 _PENALTIES = (1e-4, 1e-3, 1e-2, 0.1, 0.5, 2.0, 10.0, 100.0)
@@ -171,9 +171,7 @@ def _design(shape: Shape, windows: Windows) -> tuple[Scale, Array, Array]:
     history, season = windows.history(shape.context), _season(shape)
     xp, scale = namespace(history), Scale.of_changes(history, season)
     values = scale.inputs(history)
-    usual = observed_mean(values.reshape(-1, shape.context // season, season), 1)
-    usual = filled(usual, filled(last_observed(values))[:, None])
-    parts = [filled(values, usual[:, np.arange(shape.context) % season])]
+    parts = [seasonally_filled(values, season)]
     if shape.past.width:
         past = shape.past.encode(windows.past(shape.context))
         recent = (past - observed_mean(past, 1, keepdims=True))[:, -_PAST_STEPS:]

@@ -13,7 +13,7 @@ from morrow._core.sampling import Sampler
 from morrow._training.run import Recipe
 from morrow.models._base import Model, Predictor, Saved, Task, option
 from morrow.models._scaling import Scale
-from morrow.models._shape import Shape
+from morrow.models._shape import Columns, Shape
 
 if TYPE_CHECKING:
     from torch import nn
@@ -71,9 +71,12 @@ class NetworkModel(Model):
         if task.init is None:
             return kind.new(*self._plan(task), task.run)
         if task.init.horizon != task.horizon:
+            zoned = (
+                "" if task.train.calendar.slack == 0 else " A zone whose clocks change takes an hour more."
+            )
             raise MorrowError(
                 f"The starting {self.name} forecasts {task.init.horizon} steps, and cannot be tuned for "
-                f"{task.horizon}. Ask for the same horizon, or fit without init."
+                f"{task.horizon}. Ask for the same horizon, or fit without init.{zoned}"
             )
         start = task.init.model
         assert isinstance(start, NetworkModel)
@@ -84,7 +87,7 @@ class NetworkModel(Model):
                     f"The starting {self.name} has {name}={getattr(start, name)!r}, and tuning cannot "
                     f"make it {value!r}. Leave {name} out, or fit without init."
                 )
-        if task.context not in (None, self._context_of(task.init)):
+        if task.context and self._context_of(task.init) not in (task.context, self._plan(task)[1].context):
             raise MorrowError(
                 f"The starting {self.name} reads {self._context_of(task.init)} steps, and tuning cannot "
                 "change that. Leave context out, or fit without init."
@@ -100,7 +103,10 @@ class NetworkModel(Model):
         return self._start(task).trained([task])
 
     def _pretrain(self, tasks: Sequence[Task]) -> Predictor:
-        return self._start(tasks[0]).trained(tasks)
+        """The network reads no covariates, which differ from one data set to the next."""
+        model, shape = max(map(self._plan, tasks), key=lambda plan: plan[1].context)
+        shape = replace(shape, known=Columns(), past=Columns(), static=Columns())
+        return self._predictor_class().new(model, shape, tasks[0].run).pretrained(tasks)
 
     def _restore(self, saved: Saved) -> Predictor:
         return self._predictor_class().restored(self, saved)

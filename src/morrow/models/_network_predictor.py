@@ -126,10 +126,14 @@ class NetworkPredictor(Predictor):
         self.network.to(devices.resolve(task.run.device))
         self.freeze(task.freeze)
         if objective := self.objective(tasks):
-            self.useful_steps = train(
-                self.network, objective, recipe or self.recipe(task), task.run
-            ).best_step
+            position = train(self.network, objective, recipe or self.recipe(task), task.run)
+            # Starting weights that won may have seen most of the held-out rows, but not the newest.
+            self.useful_steps = position.best_step or (position.step // 4 if task.init else 0)
         return self
+
+    def pretrained(self, tasks: Sequence[Task]) -> Self:
+        """Train in place on several data sets."""
+        return self.trained(tasks)
 
     def updated(self, task: Task) -> Self:
         """A copy, trained on gently, for fewer steps the sooner the first run stopped gaining."""

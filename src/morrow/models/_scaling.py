@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-from morrow._core.arrays import Array, double, filled, namespace, observed_mean, single
+import numpy as np
+
+from morrow._core.arrays import Array, double, filled, last_observed, namespace, observed_mean, single
 from morrow._core.forecast import DECILES, Forecast
 
 _RESOLUTION = 1e-13  # below this share of the level, a deviation is rounding
@@ -50,6 +52,14 @@ class Scale:
     def restore(self, outputs: Array) -> Array:
         """From normalised [n, horizon, ..., outputs] to the data's units. NaN where the history is empty."""
         return self.centre[..., None] + filled(self.spread)[..., None] * double(outputs)
+
+
+def seasonally_filled(values: Array, season: int) -> Array:
+    """[n, steps], with each gap filled by the mean of its slot in the season, or else by the last value."""
+    whole = values.shape[1] // season * season
+    usual = observed_mean(values[:, -whole:].reshape(-1, whole // season, season), 1)
+    usual = filled(usual, filled(last_observed(values))[:, None])
+    return filled(values, usual[:, np.arange(-values.shape[1], 0) % season])
 
 
 def as_forecast(outputs: Array) -> Forecast:

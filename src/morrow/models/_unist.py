@@ -222,6 +222,8 @@ class UniST(NetworkModel):
 
     def _start(self, task: Task) -> "NetworkPredictor":
         """Naming other prompts than the starting model's puts new ones on its autoencoder."""
+        if task.init is None and (self._imported or self._range):
+            raise MorrowError("These unist options are for imported weights. Start from those with init.")
         start = super()._start(task)
         assert isinstance(start.model, UniST)
         if self.prompts in (None, start.model.prompts):
@@ -233,15 +235,3 @@ class UniST(NetworkModel):
     def _context_of(self, predictor: Predictor) -> int:
         assert isinstance(predictor.model, UniST)
         return predictor.model._history
-
-    def _pretrain(self, tasks: Sequence[Task]) -> Predictor:
-        """One network for every grid. It reads no covariates, which differ from grid to grid."""
-        if tasks[0].init:
-            start = self._start(tasks[0])
-        else:
-            plans = [self._plan(task) for task in tasks]
-            model, shape = max(plans, key=lambda plan: plan[1].context)
-            start = self._predictor_class().new(
-                model, replace(shape, known=type(shape.known)()), tasks[0].run
-            )
-        return start.pretrained(tasks)  # type: ignore[attr-defined]

@@ -27,6 +27,8 @@ def narrow_attention(
     """
     if torch.compiler.is_compiling() or not x.is_cpu or torch.is_autocast_enabled("cpu"):
         return None
+    if any(type(layer) is not nn.Linear or layer._forward_hooks for layer in (*projections, out)):
+        return None  # someone has wrapped or is watching a layer, which must then be called
     size = x.shape[2] // heads
     if size > _WIDEST_HEAD or x.shape[1] > _MOST_KEYS or x.dtype.itemsize < 4 or not x.numel():
         return None
