@@ -212,7 +212,7 @@ class UniST(NetworkModel):
             rate = 0.128 / self._config().width
             return Recipe(steps=4000, batch_size=4 * size, learning_rate=rate, weight_decay=1e-6, clip=0.05)
         steps = int(np.clip(task.train.lengths.sum() * task.train.channels / 500, 250, 4000))
-        rate, decay = (1.5e-3, 0.05) if task.init else (8e-3, 0.5)
+        rate, decay = (1.5e-3, 0.05) if task.init else (4e-3, 0.5)
         return Recipe(steps=steps, batch_size=size, learning_rate=rate, weight_decay=decay, averaging=0.2)
 
     def _predictor_class(self) -> Any:

@@ -5,9 +5,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from morrow.nn._grid.autoencoder import UniSTNetwork
-from morrow.nn._grid.cell_head import CellHead, Evidence
+from morrow.nn._grid.cell_head import CellHead
 from morrow.nn._grid.config import UniSTConfig
 from morrow.nn._grid.embedding import to_patches
+from morrow.nn._grid.evidence import Evidence
 from morrow.nn._grid.masks import GridMask
 from morrow.nn._grid.tile import Tiles, completed
 from morrow.nn._grid.usual import Usual
@@ -80,7 +81,7 @@ class CellForecaster(PaperForecaster):
         period = _channels(fixed[:, :, now:], fixed[:, :1, now:], weight[:, None])
         tokens = self.autoencoder.features(frames, marks, mask, period)
         tokens = tokens.unflatten(1, self.autoencoder.layout(frames))[:, now // self.config.time_patch :]
-        return self.head(tokens, Evidence.of(recent, usual, spread, weight, variables), known)
+        return self.head(tokens, Evidence.of(samples, usual, spread, variables), known)
 
 
 def _channels(values: Tensor, usual: Tensor, weight: Tensor) -> Tensor:
