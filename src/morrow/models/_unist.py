@@ -50,6 +50,7 @@ IMPORTED = {  # what an imported checkpoint may set in the network's configurati
 }
 _MOST_FRAMES = 2048
 _BATCH_SERIES = 1024
+_AMPLE_FRAMES = 500  # tuning on fewer is gentler, or it would unlearn more than it learns
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -212,7 +213,8 @@ class UniST(NetworkModel):
             rate = 0.128 / self._config().width
             return Recipe(steps=4000, batch_size=4 * size, learning_rate=rate, weight_decay=1e-6, clip=0.05)
         steps = int(np.clip(task.train.lengths.sum() * task.train.channels / 500, 250, 4000))
-        rate, decay = (1.5e-3, 0.05) if task.init else (4e-3, 0.5)
+        plenty = float(np.clip(task.train.lengths.sum() / _AMPLE_FRAMES, 0.15, 1))
+        rate, decay = (1.5e-3 * plenty, 0.05) if task.init else (4e-3, 0.5)
         return Recipe(steps=steps, batch_size=size, learning_rate=rate, weight_decay=decay, averaging=0.2)
 
     def _predictor_class(self) -> Any:
