@@ -207,3 +207,14 @@ def test_a_cell_alone_gets_the_forecast_that_it_gets_with_the_whole_map():
     np.testing.assert_array_equal(
         predictor.predict(windows[13:14]).mean, predictor.predict(windows).mean[13:14]
     )
+
+
+def test_tuning_on_a_short_history_stays_gentle_through_the_update():
+    def moved(before, after):
+        return max(np.abs(after.arrays()[name] - array).max() for name, array in before.arrays().items())
+
+    short = panel_of(city(steps=60, seed=1))
+    base = UniST()._fit(task(panel_of(city()), steps=10))
+    tuned = UniST()._fit(task(short, steps=10, init=base))
+    updates = [moved(start, start.updated(task(short, steps=10))) for start in (tuned, base)]
+    assert 0 < updates[0] < updates[1] / 5

@@ -38,6 +38,7 @@ class NetworkPredictor(Predictor):
         self.network = network.eval()
         self.frozen: tuple[str, ...] = ()
         self.useful_steps = 0
+        self.tuned = False
 
     @classmethod
     def new(cls, model: NetworkModel, shape: Shape, run: Run) -> Self:
@@ -125,6 +126,7 @@ class NetworkPredictor(Predictor):
         task = tasks[0]
         self.network.to(devices.resolve(task.run.device))
         self.freeze(task.freeze)
+        self.tuned = task.init is not None
         if objective := self.objective(tasks):
             position = train(self.network, objective, recipe or self.recipe(task), task.run)
             # Starting weights that won may have seen most of the held-out rows, but not the newest.
@@ -139,7 +141,7 @@ class NetworkPredictor(Predictor):
         """A copy, trained on gently, for fewer steps the sooner the first run stopped gaining."""
         if not self.useful_steps:
             return self
-        recipe = self.recipe(task)
+        recipe = self.recipe(replace(task, init=self) if self.tuned else task)
         gentle = replace(recipe, steps=self.useful_steps // 2 + 1, learning_rate=recipe.learning_rate * 0.4)
         return copy.deepcopy(self).trained([replace(task, freeze=self.frozen)], gentle)
 
