@@ -17,7 +17,7 @@ def commands(data: Path) -> dict[str, list[object]]:
         "reading": [],
         "scale": [],
         "resume": [],
-        "published": [data / "series", "--time-limit", 10],
+        "published": [data / "series", "--time-limit", 40],
         "transfer": [data / "grids"],
         "totals": [data / "series"],
         "imputation": [data],

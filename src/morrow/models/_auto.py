@@ -130,7 +130,7 @@ def _train_networks(contest: Contest) -> None:
 def _plan(panel: Panel) -> list[tuple[Model, float]]:
     """The networks to try, most promising first, each with its claim on the time."""
     if panel.channels > panel.variables:
-        plain = UniST(prompts="")  # the prompts take a third of the time, for no gain at this size
+        plain = UniST(prompts="")  # the prompts take a third of the time, for little gain at this size
         return [(plain, 2), (LagNet(), 1), (replace(plain, days=21, weeks=10), 3.5)]
     positive = np.mean(panel.first_negative >= panel.lengths[:, None]) > 0.5
     return [(LagNet(), 1), (LagNet(bend=0.9 if positive else 0), 1), (PatchTST(), 0.4)]
