@@ -121,6 +121,11 @@ class Calendar:
             counts = [round(self._steps_over(cycle)) for cycle in exact]
         return tuple(sorted({count for count in counts if count > 1}))
 
+    @property
+    def season(self) -> int:
+        """The steps in the shortest cycle, or 1 if there is none."""
+        return next(iter(self.seasons), 1)
+
     def steps_in(self, duration: str) -> int:
         """The steps that cover a duration such as "2d". Closed hours and days do not count."""
         amount, in_months = parse_duration(duration)

@@ -104,7 +104,7 @@ def replay(
             parts += [predict_all(forecasters[name], cut)[:, gap:steps] for cut in cuts(first, stop)]
         forecasts[name] = Forecast.concatenate(parts, len(windows))
 
-    scale = seasonal_error(windows, next(iter(panel.calendar.seasons), 1))
+    scale = seasonal_error(windows, panel.calendar.season)
     skipped = len(origins) * int((panel.first_observed < panel.lengths[:, None]).sum()) - len(windows)
     return Replay(
         source,

@@ -92,7 +92,7 @@ class Scorer:
         scales = [Scale.of(rows[None, :n]) for rows, n in zip(items, protocol.train, strict=True)]
         self.centre = filled(np.concatenate([scale.centre for scale in scales]))  # [items, 1, scored]
         self.spread = np.concatenate([np.where(scale.spread > 0, scale.spread, 1.0) for scale in scales])
-        season = 1 if panel.calendar.step_seconds == _WEEK else next(iter(panel.calendar.seasons), 1)
+        season = 1 if panel.calendar.step_seconds == _WEEK else panel.calendar.season
         self._seasonal_error = np.stack(
             [observed_mean(abs(rows[season:] - rows[:-season]), 0, True) for rows in items]
         )

@@ -94,7 +94,7 @@ def totals_name(source: Source, total: Total) -> str:
 
 def lead_in(source: Source, steps: int, total: Total) -> int:
     """How much history sets `steps` of forecast in context: three times as much, and two seasons."""
-    season = next(iter(source.panel.calendar.seasons), 1) // period_steps(source, total)
+    season = source.panel.calendar.season // period_steps(source, total)
     return max(3 * steps, 2 * season, 20)
 
 

@@ -37,7 +37,7 @@ class Validation:
             windows.panel.lengths[windows.item[first]],
             windows.channel[first],
         )
-        season = next(iter(windows.panel.calendar.seasons), 1)
+        season = windows.panel.calendar.season
         scale = seasonal_error(ends, season, _SCALE_HISTORY)[series]
         # A series that repeats exactly has no seasonal error, yet must still tell good models from bad.
         spread = np.maximum(np.nanstd(actual, axis=1), 1e-3 * np.nanmax(np.abs(actual), axis=1))

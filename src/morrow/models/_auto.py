@@ -14,7 +14,7 @@ from morrow.models._base import Model, Predictor, Task
 from morrow.models._baselines import Naive, SeasonalNaive
 from morrow.models._chronos import Chronos2
 from morrow.models._contest import Contest, Verdict
-from morrow.models._ensemble import Ensemble, choose_weights, rounded_off
+from morrow.models._ensemble import choose_weights, rounded_off, starting_members
 from morrow.models._gp import GP
 from morrow.models._lagnet import LagNet
 from morrow.models._linear import Linear
@@ -74,8 +74,7 @@ def _portfolio(task: Task) -> Contest:
     contest.enter(SeasonalNaive(), budget)
     for model in (Naive(), Theta(), Linear(), ARX(), *[GP()] * _is_scarce(task)):
         contest.attempt(model, budget.share(0.3))
-    members = task.init.members if isinstance(task.init, Ensemble) else ()
-    if networks := [member for member in members if member.model._trains]:
+    if networks := [member for member in starting_members(task) if member.model._trains]:
         for k, member in enumerate(networks):
             contest.attempt(member.model, budget.share(1 / (len(networks) - k)), member)
     elif task.validation and Sampler(task.train, task.horizon, task.horizon).count >= _FEWEST_WINDOWS:
@@ -85,7 +84,7 @@ def _portfolio(task: Task) -> Contest:
 
 def _is_scarce(task: Task) -> bool:
     """Whether there are few seasons to learn from, and few independent windows to judge by."""
-    season = max(next(iter(task.train.calendar.seasons), 1), 7)
+    season = max(task.train.calendar.season, 7)
     evidence = task.validation.evidence if task.validation else 0
     return task.train.typical_length < _FEW_SEASONS * season and evidence < _LITTLE_EVIDENCE
 

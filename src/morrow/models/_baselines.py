@@ -36,7 +36,7 @@ class SeasonalNaive(Model):
     )
 
     def _fit(self, task: Task) -> Predictor:
-        season = self.season or next(iter(task.train.calendar.seasons), 1)
+        season = self.season or task.train.calendar.season
         seasons = max(task.context // season, 1) if task.context else max(4, 256 // season)
         shape = Shape.of(task.train, task.horizon, seasons * season)
         return _Repeat(SeasonalNaive(season=season), shape, season)

@@ -45,6 +45,11 @@ class Ensemble(Predictor):
         return Ensemble(self.model, members, self.weights)
 
 
+def starting_members(task: Task) -> tuple[Predictor, ...]:
+    """Those of the ensemble that a fit starts from; none for a fit from scratch."""
+    return task.init.members if isinstance(task.init, Ensemble) else ()
+
+
 def blend(forecasts: Sequence[Forecast], weights: Sequence[float]) -> Forecast:
     """A member with nothing in its context gives NaN, and so does the blend."""
     first, others = forecasts[0], list(zip(weights[1:], forecasts[1:], strict=True))

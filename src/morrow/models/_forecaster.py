@@ -20,7 +20,7 @@ from morrow.models._base import Model, Predictor, Task
 from morrow.models._baselines import SeasonalNaive
 from morrow.models._calibration import Calibration
 from morrow.models._contest import Contest, Standing, Verdict
-from morrow.models._ensemble import Ensemble, blend
+from morrow.models._ensemble import Ensemble, blend, starting_members
 from morrow.models._network import NetworkModel
 
 _FEWEST_VALUES = 4
@@ -121,7 +121,7 @@ def _check_start(model: Model, task: Task) -> None:
         from morrow._training.devices import resolve
 
         resolve(task.run.device)
-    members = task.init.members if isinstance(task.init, Ensemble) else ()
+    members = starting_members(task)
     networks = [member.model for member in members if member.model._trains]
     if task.freeze and not (networks and model._trains):
         raise MorrowError(
@@ -138,7 +138,7 @@ def _compete(model: Model, task: Task) -> Verdict:
     contest, budget = Contest(task), task.run.budget
     if model.name != SeasonalNaive.name:
         contest.enter(SeasonalNaive(), budget)  # a yardstick, which gets no weight
-    members = task.init.members if isinstance(task.init, Ensemble) else ()
+    members = starting_members(task)
     init = next((member for member in members if member.model.name == model.name), None)
     contest.enter(model, budget.share(1, contest.reserve), init)
     return contest.verdict(model, np.eye(len(contest.entries))[-1])

@@ -34,7 +34,7 @@ class GP(Model):
     name: ClassVar[str] = "gp"
 
     def _fit(self, task: Task) -> Predictor:
-        season = next(iter(task.train.calendar.seasons), 1)
+        season = task.train.calendar.season
         usual = max(2, min(max(8 * season, 64), task.train.typical_length // 2))
         shape = Shape.of(task.train, task.horizon, min(task.context or usual, _LONGEST))
         return _Mixture(self, shape, np.zeros(_SETTINGS)).updated(task)

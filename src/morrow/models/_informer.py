@@ -49,7 +49,7 @@ class Transformer(PaperModel):
 
     def _plan(self, task: Task) -> tuple[Self, Shape]:
         self._refuse_faults(self._release, self._decoder_channels)
-        season = next(iter(task.train.calendar.seasons), 1)
+        season = task.train.calendar.season
         wanted = min(max(task.horizon, 2 * season, 32), 192)
         spare = (task.train.typical_length - task.horizon) // 3
         context = task.context or max(2, min(wanted, spare), self.label or 0)

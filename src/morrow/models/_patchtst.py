@@ -167,7 +167,7 @@ class PatchTST(PaperModel):
 
 def _default_context(task: Task) -> int:
     """Several horizons and seasons, as far as the series leave windows to learn from."""
-    season = next(iter(task.train.calendar.seasons), 1)
+    season = task.train.calendar.season
     wanted = min(max(5 * task.horizon, 21 * season, 48), 512)
     spare = (task.train.typical_length - task.horizon) // 3
     if volume(task) > _MUCH:

@@ -203,8 +203,7 @@ class UniST(NetworkModel):
         ]
 
     def _sampler(self, shape: Shape, panel: Panel) -> Sampler:
-        season = next(iter(panel.calendar.seasons), 1)
-        return Sampler(panel, self._history + season, shape.horizon)
+        return Sampler(panel, self._history + panel.calendar.season, shape.horizon)
 
     def _recipe(self, shape: Shape, task: Task) -> Recipe:
         rows, columns = self._tiling(task.train).size
