@@ -1,65 +1,110 @@
-"""Make the fixtures of a new format version from simulated data: python tests/storage/make_fixtures.py"""
+"""Make the fixtures of a new format version from simulated data: python tests/storage/make_fixtures.py N
 
-from dataclasses import replace
+A fixture is a model file, and a record of all that it gave when it was written. Neither is ever made again.
+"""
+
+import json
+import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import morrow
-from morrow._storage.archive import FORMAT
-from morrow.models import ARX, Auto, Informer, LagNet, PatchTST, Transformer, UniST
-from morrow.models._ensemble import Ensemble
+from morrow.models import Informer, LagNet, PatchTST, Transformer, UniST
 
+FORMATS = Path(__file__).parent / "formats"
 HORIZON = 4
 QUICK = {"steps": 10, "progress": False}
-SMALL = {"width": 8, "layers": 1}
+SMALL_UNIST = UniST(size="tiny", memory=2, scales=1, cell_width=8, days=2, weeks=1)
 
 
-def blended(data, models, **options):
-    fits = [morrow.fit(data, HORIZON, model=model, **QUICK, **options)._fitted for model in models]
-    members = [fit.forecaster.ensemble.members[0] for fit in fits]
-    ensemble = Ensemble(Auto(), members, [1 / len(members)] * len(members))
-    return morrow.FittedModel(replace(fits[0], forecaster=replace(fits[0].forecaster, ensemble=ensemble)))
+def described(model, newer):
+    """All that a loaded model gives, as plain data. `newer` is the file of other history, if it has one."""
+
+    def plain(result):
+        if not isinstance(result, pd.DataFrame):
+            result = result.to_dataframe(dim_order=sorted(result.dims)).reset_index()
+        numbers = result.select_dtypes("float")
+        texts = {name: result[name].astype(str).tolist() for name in result if name not in numbers}
+        return texts | {name: [float(f"{x:.8g}") for x in numbers[name]] for name in numbers}
+
+    tables = {
+        "leaderboard": model.leaderboard,
+        "importance": model.importance(),
+        "forecast": model.forecast(),
+        "total": model.forecast(total=2),
+    }
+    if newer:
+        tables["newer"] = model.forecast(newer)
+    facts = {"horizon": [model.horizon], "quantiles": list(model.quantiles), "notes": model.notes}
+    return {"facts": facts} | {name: plain(table) for name, table in tables.items()}
 
 
-def shops():
-    """Every role, with the known covariates of the horizon in trailing rows."""
-    table = pd.concat([morrow.example("sales"), morrow.example("plan")]).query("date >= '2025-09-01'")
-    table = table.assign(visits=table["sales"] * 3, kind=table["store"].str[0])
-    options = {"target": "sales", "known": "promo", "past": "visits", "static": "kind", "holidays": "DE"}
-    models = [
-        LagNet(width=8),
-        LagNet(width=8, bend=0.9),
-        "linear",
-        "arx",
-        "gp",
-        "theta",
-        "naive",
-        "seasonal-naive",
-    ]
-    return blended(table, models, quantiles=[0.05, 0.5, 0.95], **options)
+def newer_data(file):
+    return next((path for path in file.parent.glob(f"{file.stem}.newer.*")), None)
 
 
-def hourly():
-    """A wide table in a zone, long enough for weights by the time of day."""
-    times = pd.date_range("2024-01-01", periods=24 * 130, freq="h", tz="Europe/Berlin")
-    noise = np.random.default_rng(0).normal(0, 0.1, (len(times), 2))
-    table = pd.DataFrame(np.sin(times.hour.to_numpy()[:, None] / 4) + noise, times, ["a", "b"]).astype("f4")
-    papers = [PatchTST(preset=preset, **SMALL) for preset in ("morrow", "authors", "tslib", "tfb")]
-    return blended(table, [ARX(), *papers, Informer(width=8), Transformer(**SMALL)], context=32)
+def sales(days):
+    table = morrow.example("sales").query("store != 'Market'").drop(columns="promo")
+    return table.groupby("store").head(days)
 
 
-def city():
-    small = {"size": "tiny", "memory": 2, "scales": 1, "cell_width": 8}
-    return blended(morrow.example("city")[["trips"]].isel(time=slice(200), lat=slice(3)), [UniST(**small)])
+def shops(days):
+    """Every role, with the known covariates of the horizon, which holds Easter, in trailing rows."""
+    table = morrow.example("sales").groupby("store").head(days)
+    table = table.assign(visits=table["sales"] * 3.0, kind=table["store"].str[0])
+    ahead = table["date"] > table["date"].max() - pd.Timedelta(days=HORIZON)
+    return table.assign(sales=table["sales"].mask(ahead), visits=table["visits"].mask(ahead))
+
+
+def zoned(last):
+    """Hours in Berlin, up to just before the clocks change."""
+    times = pd.date_range(end=last, periods=24 * 20, freq="h", tz="Europe/Berlin")
+    noise = np.random.default_rng(0).normal(0, 0.1, len(times))
+    return pd.DataFrame({"time": times, "load": np.round(np.sin(times.hour.to_numpy() / 4) + noise, 3)})
+
+
+def counted(steps):
+    noise = np.random.default_rng(0).normal(0, 0.1, steps)
+    return pd.DataFrame({"step": np.arange(steps), "y": np.round(5 + np.arange(steps) % 6 + noise, 3)})
+
+
+def city(frames):
+    return morrow.example("city").isel(time=slice(frames), lat=slice(2), lon=slice(3))
+
+
+def fixtures():
+    """The name, the model and some newer data of each."""
+    papers = (PatchTST(width=8, layers=1), Informer(width=8), Transformer(width=8, layers=1))
+    names = ("auto", "naive", "seasonal-naive", "theta", "linear", "arx", "gp")
+    for model in (*names, LagNet(width=8), *papers, "chronos-2", "auto+chronos-2"):
+        fitted = morrow.fit(sales(70), HORIZON, model=model, **QUICK)
+        yield getattr(model, "name", model), fitted, sales(80)
+    yield "blend", morrow.fit(sales(130), HORIZON, **QUICK), sales(140)
+    yield "unist", morrow.fit(city(200), HORIZON, model=SMALL_UNIST, **QUICK), city(210)
+    yield "grid", morrow.fit(city(200), HORIZON, model="linear", **QUICK), city(210)
+    pretrained = morrow.pretrain([sales(100), zoned("2024-03-01")], HORIZON, model=papers[0], **QUICK)
+    yield "pretrained", pretrained, counted(60)
+    roles = {"target": "sales", "known": "promo", "past": "visits", "static": "kind", "holidays": "DE"}
+    yield "covariates", morrow.fit(shops(91), HORIZON, model=LagNet(width=8), **roles, **QUICK), shops(124)
+    spring = morrow.fit(zoned("2024-03-30 23:00"), HORIZON, model="linear", **QUICK)
+    yield "zone", spring, zoned("2024-10-27 00:00")
+    yield "counted", morrow.fit(counted(100), HORIZON, model="theta", **QUICK), counted(110)
 
 
 if __name__ == "__main__":
-    folder = Path(__file__).parent / "formats" / str(FORMAT)
-    folder.mkdir(parents=True)  # a released format's fixtures are never made again
-    for make in (shops, hourly, city):
-        make().save(path := folder / f"{make.__name__}.morrow")
-        result = morrow.load(path).forecast()
-        values = result.select_dtypes("float") if isinstance(result, pd.DataFrame) else result.to_dataarray()
-        np.save(path.with_suffix(".npy"), values)
+    warnings.simplefilter("ignore", morrow.MorrowWarning)
+    folder = FORMATS / sys.argv[1]
+    folder.mkdir(exist_ok=True)
+    for name, model, newer in fixtures():
+        if not (file := folder / f"{name}.morrow").exists():
+            model.save(file)
+            if isinstance(newer, pd.DataFrame):
+                newer.to_parquet(folder / f"{name}.newer.parquet", index=False)
+            else:
+                newer.to_netcdf(folder / f"{name}.newer.nc")
+    for file in folder.glob("*.morrow"):
+        if not (record := file.with_suffix(".json")).exists():
+            record.write_text(json.dumps(described(morrow.load(file), newer_data(file))) + "\n")

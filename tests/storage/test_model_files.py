@@ -1,7 +1,6 @@
 import errno
 import json
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,8 +8,6 @@ import pytest
 
 import morrow
 from morrow import MorrowError
-
-FIXTURES = Path(__file__).parent / "formats"
 
 
 @pytest.fixture(scope="module")
@@ -51,15 +48,6 @@ def test_the_same_seed_gives_the_same_bytes(path, tmp_path):
         output=tmp_path / "again",
     )
     assert (tmp_path / "again").read_bytes() == path.read_bytes()
-
-
-@pytest.mark.parametrize(
-    "file", sorted(FIXTURES.glob("*/*.morrow")), ids=lambda p: f"{p.parent.name}/{p.stem}"
-)
-def test_files_of_every_released_format_forecast_as_they_did(file):
-    result = morrow.load(file).forecast()
-    values = result.select_dtypes("float") if isinstance(result, pd.DataFrame) else result.to_dataarray()
-    np.testing.assert_allclose(values, np.load(file.with_suffix(".npy")), rtol=1e-4, atol=1e-3)
 
 
 def test_a_newer_format_says_to_upgrade(path):
