@@ -1,7 +1,10 @@
-"""Putting rows in order: one per series and step."""
+"""Putting rows in order: one per series and step.
+
+These rules serve a table that is held whole and, with a `Scope` and a `Tally`, each piece of a larger one.
+"""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -11,6 +14,8 @@ from morrow._core.calendar_anchors import Placement, place
 from morrow._core.calendar_inference import check_span
 from morrow._core.errors import MorrowError
 from morrow._core.notes import Note
+from morrow._io.options import ReadOptions
+from morrow._io.periods import Periods
 from morrow._io.tables.ids import ranked
 from morrow._io.tables.roles import Roles
 from morrow._io.tables.words import listed
@@ -63,6 +68,141 @@ class Keyed:
         """[series + 1]: the row at which each begins, and the number of rows."""
         return np.searchsorted(self.series, np.arange(self.series[-1] + 2))
 
+    def observed(self, targets: tuple[str, ...]) -> np.ndarray:
+        """[rows]: whether a row has a value of any of `targets`."""
+        return self.frame[list(targets)].notna().any(axis=1).to_numpy()
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What some rows cannot tell about the table that they belong to.
+
+    Attributes:
+        periods: Those into which rows are merged, if that was asked for.
+        zeros_until: The last tick at which an absent row is zero, if that was asked for.
+        holds: [2, targets]; whether the rows hold each series' first and its last value.
+    """
+
+    periods: Periods | None
+    zeros_until: int | None
+    holds: np.ndarray
+
+
+@dataclass
+class Tally:
+    """What was done to the rows, to be said once for a whole table."""
+
+    copies: int = 0
+    zeros: int = 0
+    unfinished: set[int] = field(default_factory=set)
+    lost: list[str] = field(default_factory=list)
+
+    def notes(self, periods: Periods | None = None) -> list[Note]:
+        notes = []
+        if self.copies:
+            text = f"{self.copies} row(s) repeat another exactly, and count once."
+            notes.append(Note(text, "aggregate", warning=True))
+        if self.zeros:
+            notes.append(Note(f"{self.zeros:,} absent row(s) are zero.", "missing"))
+        if periods and self.unfinished:
+            notes.append(periods.note(np.array(list(self.unfinished))))
+        if self.lost:
+            names = listed(sorted(self.lost))
+            text = f"{len(self.lost):,} series fill no whole period, and are left out: {names}."
+            notes.append(Note(text, "aggregate", warning=True))
+        return notes
+
+
+def on_steps(
+    rows: Keyed, calendar: Calendar, roles: Roles, options: ReadOptions, how: str | None, notes: list[Note]
+) -> Keyed:
+    """A whole table's rows, merged into the calendar's steps with `how` and with zeros, as far as asked."""
+    if not how and options.missing != "zero":
+        return rows
+    observed, periods, until = rows.observed(roles.targets), None, None
+    if how:
+        periods = Periods.of(calendar, how, np.sort(pd.unique(calendar.clock.read(rows.times[observed]))))
+    if options.missing == "zero":
+        until = last_tick(rows.times[observed], rows.series[observed], calendar, merging=bool(how))
+    tally = Tally()
+    rows = stepped(
+        rows, calendar, roles, Scope(periods, until, np.ones((2, len(roles.targets)), bool)), tally
+    )
+    if periods and not rows.observed(roles.targets).any():
+        raise periods.none_finished()
+    notes += tally.notes(periods)
+    return rows
+
+
+def stepped(rows: Keyed, calendar: Calendar, roles: Roles, scope: Scope, tally: Tally) -> Keyed:
+    """`rows` in the steps of `calendar`, with the zeros and without the periods that `scope` calls for."""
+    given = rows
+    if scope.periods:
+        steps = calendar.times(calendar.floor(rows.times)).astype(rows.times.dtype)
+        rows = replace(rows, frame=rows.frame.assign(**{roles.time: steps}), times=steps).sorted()
+        rows = merged(rows, scope.periods.how, roles)
+    if scope.zeros_until is not None:
+        count, rows = len(rows.series), _with_zeros(rows, calendar, roles, scope.zeros_until)
+        tally.zeros += len(rows.series) - count
+    if scope.periods:
+        cut = _unfinished(given, rows, roles, scope.periods, scope)
+        rows = _without_cells(given, rows, cut, calendar, roles, tally)
+    return rows
+
+
+def last_tick(times: pd.Index, series: np.ndarray, calendar: Calendar, merging: bool) -> int:
+    """The latest tick of `times`, in order of `series`. Unless merged, each keeps its own calendar."""
+    if merging:
+        return int(calendar.floor(times).max())
+    bounds = np.flatnonzero(np.diff(series, prepend=-1, append=-1))
+    return int(place(calendar, calendar.clock.read(times), bounds).ticks.max())
+
+
+def _unfinished(given: Keyed, rows: Keyed, roles: Roles, periods: Periods, scope: Scope) -> np.ndarray:
+    """[rows, targets]: the cells of `rows`, merged from `given`, that lie in unfinished periods."""
+    readings, ticks = periods.calendar.clock.read(given.times), periods.calendar.floor(rows.times)
+    moment = np.cumsum(~given.repeats)
+    cut = np.repeat(np.isin(ticks, periods.unfinished)[:, None], len(roles.targets), axis=1)
+    for at, name in enumerate(roles.targets):
+        seen = np.flatnonzero(given.frame[name].notna())
+        if not len(seen := seen[np.diff(moment[seen], prepend=0) > 0]):
+            continue
+        series, heads = np.unique(given.series[seen], return_index=True)
+        edges, short = periods.edges(readings[seen], np.append(heads, len(seen)))
+        short &= scope.holds[:, [at]]
+        short[1] &= scope.zeros_until is None  # with zeros, every series lasts as long as the table
+        for edge, is_short in zip(edges, short, strict=True):
+            own = pd.Series(edge[is_short], series[is_short]).reindex(range(given.series[-1] + 1))
+            cut[:, at] |= own.to_numpy()[rows.series] == ticks
+    return cut
+
+
+def _without_cells(
+    given: Keyed, rows: Keyed, cut: np.ndarray, calendar: Calendar, roles: Roles, tally: Tally
+) -> Keyed:
+    """Empty the cells `cut` [rows, targets], and drop the rows and the series that are left with nothing."""
+    filled = rows.frame[list(roles.targets)].notna().to_numpy()
+    touched, ticks = (cut & filled).any(axis=1), calendar.floor(rows.times)
+    if not touched.any():
+        return rows
+    tally.unfinished.update(np.unique(ticks[touched]).tolist())
+    remains = (filled & ~cut).any(axis=1)
+    dropped = touched & ~remains
+    if roles.known:  # where rows of the future follow, the last period is the first of them
+        continues = ~given.observed(roles.targets)[given.bounds[1:] - 1]
+        latest = np.maximum.reduceat(np.where(remains, ticks, ticks.min() - 1), rows.bounds[:-1])
+        dropped &= ~continues[rows.series] | (ticks < latest[rows.series])
+    lost = np.logical_and.reduceat(dropped, rows.bounds[:-1])
+    for ids in rows.frame[list(roles.ids)].take(rows.bounds[:-1][lost]).itertuples(index=False):
+        tally.lost.append(" ".join(map(str, ids)))
+    rows, cut = rows.take(np.flatnonzero(~dropped)), cut[~dropped]
+    emptied = {
+        name: rows.frame[name].mask(cells)
+        for name, cells in zip(roles.targets, cut.T, strict=True)
+        if cells.any()
+    }
+    return replace(rows, frame=rows.frame.assign(**emptied), series=pd.factorize(rows.series)[0])
+
 
 def merged(rows: Keyed, how: str, roles: Roles) -> Keyed:
     """One row for each run that shares a series and a time. Only targets are summed."""
@@ -84,6 +224,15 @@ def merged(rows: Keyed, how: str, roles: Roles) -> Keyed:
 
 
 def without_repeats(rows: Keyed, roles: Roles, suspects: Callable[[], list[str]], notes: list[Note]) -> Keyed:
+    """`distinct`, for a whole table."""
+    rows = distinct(rows, roles, suspects, notes, tally := Tally())
+    notes += tally.notes()
+    return rows
+
+
+def distinct(
+    rows: Keyed, roles: Roles, suspects: Callable[[], list[str]], notes: list[Note], tally: Tally
+) -> Keyed:
     """Average an hour that a clock change doubled, drop exact copies, and refuse any other repeat."""
     repeats = np.flatnonzero(rows.repeats)
     if not len(repeats):
@@ -99,10 +248,7 @@ def without_repeats(rows: Keyed, roles: Roles, suspects: Callable[[], list[str]]
         copies = int(np.sum(~rows.times[repeats].floor("D").isin(times.floor("D"))))
     elif differs.any():
         raise _repeat_error(rows, repeats[differs][0], roles, suspects())
-    if copies:
-        notes.append(
-            Note(f"{copies} row(s) repeat another exactly, and count once.", "aggregate", warning=True)
-        )
+    tally.copies += copies
     rows = rows.take(np.delete(np.arange(len(rows.series)), repeats[~differs]))
     return merged(rows, "mean", roles)
 
@@ -142,11 +288,14 @@ def check_steps(rows: Keyed, calendar: Calendar) -> None:
 
 
 def with_zeros(rows: Keyed, calendar: Calendar, roles: Roles, notes: list[Note]) -> Keyed:
-    """Add a row of zeros for each absent step, from a series' first row to the table's last value."""
+    return on_steps(rows, calendar, roles, ReadOptions(missing="zero"), None, notes)
+
+
+def _with_zeros(rows: Keyed, calendar: Calendar, roles: Roles, end: int) -> Keyed:
+    """Add a row of zeros for each absent step, from a series' first row to the tick `end`."""
     firsts, placed = rows.bounds[:-1], _placed(rows, calendar)
-    observed = rows.frame[list(roles.targets)].notna().any(axis=1).to_numpy()
-    starts, end = placed.ticks[firsts], placed.ticks[observed].max()
-    check_span(calendar, starts, np.maximum(starts, end), len(observed))
+    starts = placed.ticks[firsts]
+    check_span(calendar, starts, np.maximum(starts, end), len(rows.series))
     lengths = np.maximum(end - starts + 1, 0)
     origins = np.cumsum(lengths) - lengths - starts  # a series' tick t is slot origin + t
     absent = np.ones(lengths.sum(), bool)
@@ -164,7 +313,6 @@ def with_zeros(rows: Keyed, calendar: Calendar, roles: Roles, notes: list[Note])
         return rows
     added = rows.frame[[*roles.ids, *roles.static]].take(firsts[times.index]).reset_index(drop=True)
     added = added.assign(**{roles.time: times.array}, **dict.fromkeys(roles.targets, np.int8(0)))
-    notes.append(Note(f"{len(added):,} absent row(s) are zero.", "missing"))
     truths = {
         name: "boolean" for name, column in rows.frame.items() if column.dtype == "bool" and name not in added
     }
