@@ -59,7 +59,7 @@ def test_a_newer_format_says_to_upgrade(path):
 @pytest.mark.parametrize(
     "change",
     [
-        lambda m: m["members"][0].update(model="os.system"),
+        lambda m: m["members"][0].update(model=["os.system"]),
         lambda m: m["members"][0]["options"].update(width=10**9),
         lambda m: m["members"][0]["options"].update(width=128),
         lambda m: m["members"][0]["options"].update(periods=[0]),

@@ -1,6 +1,7 @@
 """`backtest`, and its result."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -8,16 +9,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from morrow._api.fitting import Horizon, Location, fit_notes, new_task, steps_in
+from morrow._api.data import refuse_model_file
+from morrow._api.destinations import check_destinations
+from morrow._api.fitting import Horizon, fit_notes, new_task, steps_in
 from morrow._api.options import FitOptions, at_least, reading_and_fitting, takes
-from morrow._api.reporting import check_report, report_backtest
+from morrow._api.reporting import report_backtest
 from morrow._api.telling import tell
 from morrow._core.errors import MorrowError, unknown
+from morrow._core.files import Location
 from morrow._core.notes import Note
 from morrow._core.panel import Panel
 from morrow._evaluation.backtest import Fit, Replay, replay, rolling_origins
 from morrow._evaluation.backtest_tables import BREAKDOWNS, forecast_table, score_table
 from morrow._io.options import ReadOptions
+from morrow._io.output import check_holds
 from morrow._io.plans import supplied
 from morrow._io.source import Source, load, read_plan
 from morrow._report.evidence import Evidence
@@ -27,6 +32,7 @@ from morrow.models._forecaster import Forecaster, fit_forecaster
 from morrow.models._registry import resolve
 
 DEFAULT_WINDOWS = 5
+_YARDSTICK = SeasonalNaive()
 
 
 class Backtest:
@@ -104,12 +110,37 @@ def backtest(
         report: An HTML file to write, with the verdict and the evidence for it.
         options: As for `fit`. Each fit has its own `time_limit`.
     """
-    check_report(report)
-    reading, fitting = reading_and_fitting(options)
+    check_destinations([data, future], report=report, logs=options.get("logs"))
     if models is not None and model is not None:
         raise MorrowError("Give either model or models, not both.")
-    listed = [models] if isinstance(models, str | Model) else models or [model or "auto"]
-    chosen = [resolve(one) for one in listed]
+    listed = [models] if isinstance(models, str | Model) else [] if models is None else list(models)
+    result = backtest_data(
+        data, horizon, options, listed or [model or "auto"],
+        windows=windows, step=step, cutoffs=cutoffs, gap=gap, refit=refit, future=future,
+    )  # fmt: skip
+    if report is not None:
+        report_backtest(report, evidence_of(result))
+    return result
+
+
+def backtest_data(
+    data: Any,
+    horizon: Horizon,
+    options: Mapping[str, Any],
+    models: Sequence[str | Model],
+    *,
+    windows: int | None,
+    step: Horizon | None,
+    cutoffs: Iterable[Any] | None,
+    gap: Horizon,
+    refit: bool | int,
+    future: Any,
+    output: Location | None = None,
+) -> Backtest:
+    """Forecasts that the file `output` could not hold are refused before any fit."""
+    reading, fitting = reading_and_fitting(options)
+    chosen = [resolve(one) for one in models]
+    refuse_model_file(data)
     at_least("refit", int(refit), 0)
     source = load(data, reading, fitting.holidays)
     tell(source.notes, fitting.progress)
@@ -129,29 +160,34 @@ def backtest(
         raise MorrowError("future holds known covariates, but none is named. Add known, or leave future out.")
     plan = None if future is None else read_plan(source, future, reading, notes)
     fits = fits_for(chosen, skipped + steps, fitting)
+    if output is not None:
+        check_holds(output, grid=False, rows=len(fits) * _window_count(panel, origins) * steps)
     replayed = replay(source, fits, origins, horizon=steps, gap=skipped, refit=int(refit), plan=plan)
-    result = concluded(replayed, fitting, notes, realised=plan is None)
-    if report is not None:
-        report_backtest(report, evidence_of(result))
-    return result
+    return concluded(replayed, fitting, notes, realised=plan is None)
 
 
 def fits_for(models: Sequence[Model], horizon: int, options: FitOptions) -> dict[str, Fit]:
     """A way to fit each model, under a name of its own, and seasonal naive too."""
 
-    def fit_of(model: Model) -> Fit:
+    def fit_of(model: Model, options: FitOptions) -> Fit:
         def fit(panel: Panel) -> Forecaster:
             budget = Budget.starting_now(options.seconds(), options.steps)
             return fit_forecaster(model, new_task(panel, horizon, options, budget), options.quantiles)
 
         return fit
 
-    fits: dict[str, Fit] = {}
-    for model in dict.fromkeys(models):
-        earlier = sum(name == model.name or name.startswith(f"{model.name} (") for name in fits)
-        fits[f"{model.name} ({earlier + 1})" if earlier else model.name] = fit_of(model)
-    fits.setdefault(SeasonalNaive.name, fit_of(SeasonalNaive()))
-    return fits
+    plain = replace(options, context=None)  # `context` is for the models, and must not move the yardstick
+    return {name: fit_of(x, plain if x == _YARDSTICK else options) for x, name in model_names(models).items()}
+
+
+def model_names(models: Sequence[Model]) -> dict[Model, str]:
+    """A name for each model and for the yardstick, which alone is called plain seasonal-naive."""
+    names, seen = {}, Counter([_YARDSTICK.name])
+    for model in dict.fromkeys([*models, _YARDSTICK]):
+        seen[model.name] += model != _YARDSTICK
+        first = model == _YARDSTICK or seen[model.name] == 1
+        names[model] = model.name if first else f"{model.name} ({seen[model.name]})"
+    return names
 
 
 def concluded(replayed: Replay, options: FitOptions, notes: list[Note], realised: bool) -> Backtest:
@@ -181,6 +217,12 @@ def default_windows(panel: Panel, steps: int, stride: int) -> int:
     return int(np.clip((np.median(panel.lengths) / 2 - steps) // stride + 1, 1, DEFAULT_WINDOWS))
 
 
+def _window_count(panel: Panel, origins: Sequence[np.ndarray]) -> int:
+    """Over all cutoffs, the series that have begun and have not ended."""
+    running = ((panel.first_observed < lengths[:, None])[lengths < panel.lengths] for lengths in origins)
+    return sum(int(series.sum()) for series in running)
+
+
 def _origins_at(panel: Panel, cutoffs: Iterable[Any]) -> list[np.ndarray]:
     given = [cutoffs] if isinstance(cutoffs, str) or not isinstance(cutoffs, Iterable) else list(cutoffs)
     sample = panel.calendar.times(panel.starts[:1])
@@ -193,7 +235,7 @@ def _origins_at(panel: Panel, cutoffs: Iterable[Any]) -> list[np.ndarray]:
         else:
             times = pd.Index(given if panel.calendar.dated else [int(one) for one in given])
         ticks = np.unique(panel.calendar.floor(times))
-    except (AttributeError, TypeError, ValueError) as error:
+    except (AttributeError, OverflowError, TypeError, ValueError) as error:
         raise MorrowError(
             f"cutoffs must be times like the data's, such as {sample[0]}; got {given!r}."
         ) from error

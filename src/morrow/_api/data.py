@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from morrow._api.options import split, takes
+from morrow._api.options import plain, split, takes
 from morrow._api.telling import tell
+from morrow._core.errors import MorrowError
 from morrow._io import source
 from morrow._io.options import ReadOptions
+from morrow._storage.archive import is_archive
 
 
 @takes(ReadOptions)
@@ -15,6 +17,7 @@ def read(path: Any, **options: Any) -> Any:
 
     Each guess is printed with the option that overrides it. docs/files.md says what is accepted.
     """
+    refuse_model_file(path)
     data, notes = source.read(path, *split(options, ReadOptions))
     tell(notes)
     return data
@@ -23,6 +26,7 @@ def read(path: Any, **options: Any) -> Any:
 @takes(ReadOptions)
 def inspect(data: Any, **options: Any) -> dict[str, Any]:
     """What was understood of the data: roles, step, span, gaps, and each guess and warning."""
+    refuse_model_file(data)
     return source.summary(source.load(data, *split(options, ReadOptions)))
 
 
@@ -51,8 +55,16 @@ def grid(
     from morrow._io.grids.events import grid_events
 
     (reading,) = split(options, ReadOptions)
-    dataset, notes = grid_events(
-        events, reading, cell=cell, freq=freq, latitude=latitude, longitude=longitude, value=value, box=box
-    )
+    where = {"latitude": latitude, "longitude": longitude, "box": plain(box)}
+    dataset, notes = grid_events(events, reading, cell=plain(cell), freq=freq, value=value, **where)
     tell(notes)
     return dataset
+
+
+def refuse_model_file(data: object) -> None:
+    """The readers would take it for a zip of tables."""
+    if is_archive(data):
+        raise MorrowError(
+            f"{data} is a model file, and data are needed here. Use it with `morrow forecast --from`, or "
+            "open it with morrow.load."
+        )

@@ -3,15 +3,18 @@
 import os
 from collections.abc import Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from morrow._api import forecasting
+from morrow._api.destinations import check_destinations
 from morrow._api.imputing import impute_with
 from morrow._api.options import RunOptions, split, takes
-from morrow._api.reporting import check_report, report_forecast
+from morrow._api.reporting import report_forecast
 from morrow._core.errors import MorrowError
+from morrow._core.files import files_of
 from morrow._io.options import ReadOptions
 from morrow._storage import model_file
 from morrow._training import ranks
@@ -21,8 +24,10 @@ from morrow.models._fitted import Fitted
 class FittedModel:
     """A fitted model, with the newest history of each series. Get one from `fit`, `pretrain` or `load`."""
 
-    def __init__(self, fitted: Fitted) -> None:
+    def __init__(self, fitted: Fitted, inputs: Sequence[Path] = (), file: Path | None = None) -> None:
         self._fitted = fitted
+        self._inputs = inputs  # the files that it was made from, which nothing that it writes may replace
+        self._file = file  # the one that it was loaded from, which only `save` may replace
 
     @property
     def horizon(self) -> int:
@@ -72,7 +77,7 @@ class FittedModel:
             For a table, a long frame of the caller's kind: the ids, the time, `variable`, `mean`, and a
             column for each quantile. For a grid, a Dataset with a `quantile` dimension and `<name>_mean`.
         """
-        check_report(report)
+        check_destinations([data, future, *files_behind(self)], report=report)
         source = forecasting.history(self._fitted, data, *split(options, ReadOptions))
         source = forecasting.ready(self._fitted, source, future)
         result = forecasting.gathered(
@@ -105,6 +110,7 @@ class FittedModel:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file that holds all a forecast needs. Under `torchrun`, only the first process writes."""
         if ranks.rank() == 0:
+            check_destinations(self._inputs, output=path)
             model_file.save(self._fitted, path)
 
     def __repr__(self) -> str:
@@ -123,7 +129,12 @@ class FittedModel:
 
 def load(path: str | os.PathLike[str]) -> FittedModel:
     """Open a model file. It holds only JSON and arrays, so opening one cannot run code."""
-    return FittedModel(model_file.load(path))
+    return FittedModel(model_file.load(path), file=files_of(path)[0])
+
+
+def files_behind(model: FittedModel | str | os.PathLike[str]) -> list[Path]:
+    """The model's own file, and those that it was made from."""
+    return files_of(model._file, *model._inputs) if isinstance(model, FittedModel) else files_of(model)
 
 
 def as_fitted(model: FittedModel | str | os.PathLike[str]) -> Fitted:

@@ -1,32 +1,36 @@
 """`fit` and `pretrain`."""
 
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
+from morrow._api.data import refuse_model_file
+from morrow._api.destinations import check_destinations
 from morrow._api.fitted_model import FittedModel, as_fitted
-from morrow._api.options import FitOptions, at_least, reading_and_fitting, takes
+from morrow._api.options import FitOptions, at_least, reading_and_fitting, takes, whole_number
 from morrow._api.rereading import check_reading
 from morrow._api.telling import tell
 from morrow._core.errors import MorrowError
+from morrow._core.files import Location, files_of
 from morrow._core.notes import Note
 from morrow._core.panel import Panel
 from morrow._io.options import ReadOptions
 from morrow._io.source import Source, load, load_like
-from morrow._storage.checkpoints import checkpoint_folder
+from morrow._storage.checkpoints import checkpoint_folder, reserved
 from morrow._training.run import Budget, Run
-from morrow.models import Model
+from morrow.models import Auto, Model
 from morrow.models._base import Task
 from morrow.models._fitted import Fitted
 from morrow.models._forecaster import Forecaster, fit_forecaster, pretrain_forecaster
-from morrow.models._registry import resolve
+from morrow.models._registry import check_restorable, resolve
 from morrow.models._shape import MAX_HORIZON
 
 Horizon = int | str | timedelta
-Location = str | os.PathLike[str]
 
 
 @takes(ReadOptions, FitOptions)
@@ -53,7 +57,10 @@ def fit(
         resume: Carry on from those checkpoints, if an earlier fit left any.
         options: The roles of the columns, the time limit and the rest: see docs/reference.md.
     """
-    return FittedModel(fit_data(data, horizon, options, model, init, freeze, output, resume))
+    check_destinations([data], output=output, logs=options.get("logs"))  # `output` may replace `init`
+    with reserved(output):
+        fitted = fit_data(data, horizon, options, model, init, freeze, output, resume)
+    return FittedModel(fitted, files_of(data))
 
 
 def fit_data(
@@ -72,6 +79,9 @@ def fit_data(
     budget = Budget.starting_now(fitting.seconds(), fitting.steps)
     start, frozen = as_fitted(init) if init is not None else None, _names(freeze)
     chosen = _choose(model, start, frozen)
+    if output is not None:
+        _check_saving(chosen, start)
+    refuse_model_file(data)
     if start and not start.general:
         check_reading(start, reading, has_data=True)
         if fitting.holidays not in (None, start.source.panel.schema.holidays):
@@ -98,7 +108,7 @@ def fit_data(
         init=start.forecaster.ensemble if start else None,
         freeze=frozen,
     )
-    with checkpoint_folder(output, resume, chosen, [task]) as folder, budget.interruptible():
+    with checkpoint_folder(output, resume, chosen, [task], [source.layout]) as folder, budget.interruptible():
         forecaster = fit_forecaster(
             chosen, replace(task, run=replace(task.run, checkpoints=folder)), fitting.quantiles
         )
@@ -123,40 +133,64 @@ def pretrain(
     The result forecasts data that it never saw, and is a start for `fit(init=)`. The default model is
     "unist" for grids and "patchtst" for tables. The other arguments are those of `fit`.
     """
+    sets = data if isinstance(data, list | tuple) else [data]
+    return pretrain_data(sets, horizon, options, model, output, resume)
+
+
+def pretrain_data(
+    sets: Sequence[Any],
+    horizon: Horizon,
+    options: Mapping[str, Any],
+    model: str | Model | None,
+    output: Location | None,
+    resume: bool,
+    settings: Mapping[str, Any] | None = None,
+) -> FittedModel:
+    """`settings` are options of the model, which may be one that only the data decide."""
     reading, fitting = reading_and_fitting(options)
-    budget = Budget.starting_now(fitting.seconds(), fitting.steps)
-    sources = [
-        load(one, reading, fitting.holidays) for one in (data if isinstance(data, list | tuple) else [data])
-    ]
-    if not sources:
+    check_destinations(sets, output=output, logs=fitting.logs)
+    if not sets:
         raise MorrowError("There is nothing to pretrain on. Give one data set or more.")
-    chosen = resolve(model or ("unist" if all(source.panel.grid for source in sources) else "patchtst"))
-    steps = steps_in(horizon, sources[0].panel)
-    tell((note for source in sources for note in source.notes), fitting.progress)
-    slack = max(source.panel.calendar.slack for source in sources)
-    tasks = [
-        replace(new_task(source.panel, steps, fitting, budget), horizon=steps + slack) for source in sources
-    ]
-    with checkpoint_folder(output, resume, chosen, tasks) as folder, budget.interruptible():
-        tasks = [replace(task, run=replace(task.run, checkpoints=folder)) for task in tasks]
-        forecaster = pretrain_forecaster(chosen, tasks, fitting.quantiles)
-        source = _noted(sources[0], forecaster, fitting, budget)
-        return FittedModel(
-            _saved(Fitted(forecaster, source, reading, steps, fitting.quantiles, general=True), output)
-        )
+    with reserved(output):
+        budget = Budget.starting_now(fitting.seconds(), fitting.steps)
+        sources = [load(one, reading, fitting.holidays) for one in sets]
+        chosen = resolve(model or ("unist" if all(x.panel.grid for x in sources) else "patchtst"), settings)
+        if output is not None:
+            check_restorable(chosen)
+        steps = steps_in(horizon, sources[0].panel)
+        tell((note for source in sources for note in source.notes), fitting.progress)
+        longest = steps + max(source.panel.calendar.slack for source in sources)
+        tasks = [replace(new_task(x.panel, steps, fitting, budget), horizon=longest) for x in sources]
+        layouts = [source.layout for source in sources]
+        with checkpoint_folder(output, resume, chosen, tasks, layouts) as folder, budget.interruptible():
+            tasks = [replace(task, run=replace(task.run, checkpoints=folder)) for task in tasks]
+            forecaster = pretrain_forecaster(chosen, tasks, fitting.quantiles)
+            source = _noted(sources[0], forecaster, fitting, budget)
+            fitted = Fitted(forecaster, source, reading, steps, fitting.quantiles, general=True)
+            return FittedModel(_saved(fitted, output), files_of(*sets))
 
 
 def steps_in(horizon: Horizon, panel: Panel, name: str = "horizon", low: int = 1) -> int:
     """A number of steps or a duration, as steps."""
-    steps: Any = f"{horizon.total_seconds():.0f}s" if isinstance(horizon, timedelta) else horizon
+    steps = whole_number(_duration(horizon) if isinstance(horizon, timedelta | np.timedelta64) else horizon)
     if isinstance(steps, str):
-        steps = int(steps) if steps.strip().lstrip("+-").isdecimal() else panel.calendar.steps_in(steps)
+        steps = panel.calendar.steps_in(steps)
     at_least(name, -1 if steps is None else steps, low)
     if steps > MAX_HORIZON:
         raise MorrowError(
             f"{name} may be at most {MAX_HORIZON:,} steps; got {steps:,}. Use a coarser --freq."
         )
     return int(steps)
+
+
+def _duration(span: timedelta | np.timedelta64) -> str:
+    """As it would be typed, to the microsecond."""
+    if isinstance(span, np.timedelta64):
+        if np.datetime_data(span.dtype)[0] in ("Y", "M"):  # these have no fixed length
+            return str(span)
+        span = pd.Timedelta(span)
+    seconds = span.total_seconds()
+    return f"{np.format_float_positional(seconds, trim='-')}s" if seconds else "0"
 
 
 def new_task(panel: Panel, horizon: int, options: FitOptions, budget: Budget) -> Task:
@@ -171,14 +205,30 @@ def fit_notes(forecaster: Forecaster, panel: Panel) -> list[Note]:
     for role in ("known", "past", "static"):
         names = getattr(panel.schema, role)
         if names and not any(getattr(member.shape, role).width for member in ensemble.members):
-            text = f"{ensemble.model.name} ignores the {role} covariates: {', '.join(names)}."
-            notes.append(Note(f"{text} The models linear and lagnet read them.", "model", warning=True))
+            notes.append(_unread_note(ensemble.model, role, names))
     if all(standing.loss is None for standing in forecaster.standings):
         notes.append(
             Note("The history is too short to validate on, so the intervals are rough.", warning=True)
         )
     failures = (row for row in forecaster.standings if row.note.startswith("failed"))
     return notes + [Note(f"The candidate {row.model} {row.note}", warning=True) for row in failures]
+
+
+def _unread_note(model: Model, role: str, names: Sequence[str]) -> Note:
+    listed = f"the {role} covariates: {', '.join(names)}"
+    if isinstance(model, Auto):  # it reads every role, but only through the members that earn a weight
+        text = f"{model.name} gave no weight to any model that reads {listed}."
+    else:
+        text = f"{model.name} ignores {listed}."
+    return Note(f"{text} The models linear and lagnet read them.", "model", warning=True)
+
+
+def _check_saving(model: Model, start: Fitted | None) -> None:
+    """`auto` carries on with the networks of the model that it starts from, so they are saved too."""
+    check_restorable(model)
+    for member in start.forecaster.ensemble.members if start and isinstance(model, Auto) else ():
+        if member.model._trains:
+            check_restorable(member.model)
 
 
 def _names(given: str | Iterable[str] | None) -> tuple[str, ...]:

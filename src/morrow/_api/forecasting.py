@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from morrow._api.options import plain
 from morrow._api.rereading import check_reading
 from morrow._api.telling import tell
-from morrow._api.totals import totals
+from morrow._api.totals import count_totals, totals
 from morrow._core.errors import MorrowError
+from morrow._core.files import Location
 from morrow._core.forecast import quantile_levels
 from morrow._core.notes import Note
 from morrow._core.windows import Windows
 from morrow._io.options import ReadOptions
+from morrow._io.output import check_holds
 from morrow._io.source import Source, load, load_like, with_future
 from morrow._scoring.streaming import batches, predict_all
 from morrow.models._fitted import Fitted
@@ -35,7 +38,8 @@ class Request:
         """The quantile behind each of the Nixtla-style columns."""
         if self.level is None:
             return {}
-        given = list(self.level) if isinstance(self.level, Iterable) else [self.level]
+        level = plain(self.level)
+        given = [plain(x) for x in level] if isinstance(level, Iterable) else [level]
         if not given or not all(isinstance(x, int | float) and 1 <= x < 100 for x in given):
             raise MorrowError(
                 f"level takes percentages from 1 to 99, such as 80 or [80, 95]; got {self.level!r}."
@@ -46,6 +50,14 @@ class Request:
             for side, sign in (("lo", -1), ("hi", 1))
         }
         return dict(sorted(ends.items(), key=lambda pair: pair[1]))
+
+    def check(self, source: Source, horizon: int, output: Location | None = None) -> None:
+        """Refuse what these data cannot give, or `output` cannot hold. It needs no fit."""
+        panel = source.panel
+        if self.intervals() and panel.grid:
+            raise MorrowError("level shapes a table's columns. For a grid, choose quantiles in the fit.")
+        steps = horizon if self.total is None else count_totals(source, horizon, self.total)
+        check_holds(output, grid=bool(panel.grid), rows=panel.items * panel.channels * steps)
 
 
 def history(fitted: Fitted, data: Any, options: ReadOptions) -> Source:
@@ -74,9 +86,8 @@ def ready(fitted: Fitted, source: Source, future: Any) -> Source:
 
 def pieces(fitted: Fitted, source: Source, request: Request) -> Iterator[Any]:
     """Pandas frames for runs of items, in order; or a grid's one Dataset."""
+    request.check(source, fitted.horizon)
     panel, intervals = source.panel, request.intervals()
-    if intervals and panel.grid:
-        raise MorrowError("level shapes a table's columns. For a grid, choose quantiles in the fit.")
     levels = quantile_levels(intervals.values()) if intervals else fitted.levels
     forecaster = replace(fitted.forecaster, calibration=fitted.forecaster.calibration.including(levels))
     size = max(1, _PIECE_ROWS // (panel.channels * fitted.horizon))

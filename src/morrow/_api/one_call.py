@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from morrow._api.destinations import check_destinations
 from morrow._api.fitted_model import FittedModel
-from morrow._api.fitting import Horizon, Location, fit_data
+from morrow._api.fitting import Horizon, fit_data
 from morrow._api.forecasting import Request, gathered, history, pieces, ready
 from morrow._api.options import FitOptions, takes
-from morrow._api.reporting import check_report, report_forecast
+from morrow._api.reporting import report_forecast
 from morrow._api.retesting import refitted
-from morrow._api.totals import check_total
+from morrow._core.files import Location
 from morrow._io.options import ReadOptions
 from morrow._io.source import Source, with_future
 from morrow.models import Model
@@ -34,7 +35,7 @@ def forecast(
 
     A `report` holds a backtest with the same options, and so costs a second fit.
     """
-    check_report(report)
+    check_destinations([data, future, init], report=report, logs=options.get("logs"))
     request = Request(total, level)
     fitted, source = fit_for_forecast(data, horizon, options, model, init, freeze, future, request)
     result = gathered(pieces(fitted, source, request))
@@ -53,14 +54,13 @@ def fit_for_forecast(
     freeze: str | Sequence[str],
     future: Any,
     request: Request,
+    output: Location | None = None,
 ) -> tuple[Fitted, Source]:
-    """A request that cannot be met is refused before the fit, not after it."""
+    """A request that cannot be met, or that the file `output` cannot hold, is refused before the fit."""
 
     def check(source: Source, reading: ReadOptions, steps: int) -> None:
-        request.intervals()
+        request.check(source, steps, output)
         with_future(source, future, steps + source.panel.calendar.slack, steps, reading)
-        if request.total is not None:
-            check_total(source, steps, request.total)
 
     fitted = fit_data(data, horizon, options, model, init, freeze, check=check)
     return fitted, ready(fitted, history(fitted, None, fitted.reading), future)

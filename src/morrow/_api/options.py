@@ -11,12 +11,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, TypeVar
 
+import numpy as np
+
 from morrow._core.errors import MorrowError, unknown
 from morrow._core.forecast import DECILES, quantile_levels
 from morrow._core.records import annotations, conform
 from morrow._io.options import ReadOptions
 
 DEFAULT_SECONDS = 60.0
+_MAX_STEPS = 10**9
 
 _Verb = TypeVar("_Verb", bound=Callable[..., Any])
 
@@ -47,7 +50,12 @@ class RunOptions:
         for name, hint in annotations(type(self)).items():
             object.__setattr__(self, name, conform(name, getattr(self, name), hint))
         at_least("context", self.context, 1)
+        if self.context:
+            from morrow.models._shape import MAX_CONTEXT
+
+            at_most("context", self.context, MAX_CONTEXT)
         at_least("steps", self.steps, 1)
+        at_most("steps", self.steps, _MAX_STEPS)
         if not 0 <= self.seed < 1 << 62:
             raise MorrowError(f"seed must be a whole number from 0 to 2**62; got {self.seed}.")
         if isinstance(self.time_limit, float) and not self.time_limit > 0:
@@ -82,6 +90,23 @@ def at_least(name: str, value: Any, low: int) -> None:
         raise MorrowError(f"{name} must be at least {low}; got {value}.")
 
 
+def at_most(name: str, value: int | None, high: int) -> None:
+    if value is not None and value > high:
+        raise MorrowError(f"{name} may be at most {high:,}; got {value:,}.")
+
+
+def whole_number(given: Any) -> Any:
+    """Text such as "7" as that number, and anything else as it is."""
+    return int(given) if isinstance(given, str) and re.fullmatch(r"\s*[+-]?\d{1,99}\s*", given) else given
+
+
+def plain(value: Any) -> Any:
+    """NumPy's numbers, and arrays of them, as Python's. A float32 stays the decimal that it shows."""
+    if not isinstance(value, np.generic | np.ndarray) or value.dtype.kind not in "biuf":
+        return value
+    return (value.astype(str).astype(float) if value.dtype.kind == "f" else value).tolist()
+
+
 def split(given: Mapping[str, Any], *groups: type) -> list[Any]:
     """One instance of each group, from the keyword arguments that name its fields."""
     names = [[entry.name for entry in fields(group)] for group in groups]
@@ -90,7 +115,7 @@ def split(given: Mapping[str, Any], *groups: type) -> list[Any]:
         if name not in accepted:
             raise unknown("argument", name, accepted)
     return [
-        group(**{name: given[name] for name in own if name in given})
+        group(**{name: plain(given[name]) for name in own if name in given})
         for group, own in zip(groups, names, strict=True)
     ]
 

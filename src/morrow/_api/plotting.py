@@ -11,12 +11,13 @@ import pandas as pd
 from morrow._api import forecasting
 from morrow._api.backtesting import Backtest, evidence_of
 from morrow._api.fitted_model import FittedModel, as_fitted
-from morrow._api.options import at_least, split, takes
+from morrow._api.options import at_least, at_most, split, takes, whole_number
 from morrow._core.errors import MorrowError
 from morrow._io.grids import is_grid
 from morrow._io.layout import Source
 from morrow._io.options import ReadOptions
 from morrow._io.source import load
+from morrow.models._shape import MAX_HORIZON
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -63,8 +64,9 @@ def plot(
     made = _plain(result)
     if history is None:
         return figure(outlook(made, None, total, wanted))
-    if not isinstance(total, str) or total.strip().lstrip("-").isdecimal():
-        at_least("total", int(total) if isinstance(total, str) else total, 1)
+    if not isinstance(steps := whole_number(total), str):
+        at_least("total", steps, 1)
+        at_most("total", steps, MAX_HORIZON)
     read = _table_history if isinstance(made, pd.DataFrame) else _grid_history
     source, times = read(made, history, reading)
     if total is None:

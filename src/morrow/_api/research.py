@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from morrow._api.fitted_model import FittedModel
-from morrow._api.fitting import Horizon, Location, steps_in
-from morrow._api.options import RunOptions, at_least, takes
+from morrow._api.fitting import Horizon, steps_in
+from morrow._api.options import RunOptions, at_least, plain, takes
 from morrow._api.options import split as split_options
 from morrow._api.telling import tell
 from morrow._core.errors import MorrowError
+from morrow._core.files import Location, check_folder, check_outputs, files_of
 from morrow._core.forecast import DECILES
 from morrow._evaluation.benchmark import TABLE_SECONDS, BenchmarkResult, benchmark_table
 from morrow._evaluation.benchmark_data import for_features, read_benchmark
@@ -72,10 +73,10 @@ def benchmark(
         panel, scored = for_features(read_benchmark(data), features or "M", target)
         plan = Protocol.of(
             panel, steps_in(horizon, panel), name=protocol or "tslib", strategy=strategy,
-            split=split or "ratio", stride=stride, train_ratio=train_ratio,
+            split=split or "ratio", stride=int(stride), train_ratio=plain(train_ratio),
         )  # fmt: skip
         return benchmark_table(
-            chosen, plan, scored, run, context=running.context, folder=_folder(save),
+            chosen, plan, scored, run, context=running.context, folder=_folder(save, data),
             budget_includes_scoring=running.time_limit == "auto" and not running.steps,
         )  # fmt: skip
     _refuse(
@@ -94,7 +95,9 @@ def benchmark(
     else:
         panel = load(data, ReadOptions(**reading)).panel
         task, tests = split_by_time(panel, steps_in(horizon, panel))
-    return benchmark_grid(chosen, task, tests[::stride], run, context=running.context, folder=_folder(save))
+    return benchmark_grid(
+        chosen, task, tests[::stride], run, context=running.context, folder=_folder(save, data)
+    )
 
 
 def _refuse(kind: str, **arguments: Any) -> None:
@@ -103,14 +106,13 @@ def _refuse(kind: str, **arguments: Any) -> None:
             raise MorrowError(f"{name} does not apply to the benchmark of {kind}. Leave it out.")
 
 
-def _folder(path: Location | None) -> Path | None:
+def _folder(path: Location | None, data: Any) -> Path | None:
     """Made before the fit, so that a hopeless place costs no time."""
     if path is None:
         return None
-    try:
-        Path(path).mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise MorrowError(f"Cannot make the folder {path}: {error.strerror}. Save somewhere else.") from error
+    check_folder(path)
+    Path(path).mkdir(parents=True, exist_ok=True)
+    check_outputs([Path(path, "pred.npy"), Path(path, "true.npy")], [data])
     return Path(path)
 
 
@@ -147,6 +149,5 @@ def import_checkpoint(
     forecaster = calibrate(
         predictor, with_validation(Task(train=source.panel, horizon=predictor.horizon)), DECILES
     )
-    return FittedModel(
-        Fitted(forecaster, source, read_options, horizon, DECILES, general=source.panel.grid is not None)
-    )
+    fitted = Fitted(forecaster, source, read_options, horizon, DECILES, general=source.panel.grid is not None)
+    return FittedModel(fitted, files_of(checkpoint, options, data))

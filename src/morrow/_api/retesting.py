@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from morrow._api.backtesting import default_windows, fits_for, realised_notes
+from morrow._api.backtesting import default_windows, fits_for, model_names, realised_notes
 from morrow._api.fitted_model import FittedModel, as_fitted
-from morrow._api.fitting import Location, new_task
+from morrow._api.fitting import new_task
 from morrow._api.options import FitOptions, reading_and_fitting
 from morrow._api.telling import tell
 from morrow._core.errors import MorrowError
+from morrow._core.files import Location
 from morrow._core.notes import Note
 from morrow._core.panel import Panel
 from morrow._evaluation.backtest import Fit, replay, rolling_origins
@@ -63,8 +64,9 @@ def _evidence(
     """`taught` is a model whose data `fit` already knows."""
     block = min(period_steps(source, total), fitted.horizon)
     steps = fitted.horizon // block * block
-    yardstick = fits_for([], steps, FitOptions(quantiles=fitted.levels, progress=False))
-    fits = {fitted.name: fit} | {name: plain for name, plain in yardstick.items() if name != fitted.name}
+    model = fitted.forecaster.ensemble.model
+    fits = fits_for([model], steps, FitOptions(quantiles=fitted.levels, progress=False))
+    fits[model_names([model])[model]] = fit
     try:
         origins = _origins(source.panel, steps, taught)
         found = replay(replace(source, notes=realised_notes(source.panel)), fits, origins, horizon=steps)

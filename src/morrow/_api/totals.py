@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from morrow._api.options import at_least
+from morrow._api.options import at_least, whole_number
 from morrow._api.telling import tell
 from morrow._core.calendar import Calendar
 from morrow._core.calendar_inference import infer_calendar
@@ -60,10 +60,11 @@ def totals(
     return pd.concat(parts).iloc[np.argsort(np.concatenate(order), kind="stable")].reset_index(drop=True)
 
 
-def check_total(source: Source, horizon: int, size: int | str) -> None:
+def count_totals(source: Source, horizon: int, size: int | str) -> int:
+    """How many totals the first series gets. A `size` that gives none is refused."""
     end = source.panel.ends[:1]
     times = source.layout.ahead(source.panel, np.zeros(1, int), end, horizon + 1)[1]
-    _blocks(source.panel.calendar, int(end[0]), times, size)
+    return len(_blocks(source.panel.calendar, int(end[0]), times, size).times)
 
 
 def _sums(forecast: Forecast, windows: Windows, blocks: _Blocks, covariance: np.ndarray) -> Forecast:
@@ -82,13 +83,12 @@ def _sums(forecast: Forecast, windows: Windows, blocks: _Blocks, covariance: np.
 
 def _blocks(calendar: Calendar, end: int, times: pd.Index, size: int | str) -> _Blocks:
     """`times` run one step past the horizon, which shows whether its last period is complete."""
-    horizon = len(times) - 1
-    if isinstance(size, str) and not size.strip().lstrip("-").isdecimal():
-        blocks = _periods(calendar, end, times, size)
+    horizon, steps = len(times) - 1, whole_number(size)
+    if isinstance(steps, str):
+        blocks = _periods(calendar, end, times, steps)
     else:
-        steps = int(size) if isinstance(size, str) else size
         at_least("total", steps, 1)
-        edges = np.arange(0, horizon + 1, steps)
+        edges = np.arange(0, horizon + 1, min(int(steps), horizon + 1))
         blocks = _Blocks(edges, times[edges[:-1]])
     if not len(blocks.times):
         raise MorrowError(f"A horizon of {horizon} steps completes no total of {size}. Fit a longer horizon.")

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import morrow
 from morrow._cli.flags import AsJson, File, TableOutput, shared_flags, value_of
-from morrow._cli.writing import check_result_output, write_result
+from morrow._cli.writing import check_result, write_result
 from morrow._core.notes import Note
 from morrow._io.options import ReadOptions
 
@@ -53,7 +53,7 @@ def grid(
     box: Annotated[str | None, Option(metavar="S,W,N,E", help="Default: all but far outliers.")] = None,
 ) -> None:
     """Count or sum events into the cells of a grid."""
-    check_result_output(output, events)
+    check_result(output, events)
     where = {"latitude": latitude, "longitude": longitude, "box": box}
     write_result(
         [morrow.grid(events, cell=value_of(cell), freq=freq, value=value, **where, **options)], output
@@ -65,7 +65,7 @@ def example(
     output: TableOutput = None,
 ) -> None:
     """Write a small simulated data set."""
-    check_result_output(output)
+    check_result(output)
     write_result([morrow.example(name)], output)
 
 

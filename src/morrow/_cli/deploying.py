@@ -8,7 +8,7 @@ from typer import Argument, Option
 import morrow
 from morrow._api.options import RunOptions
 from morrow._cli.flags import File, TableOutput, shared_flags
-from morrow._cli.writing import check_output, check_result_output, write_result
+from morrow._cli.writing import check_result, write_result
 from morrow._io.options import ReadOptions
 
 
@@ -17,7 +17,6 @@ def export(
     output: Annotated[Path, Option("-o", "--output", help="The ONNX file to write.")],
 ) -> None:
     """Write a model as ONNX: raw history in, calibrated quantiles out."""
-    check_output(output, model)
     morrow.export(model, output)
 
 
@@ -29,7 +28,14 @@ def impute(
     saved: Annotated[
         Path | None, Option("--from", metavar="MODEL", help="Read FILE with this model's roles and calendar.")
     ] = None,
+    context: Annotated[
+        int | None, Option(help="Refused here: impute looks as far as the length of each gap needs.")
+    ] = None,
 ) -> None:
     """Fill the gaps of a file, and mark what was filled."""
-    check_result_output(output, file, saved)
-    write_result([(morrow.load(saved).impute if saved else morrow.impute)(file, **options)], output)
+    from morrow._api.fitted_model import as_fitted
+    from morrow._api.imputing import impute_with
+
+    check_result(output, file, saved)
+    fitted = as_fitted(saved) if saved else None
+    write_result([impute_with(fitted, file, options | {"context": context}, output)], output)

@@ -112,8 +112,12 @@ def configured(name: str | None, settings: list[str] | None, default: str = "aut
         return name
     from morrow.models._registry import resolve
 
-    pairs = [setting.partition("=") for setting in settings]
+    return resolve(name or default, model_options(settings))
+
+
+def model_options(settings: list[str] | None) -> dict[str, Any]:
+    pairs = [setting.partition("=") for setting in settings or []]
     for key, sign, _ in pairs:
         if not sign:
             raise MorrowError(f"--set takes NAME=VALUE, such as --set patch=24; got {key!r}.")
-    return resolve(name or default, {key.strip().replace("-", "_"): value_of(text) for key, _, text in pairs})
+    return {key.strip().replace("-", "_"): value_of(text) for key, _, text in pairs}

@@ -21,6 +21,7 @@ from morrow._cli.flags import (
     Settings,
     TableOutput,
     configured,
+    model_options,
     names,
     shared_flags,
     value_of,
@@ -28,13 +29,12 @@ from morrow._cli.flags import (
 from morrow._cli.showing import (
     Plot,
     Report,
-    check_showings,
     plot_forecast,
     save_plot,
     summarise_backtest,
     summarise_forecast,
 )
-from morrow._cli.writing import check_output, check_result_output, write_result
+from morrow._cli.writing import check_result, write_result
 from morrow._core.errors import MorrowError
 from morrow._io.options import ReadOptions
 from morrow._training import ranks
@@ -79,17 +79,17 @@ def forecast(
     from morrow._api.reporting import report_forecast
     from morrow._api.retesting import refitted, replayed
 
-    check_result_output(output, file, future, saved, init)
-    check_showings(report, plot, file, future, saved, init)
+    check_result(output, file, future, saved, init, report=report, plot=plot, logs=options.get("logs"))
     request = Request(total, [value_of(text) for text in names(level)] or None)
     if saved:
         reading, _ = reading_and_fitting(options)
         fitted = _as_saved(saved, horizon, options, model=model, set=settings, init=init, freeze=freeze)
         source = ready(fitted, history(fitted, file, reading), future)
+        request.check(source, fitted.horizon, output)
     elif file and horizon:
         chosen = _chosen(model, settings, init)
         fitted, source = fit_for_forecast(
-            file, horizon, options, chosen, init, names(freeze), future, request
+            file, horizon, options, chosen, init, names(freeze), future, request, output
         )
     else:
         raise MorrowError("Give a FILE and --horizon N to fit a model, or --from MODEL to use a saved one.")
@@ -147,7 +147,6 @@ def fit(
     resume: Resume = False,
 ) -> None:
     """Fit a model and save it in one file."""
-    check_output(output, file)
     chosen = _chosen(model, settings, init)
     fitted = morrow.fit(
         file, horizon, model=chosen, init=init, freeze=names(freeze), output=output, resume=resume, **options
@@ -166,13 +165,10 @@ def pretrain(
     resume: Resume = False,
 ) -> None:
     """Pretrain a network on several files, to forecast or tune on others."""
-    from morrow._io.grids import is_grid
+    from morrow._api.fitting import pretrain_data
 
-    check_output(output, *files)
-    chosen = configured(model, settings, "unist" if all(map(is_grid, files)) else "patchtst")
-    _show_saved(
-        morrow.pretrain(files, horizon, model=chosen, output=output, resume=resume, **options), output
-    )
+    fitted = pretrain_data(files, horizon, options, model, output, resume, model_options(settings))
+    _show_saved(fitted, output)
 
 
 @shared_flags(ReadOptions, FitOptions)
@@ -204,16 +200,19 @@ def backtest(
     as_json: AsJson = False,
 ) -> None:
     """Score forecasts from past cutoffs, beside seasonal naive's."""
+    from morrow._api.backtesting import backtest_data, evidence_of
+    from morrow._api.reporting import report_backtest
     from morrow._io.output import check_table_path
 
-    check_output(output, file, future)
+    check_result(output, file, future, report=report, plot=plot, logs=options.get("logs"))
     check_table_path(output)
-    check_showings(report, plot, file, future)
     chosen = [configured(name, settings) or name for name in names(models) or ["auto"]]
-    result = morrow.backtest(
-        file, horizon, models=chosen, windows=windows, step=step, cutoffs=names(cutoffs) or None,
-        gap=gap, refit=refit, future=future, report=report, **options,
+    result = backtest_data(
+        file, horizon, options, chosen, windows=windows, step=step, cutoffs=names(cutoffs) or None,
+        gap=gap, refit=refit, future=future, output=output,
     )  # fmt: skip
+    if report:
+        report_backtest(report, evidence_of(result))
     if output:
         write_result([result.forecasts], output)
     if plot:

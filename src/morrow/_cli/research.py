@@ -19,7 +19,7 @@ from morrow._cli.flags import (
     shared_flags,
     value_of,
 )
-from morrow._cli.writing import check_output
+from morrow._core.files import check_outputs
 from morrow._io.options import ReadOptions
 
 
@@ -66,7 +66,7 @@ def import_checkpoint(
     split: Annotated[str | None, Option(help="ett or ratio: the rows that its scaler saw.")] = None,
 ) -> None:
     """Turn a checkpoint of the original code into a model file."""
-    check_output(output, checkpoint, original, data)
+    check_outputs([output], [checkpoint, original, data])
     morrow.import_checkpoint(checkpoint, like=like, options=original, data=data, split=split, **options).save(
         output
     )

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from morrow._cli.writing import check_output
 from morrow._core.files import atomic
 from morrow._training import ranks
 
@@ -18,15 +17,6 @@ if TYPE_CHECKING:
 
 Report = Annotated[Path | None, Option(metavar="R.html", help="Write a report, with a backtest as evidence.")]
 Plot = Annotated[Path | None, Option(metavar="FILE.png", help="Draw the result: .png, .svg or .pdf.")]
-
-
-def check_showings(report: Path | None, plot: Path | None, *inputs: str | Path | None) -> None:
-    from morrow._api.reporting import check_destination, check_report
-
-    check_report(report)
-    check_destination("plot", plot, (".png", ".svg", ".pdf"))
-    for path in (report, plot):
-        check_output(path, *inputs)
 
 
 def plot_forecast(result: Any, source: "Source", total: str | None, path: Path) -> None:

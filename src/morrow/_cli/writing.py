@@ -5,29 +5,23 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from morrow._core.errors import MorrowError
-from morrow._core.files import check_writable
-from morrow._io.grids import NETCDF_ENDINGS, is_grid
+from morrow._io.grids import is_grid
 from morrow._training import ranks
 
-_GRID_OUTPUTS = (*NETCDF_ENDINGS, ".zarr")
 
+def check_result(
+    output: Path | None,
+    *inputs: str | Path | None,
+    report: Path | None = None,
+    plot: Path | None = None,
+    logs: str | None = None,
+) -> None:
+    """Refuse, before any work, a place that cannot take the result or what is written beside it."""
+    from morrow._api.destinations import check_destinations
+    from morrow._io.output import check_result_path
 
-def check_output(path: Path | None, *inputs: str | Path | None) -> None:
-    """Refuse before any work: a place that cannot be written, or one of the command's own inputs."""
-    if path is None:
-        return
-    check_writable(path)
-    if path.exists() and any(given and Path(given).exists() and path.samefile(given) for given in inputs):
-        raise MorrowError(f"{path} is also an input, and would be lost. Choose another name for the output.")
-
-
-def check_result_output(path: Path | None, *inputs: str | Path | None) -> None:
-    from morrow._io.output import check_table_path
-
-    check_output(path, *inputs)
-    if path is None or path.suffix.lower() not in _GRID_OUTPUTS:
-        check_table_path(path)
+    check_destinations(inputs, output=output, report=report, plot=plot, logs=logs)
+    check_result_path(output)
 
 
 def write_result(pieces: Iterable[Any], path: Path | None) -> None:

@@ -1,43 +1,182 @@
-"""Writes that either finish or leave the old file whole."""
+"""Writes that lose nothing: they replace no input, and either finish or leave the old file whole."""
 
+import errno
+import itertools
 import os
+import secrets
 import shutil
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from morrow._core.errors import MorrowError
 
+Location = str | os.PathLike[str]
 
-def check_writable(path: str | os.PathLike[str]) -> None:
+_PART_ENDINGS = (".parquet", ".pq", ".parq", "")
+
+
+def files_of(*inputs: object) -> list[Path]:
+    """The files and folders behind paths, redirected standard input, and grids that xarray opened."""
+    found = []
+    for given in inputs:
+        if isinstance(encoding := getattr(given, "encoding", None), dict):
+            given = encoding.get("source")
+        if isinstance(given, str | os.PathLike):
+            found.append(_real("/dev/stdin" if given == "-" else os.path.expanduser(given)))  # noqa: PTH111
+    return found
+
+
+def check_outputs(outputs: Sequence[Location], inputs: Iterable[object]) -> None:
+    """Refuse, before any work, an output that cannot be written or would harm an input or another output."""
+    sources = files_of(*inputs)
+    for path in outputs:
+        check_writable(path)
+        for source in sources:
+            if harm := _harm(Path(path), source):
+                raise MorrowError(f"{path} {harm}. Choose another name for the output.")
+    for path, other in itertools.permutations(outputs, 2):
+        if lies_in(path, other):
+            raise MorrowError(f"The output {other} would replace the output {path}. Choose another name.")
+
+
+def check_writable(path: Location) -> None:
     """Refuse a hopeless destination before any work is spent on it."""
-    target = Path(path)
-    if not target.parent.is_dir():
-        raise MorrowError(f"Cannot write {target}: the folder {target.parent} does not exist. Create it.")
-    if target.is_dir() and target.suffix != ".zarr":
-        raise MorrowError(f"Cannot write {target}: it is a folder. Give a file name.")
+    with _drafted(path) as draft:  # only a trial tells: permissions, mounts and the length of the name
+        draft.touch()
+
+
+def check_folder(path: Location) -> None:
+    """Refuse a folder that cannot be made, or written in. Nothing is left behind."""
+    with _explained(path):
+        real = _real(path)
+        nearest = next(folder for folder in (real, *real.parents) if folder.exists())
+        with _scratch_folder(nearest) as scratch:
+            (scratch / real.relative_to(nearest)).mkdir(parents=True, exist_ok=True)
 
 
 @contextmanager
-def atomic(path: str | os.PathLike[str]) -> Iterator[Path]:
+def atomic(path: Location) -> Iterator[Path]:
     """Yield a scratch path of the same name. What is written there replaces `path` on success."""
-    check_writable(path)
-    target = Path(path).resolve()
+    with _drafted(path) as draft:
+        target = _real(path)
+        yield draft
+        if draft.is_file():
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())
+            if target.exists():
+                shutil.copymode(target, draft)
+        elif target.exists():  # a folder cannot be renamed over another
+            target.rename(draft.with_name(".replaced"))
+        draft.replace(target)
+
+
+@contextmanager
+def locked(path: Location) -> Iterator[bool]:
+    """Yield whether this caller alone has a claim on `path`. The system ends a dead process's claim."""
+    import filelock
+
+    target = _real(path)
+    file = target.with_name(f".{target.name}.lock")
+    with _explained(path):
+        try:
+            claim = filelock.FileLock(file).acquire(timeout=0)
+        except filelock.Timeout:
+            claim = None
+    if claim is None:
+        yield False
+        return
+    with claim:
+        try:
+            yield True
+        finally:
+            if os.name != "nt":  # Windows cannot remove an open file, and there filelock does it on release
+                file.unlink(missing_ok=True)
+
+
+def lies_in(path: Location, place: Location) -> bool:
+    """Whether `path` is `place` or is inside it, under any name of either. Neither need exist."""
+    real, outer = _real(path), _real(place)
+    steps = (real, *real.parents, *_real(Path(path).parent).joinpath(Path(path).name).parents)
+    return any(step == outer or _same_file(step, outer) for step in steps)
+
+
+def is_zarr_store(path: Path) -> bool:
+    return (path / "zarr.json").exists() or (path / ".zgroup").exists()
+
+
+def _harm(output: Path, source: Path) -> str | None:
+    if not os.path.exists(source):  # noqa: PTH110 - Path.exists raises on a name that is too long
+        return None
+    if _same_file(output, source):
+        return "is also an input, and would be lost"
+    if lies_in(source, output):
+        return f"holds the input {source}, which would be lost"
+    if source.is_dir() and _is_part(output, source):
+        return f"would be part of the input {source}, and so would change it"
+    return None
+
+
+def _is_part(path: Path, folder: Path) -> bool:
+    """A Zarr store is all one thing. A folder of Parquet files may hold other files beside them."""
+    if is_zarr_store(folder):
+        return lies_in(path, folder)
+    if not {path.suffix.lower(), _real(path).suffix.lower()} & set(_PART_ENDINGS):
+        return False
+    return lies_in(path, folder) or (path.exists() and any(_same_file(path, x) for x in folder.rglob("*")))
+
+
+def _real(path: Location) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _same_file(one: Path, other: Path) -> bool:
     try:
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".morrow-") as folder:
-            draft = Path(folder, Path(path).name)
-            yield draft
-            if draft.is_file():
-                with draft.open("rb+") as file:
-                    os.fsync(file.fileno())
-                if target.exists():
-                    shutil.copymode(target, draft)
-            elif target.exists():  # a folder cannot be renamed over another
-                target.rename(Path(folder, ".replaced"))
-            draft.replace(target)
+        return one.samefile(other)
+    except OSError:
+        return False
+
+
+@contextmanager
+def _drafted(path: Location) -> Iterator[Path]:
+    """Yield a path with the name of `path`, in a scratch folder beside it."""
+    if not isinstance(path, str | os.PathLike):
+        raise MorrowError(f"An output takes the name of a file; got {type(path).__name__}.")
+    with _explained(path):
+        given = Path(path)
+        if not given.parent.is_dir():
+            raise MorrowError(f"Cannot write {path}: the folder {given.parent} does not exist. Create it.")
+        if given.is_dir():
+            if given.suffix.lower() != ".zarr":
+                raise MorrowError(f"Cannot write {path}: it is a folder. Give a file name.")
+            if any(given.iterdir()) and not is_zarr_store(given):
+                raise MorrowError(f"Cannot write {path}: it is a folder of other files. Choose another name.")
+        elif given.exists() and not given.is_file():
+            raise MorrowError(f"Cannot write {path}: it is a device or a pipe. Give a file name.")
+        with _scratch_folder(_real(path).parent) as scratch:
+            yield scratch / given.name
+
+
+@contextmanager
+def _scratch_folder(parent: Path) -> Iterator[Path]:
+    folder = parent / f".morrow-{secrets.token_hex(4)}"
+    # Others may not enter. On Windows tempfile's 0o700, and no other mode, would keep what is made
+    # here from inheriting the parent's permissions.
+    folder.mkdir(0o744)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def _explained(path: Location) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
+        read_only = error.errno in (errno.EACCES, errno.EPERM, errno.EROFS)
+        cause = "it or its folder is read-only" if read_only else error.strerror or error
+        mend = "Free some space or choose" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Choose"
         raise MorrowError(
-            f"Cannot write {path}: {error.strerror or error}. Free some space or choose another place; "
-            "any earlier file there is unchanged."
+            f"Cannot write {path}: {cause}. {mend} another place; any earlier file there is unchanged."
         ) from error

@@ -1,9 +1,9 @@
 """Writing a table that arrives in pieces, so that it is never held whole."""
 
 import gzip
+import io
 import json
 import math
-import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
@@ -15,23 +15,44 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import parquet
 
-from morrow._core.errors import MorrowError
-from morrow._core.files import atomic, check_writable
+from morrow._core.errors import MorrowError, require
+from morrow._core.files import Location, atomic, check_writable
+from morrow._io.grids import NETCDF_ENDINGS
 
 Pieces = Iterable[pd.DataFrame]
 SHEET_ROWS, SHEET_COLUMNS, SHEET_CELL_LENGTH = 1_048_576, 16_384, 32_767
+_GRID_ENDINGS = (*NETCDF_ENDINGS, ".zarr")
 
 
-def check_table_path(path: str | os.PathLike[str] | None) -> None:
+def check_table_path(path: Location | None) -> None:
     """Refuse a destination that cannot take a table, before any work is spent."""
     if path is not None:
         _writer(path)
         check_writable(path)
 
 
-def write_table(pieces: Pieces, path: str | os.PathLike[str] | None) -> None:
+def check_result_path(path: Location | None) -> None:
+    """As `check_table_path`, while it is not known whether the result is a table or a grid."""
+    if path is None or Path(path).suffix.lower() not in _GRID_ENDINGS:
+        check_table_path(path)
+
+
+def check_holds(path: Location | None, *, grid: bool, rows: int, columns: int = 1) -> None:
+    """Refuse a format that cannot hold a result which, as a table, has at least this size."""
+    if path is None:
+        return
+    ending = Path(path).suffix.lower()
+    if grid and ending == ".zarr":
+        require("zarr", "zarr", "Writing Zarr")
+    elif not (grid and ending in _GRID_ENDINGS) and _writer(path) is _workbook:
+        _check_sheet(rows + 1, columns)
+
+
+def write_table(pieces: Pieces, path: Location | None) -> None:
     """Write frames with the same columns as one table. With no `path`, CSV goes to standard output."""
     if path is None:
+        if sys.stdout is None:
+            raise MorrowError("Standard output is closed. Name a file with -o.")
         _stream_csv(pieces, sys.stdout)
         return
     write = _writer(path)
@@ -39,7 +60,7 @@ def write_table(pieces: Pieces, path: str | os.PathLike[str] | None) -> None:
         write(pieces, draft)
 
 
-def _writer(path: str | os.PathLike[str]) -> Callable[[Pieces, Path], None]:
+def _writer(path: Location) -> Callable[[Pieces, Path], None]:
     writers = {".csv": _csv, ".csv.gz": _csv, ".parquet": _parquet, ".json": _json, ".xlsx": _workbook}
     for ending, write in writers.items():
         if Path(path).name.lower().endswith(ending):
@@ -55,7 +76,17 @@ def _csv(pieces: Pieces, path: Path) -> None:
 
 def _stream_csv(pieces: Pieces, file: TextIO) -> None:
     for count, piece in enumerate(pieces):
-        piece.to_csv(file, index=False, header=count == 0, lineterminator="\n")
+        piece.to_csv(_LineFeeds(file), index=False, header=count == 0, lineterminator="\r\n")
+
+
+class _LineFeeds(io.TextIOBase):
+    """Ends rows with LF. The csv module quotes a lone CR only if it is told that they end with CRLF."""
+
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+
+    def write(self, row: str) -> int:
+        return self._file.write(row.removesuffix("\r\n") + "\n")
 
 
 def _parquet(pieces: Pieces, path: Path) -> None:
@@ -103,7 +134,7 @@ def _workbook(pieces: Pieces, path: Path) -> None:
     day, instant = (book.add_format({"num_format": form}) for form in ("yyyy-mm-dd", "yyyy-mm-dd hh:mm:ss"))
     try:
         for piece in pieces:
-            _check_fits(line + len(piece) + (line == 0), piece)
+            _check_sheet(line + len(piece) + (line == 0), piece.shape[1], _longest_text(piece))
             sheet.set_column(0, piece.shape[1] - 1, 19)
             styles = [day if _is_whole_days(column) else instant for _, column in piece.items()]
             for row in [*([] if line else [tuple(map(str, piece.columns))]), *_rows(piece)]:
@@ -126,10 +157,13 @@ def _is_whole_days(column: pd.Series) -> bool:
     return column.dtype.kind == "M" and bool((column.dt.normalize() == column).all())
 
 
-def _check_fits(rows: int, piece: pd.DataFrame) -> None:
-    texts = (column.astype(str) for _, column in piece.items() if column.dtype.kind == "O")
-    too_long = any(column.str.len().max() > SHEET_CELL_LENGTH for column in texts)
-    if rows > SHEET_ROWS or piece.shape[1] > SHEET_COLUMNS or too_long:
+def _longest_text(piece: pd.DataFrame) -> int:
+    texts = (column.dropna().astype(str) for _, column in piece.items() if column.dtype.kind == "O")
+    return max((column.str.len().max() for column in texts if len(column)), default=0)
+
+
+def _check_sheet(rows: int, columns: int, longest_text: int = 0) -> None:
+    if rows > SHEET_ROWS or columns > SHEET_COLUMNS or longest_text > SHEET_CELL_LENGTH:
         raise MorrowError(
             f"A sheet holds at most {SHEET_ROWS:,} rows, {SHEET_COLUMNS:,} columns and "
             f"{SHEET_CELL_LENGTH:,} characters a cell, and this table is larger. Write .csv or .parquet."

@@ -2,7 +2,7 @@
 
 import io
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib import dates, ticker
@@ -14,6 +14,7 @@ from matplotlib.patches import Patch
 
 from morrow._report import words
 from morrow._report.axes import positions
+from morrow._report.fonts import choose_fonts, without_glyph_warnings
 from morrow._report.outlook import Outlook
 from morrow._report.traces import Trace
 
@@ -30,6 +31,10 @@ _CONTEXTS = ["", "%Y", "%b %Y", "%Y", "%d %b %Y", "%d %b %Y, %H:%M"]
 
 
 class _Figure(Figure):
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        with without_glyph_warnings():
+            super().savefig(*arguments, **options)
+
     def _repr_png_(self) -> bytes:
         """A notebook shows a plain Figure only once pyplot has been loaded."""
         file = io.BytesIO()
@@ -55,6 +60,7 @@ def figure(view: Outlook, title: str = "") -> Figure:
         _draw_key(parts[-1], traces, view.series)
     if heading := title or view.remark:
         drawn.suptitle(heading, x=0.01, ha="left", color=_INK, fontsize=11, parse_math=False)
+    choose_fonts(drawn)
     return drawn
 
 

@@ -12,7 +12,7 @@ from morrow._core.arrays import observed_mean
 from morrow._core.errors import MorrowError, unknown
 from morrow._core.windows import Windows
 from morrow._io.layout import Source
-from morrow._report.traces import Fan, Total, Trace, largest, lead_in, observed, totals_name
+from morrow._report.traces import Fan, Total, Trace, dated_by, largest, lead_in, observed, totals_name
 from morrow._report.words import series_names
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ def forecast_trace(name: str, fan: Fan, source: Source | None, series: Windows |
 
 def totals_remark(source: Source | None, total: Total) -> str:
     return (
-        f"The values are {totals_name(source, total)}, each dated by its start."
+        f"The values are {totals_name(source, total)}, each dated by its {dated_by(source, total)}."
         if source and total is not None
         else ""
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import timedelta
 
 import numpy as np
 import pandas as pd
@@ -90,6 +91,15 @@ def totals_name(source: Source, total: Total) -> str:
     if periods := _periods(source, total):
         return f"calendar totals, {periods.describe()}"
     return f"totals of {duration(source.panel.calendar, period_steps(source, total))}"
+
+
+def dated_by(source: Source, total: Total) -> str:
+    """Which end of a total its date stands at: a week's or a month end's lies days after its start."""
+    periods = _periods(source, total)
+    if periods is None:
+        return "start"
+    period = periods.floor(source.panel.calendar.times(source.panel.ends[:1]))
+    return "end" if periods.floor(periods.times(period) - timedelta(days=4)) == period else "start"
 
 
 def lead_in(source: Source, steps: int, total: Total) -> int:

@@ -28,7 +28,7 @@ def write_archive(
     with atomic(path) as draft, zipfile.ZipFile(draft, "w") as archive:
         document = json.dumps({"format": FORMAT, **manifest}, indent=1)
         archive.writestr(zipfile.ZipInfo(_MANIFEST), document)
-        packed = draft.with_name(draft.name + ".arrays")
+        packed = draft.with_name(draft.parent.name)  # short, and never the draft's own name
         try:
             safetensors.numpy.save_file(
                 {name: np.asarray(a, order="C") for name, a in arrays.items()}, packed
@@ -43,7 +43,7 @@ def write_archive(
 
 
 def read_archive(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    if not Path(path).is_file():
+    if not _is_file(path):
         raise MorrowError(f"There is no model file {path}. Check the path, or make one with `morrow fit`.")
     try:
         with zipfile.ZipFile(path) as archive:
@@ -65,6 +65,21 @@ def read_archive(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str
         AttributeError, KeyError, RuntimeError, TypeError, ValueError,
     ) as error:  # fmt: skip
         raise damaged(path, error) from error
+
+
+def is_archive(data: object) -> bool:
+    """Whether `data` is the path of a model file, whatever its name."""
+    if not isinstance(data, str | os.PathLike) or not _is_file(data):
+        return False
+    try:
+        with zipfile.ZipFile(data) as archive:
+            return {_MANIFEST, _ARRAYS} <= set(archive.namelist())
+    except (zipfile.BadZipFile, OSError, RuntimeError, ValueError):
+        return False
+
+
+def _is_file(path: str | os.PathLike[str]) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113 - Path.is_file raises on a name that is too long
 
 
 def damaged(path: str | os.PathLike[str], cause: Exception) -> MorrowError:

@@ -3,24 +3,39 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from morrow._core.errors import MorrowError
-from morrow._core.files import atomic, check_writable
+from morrow._core.files import Location, atomic, check_writable, locked
+from morrow._io.layout import Layout
 from morrow._training import ranks
 from morrow.models._base import Model, Task
+from morrow.models._ensemble import starting_members
 
 _LABEL = "fit.sha256"
-_SAMPLED_VALUES = 1 << 20
+_HASHED_AT_ONCE = 1 << 21  # values, so that a memory-mapped panel is never held whole
+
+
+@contextmanager
+def reserved(output: Location | None) -> Iterator[None]:
+    """Keep other fits from `output`, and so from its checkpoints. The first rank holds it for all."""
+    if output is None:
+        yield
+        return
+    with locked(output) if ranks.rank() == 0 else nullcontext(True) as alone:
+        if ranks.largest(float(not alone)):
+            raise MorrowError(f"Another fit is writing {output}. Wait for it, or choose another output.")
+        yield
 
 
 @contextmanager
 def checkpoint_folder(
-    output: str | os.PathLike[str] | None, resume: bool, model: Model, tasks: Sequence[Task]
+    output: Location | None, resume: bool, model: Model, tasks: Sequence[Task], layouts: Sequence[Layout]
 ) -> Iterator[Path | None]:
     """Yield `<output>.checkpoints`, which is removed once there is nothing in it to carry on from."""
     if output is None:
@@ -28,9 +43,9 @@ def checkpoint_folder(
             raise MorrowError("resume needs output: checkpoints are kept beside the model file.")
         yield None
         return
-    check_writable(output)
-    folder, fingerprint = Path(f"{os.fspath(output)}.checkpoints"), _fingerprint(model, tasks)
+    folder, fingerprint = Path(f"{os.fspath(output)}.checkpoints"), _fingerprint(model, tasks, layouts)
     label = folder / _LABEL
+    check_writable(label if os.path.isdir(folder) else folder)  # noqa: PTH112 - its name may be too long
     if folder.is_file() or any(not _is_ours(entry) for entry in folder.glob("*")):
         raise MorrowError(
             f"{folder} would be replaced by this fit's checkpoints. Move it, or choose another output."
@@ -38,8 +53,8 @@ def checkpoint_folder(
     carries_on = resume and label.exists()
     if carries_on and label.read_text() != fingerprint:
         raise MorrowError(
-            f"The checkpoints in {folder} come from other data or other options. Repeat the first command "
-            "exactly, or leave resume out to start again."
+            f"The checkpoints in {folder} come from other data or other options, or another starting model. "
+            "Repeat the first command exactly, or leave resume out to start again."
         )
     ranks.largest(0)  # every rank has looked before one of them writes
     if ranks.rank() == 0 and not carries_on:
@@ -68,12 +83,24 @@ def _remove(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def _fingerprint(model: Model, tasks: Sequence[Task]) -> str:
+def _fingerprint(model: Model, tasks: Sequence[Task], layouts: Sequence[Layout]) -> str:
+    """Of all that a fit learns from and starts from. Only the time limit and the machine may differ."""
     digest = hashlib.sha256(repr(model).encode())
-    for task in tasks:
+
+    def add(facts: Any, arrays: Mapping[str, Any]) -> None:
+        digest.update(repr(facts).encode())
+        for name in sorted(arrays):
+            array = np.atleast_1d(arrays[name])
+            digest.update(repr((name, array.shape, array.dtype.str)).encode())
+            for block in np.array_split(array, 1 + array.size // _HASHED_AT_ONCE):
+                digest.update(block.tobytes())
+
+    for task, layout in zip(tasks, layouts, strict=True):
         panel, run = task.train, task.run
-        digest.update(repr((task.horizon, task.context, task.freeze, run.seed, run.budget.steps)).encode())
-        digest.update(repr((panel.schema, task.init and task.init.model)).encode())
-        for array in (panel.targets, panel.known, panel.past, panel.starts, panel.lengths):
-            digest.update(np.ascontiguousarray(array[:: 1 + array.size // _SAMPLED_VALUES]).tobytes())
+        add((task.horizon, task.context, task.freeze, run.seed, run.budget.steps), {})
+        stored = ("targets", "known", "past", "static", "offsets", "starts", "lengths")
+        add((panel.schema, panel.calendar.to_json(), panel.grid), {x: getattr(panel, x) for x in stored})
+        add(*layout.to_saved())
+        for saved in (member.save() for member in starting_members(task)):
+            add((saved.model, saved.options, saved.shape), saved.arrays)
     return digest.hexdigest()

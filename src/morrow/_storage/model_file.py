@@ -12,7 +12,7 @@ from morrow._core.errors import MorrowError
 from morrow._core.forecast import quantile_levels
 from morrow._core.notes import Note
 from morrow._core.panel import Panel
-from morrow._core.records import build
+from morrow._core.records import annotations, build
 from morrow._core.schema import Schema
 from morrow._core.windows import Windows
 from morrow._io.options import ReadOptions
@@ -25,7 +25,7 @@ from morrow.models._contest import Standing
 from morrow.models._ensemble import Ensemble
 from morrow.models._fitted import Fitted
 from morrow.models._forecaster import Forecaster
-from morrow.models._registry import resolve, restore
+from morrow.models._registry import check_restorable, registry, resolve, restore
 from morrow.models._shape import Shape
 
 _PANEL_ARRAYS = ("targets", "known", "past", "static", "offsets", "starts", "lengths", "negative_before")
@@ -63,8 +63,11 @@ class _Manifest:
 
 
 def save(fitted: Fitted, path: str | os.PathLike[str]) -> None:
-    forecaster, panel = fitted.forecaster, _newest_rows(fitted)
+    forecaster = fitted.forecaster
     ensemble, calibration = forecaster.ensemble, forecaster.calibration
+    for predictor in (ensemble, *ensemble.members):
+        check_restorable(predictor.model)
+    panel = _newest_rows(fitted)
     layout, layout_arrays = fitted.source.layout.to_saved()
     saved = [member.save() for member in ensemble.members]
     manifest = _Manifest(
@@ -100,6 +103,8 @@ def save(fitted: Fitted, path: str | os.PathLike[str]) -> None:
 
 def load(path: str | os.PathLike[str]) -> Fitted:
     document, arrays = read_archive(path)
+    if lacking := _lacking(document):
+        raise MorrowError(f"{path} needs {lacking}, which this Morrow lacks. Upgrade Morrow to open it.")
     try:
         return _assemble(build(_Manifest, document), arrays)
     except (
@@ -112,6 +117,19 @@ def load(path: str | os.PathLike[str]) -> Fitted:
         ValueError,
     ) as error:
         raise damaged(path, error) from error
+
+
+def _lacking(document: Mapping[str, Any]) -> str | None:
+    """A model or an option that only a later release has. What is malformed is left for `build` to find."""
+    kinds, members = registry(), document.get("members")
+    for entry in [document, *(members if isinstance(members, list) else ())]:
+        match entry:
+            case {"model": str(name)} if name not in kinds:
+                return f"the model {name!r}"
+            case {"model": str(name), "options": dict(options)}:
+                if unknown := options.keys() - annotations(kinds[name]).keys():
+                    return f"{name}'s option {min(unknown)!r}"
+    return None
 
 
 def _assemble(manifest: _Manifest, arrays: Mapping[str, np.ndarray]) -> Fitted:

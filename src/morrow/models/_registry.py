@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from morrow import models
-from morrow._core.errors import unknown
+from morrow._core.errors import MorrowError, unknown
 from morrow._core.records import build
 from morrow.models._base import Model, Predictor, Saved
 
@@ -24,6 +24,15 @@ def resolve(model: str | Model, options: Mapping[str, Any] | None = None) -> Mod
     if not isinstance(name, str) or name not in kinds:
         raise unknown("model", model, kinds)
     return build(kinds[name], options or {}, f"option of {name} called")
+
+
+def check_restorable(model: Model) -> None:
+    """A file holds only a model's name, and so gives back only the class that the registry has for it."""
+    if type(model) not in registry().values():
+        raise MorrowError(
+            f"{type(model).__qualname__} is not one of Morrow's own models, so a model file could not "
+            "restore it. Use it without saving it, or fit a model from morrow.models."
+        )
 
 
 def restore(saved: Saved) -> Predictor:
