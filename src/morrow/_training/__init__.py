@@ -1,1 +1,17 @@
 """The one training loop. `run` and `ranks` load no torch, so that models without a network stay light."""
+
+import multiprocessing
+import os
+import sys
+
+
+def _leave_inherited_threads() -> None:
+    """A fork copies torch's OpenMP pool without its threads, and any parallel work would wait for them."""
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_inherited_threads)
+if multiprocessing.parent_process() and multiprocessing.get_start_method(allow_none=True) == "fork":
+    _leave_inherited_threads()  # this is a worker, and its parent had not imported Morrow

@@ -1,11 +1,14 @@
-"""Where a network runs, and in which precision."""
+"""Where a network runs, in which precision, and with which random numbers."""
 
+import os
+import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 
 import numpy as np
 import torch
+from torch.utils._triton import has_triton
 
 from morrow._core.arrays import Array
 from morrow._core.errors import MorrowError
@@ -13,18 +16,31 @@ from morrow._core.panel import Panel
 from morrow._training import ranks
 
 _BF16_CPU_WIDTH = 128  # narrower matrix products gain less than the casts cost
+_random_state_lock = threading.RLock()
 
 
 def resolve(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     device = torch.device(name)
-    if device.type == "cuda":
-        index = ranks.local_rank() if device.index is None else device.index
-        if index >= torch.cuda.device_count():
-            raise MorrowError(f"PyTorch sees no GPU called {name!r} here. Use device 'cpu' or 'auto'.")
-        return torch.device("cuda", index)
-    return device
+    if device.type != "cuda":
+        return device
+    if torch.cuda._is_in_bad_fork():
+        raise MorrowError(
+            "A forked process cannot use the GPU that its parent has opened. "
+            'Start the workers with multiprocessing.get_context("spawn").'
+        )
+    index = ranks.local_rank() if device.index is None else device.index
+    if index >= torch.cuda.device_count():
+        raise MorrowError(f"PyTorch sees no GPU called {name!r} here. Use device 'cpu' or 'auto'.")
+    if ranks.size() > 1:
+        torch.cuda.set_device(index)  # or NCCL would open the first GPU in every process
+    return torch.device("cuda", index)
+
+
+def can_compile(device: torch.device) -> bool:
+    """Only a GPU gains from it, and its kernels need Triton, which Windows and older cards lack."""
+    return device.type == "cuda" and has_triton()
 
 
 def resident(panel: Panel, device: torch.device) -> Panel:
@@ -49,13 +65,23 @@ def mixed_precision(network: torch.nn.Module, device: torch.device) -> AbstractC
 
 @contextmanager
 def private_randomness(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed torch, and give the caller's random state back afterwards."""
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        reseed(seed, device)
+    """Seed torch, and give the caller's random state back afterwards.
+
+    That state is the whole process's, so threads take turns in here. Stay no longer than a training step.
+    """
+    gpus = [device] if device.type == "cuda" else []
+    with _random_state_lock, torch.random.fork_rng(gpus):
+        torch.default_generator.manual_seed(seed)
+        for gpu in gpus:
+            torch.cuda.default_generators[gpu.index].manual_seed(seed)
         yield
 
 
-def reseed(seed: int, device: torch.device) -> None:
-    torch.default_generator.manual_seed(seed)
-    if device.type == "cuda":
-        torch.cuda.default_generators[device.index].manual_seed(seed)
+def _renew_lock() -> None:
+    """A forked process lacks the thread that may have held it."""
+    global _random_state_lock
+    _random_state_lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)

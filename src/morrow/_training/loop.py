@@ -15,7 +15,7 @@ from torch.nn.parallel import DistributedDataParallel
 from morrow._core.errors import MorrowError, require
 from morrow._core.progress import progress_bar
 from morrow._training import ranks
-from morrow._training.devices import mixed_precision, private_randomness, reseed
+from morrow._training.devices import can_compile, mixed_precision, private_randomness
 from morrow._training.run import Recipe, Run
 from morrow._training.state import Position, State
 
@@ -34,6 +34,8 @@ class Objective:
         gather: Turns a slice of that into tensors on the network's device, with examples on the first axis.
         loss: The mean loss over the examples in those tensors.
         validate: A held-out loss of the network as it stands, or None if nothing is held out.
+
+    Torch's global generator is seeded for `gather` and `loss`, and for nothing else.
     """
 
     draw: Callable[[np.random.Generator, int], Any]
@@ -50,7 +52,6 @@ def train(network: nn.Module, objective: Objective, recipe: Recipe, run: Run) ->
     """
     trainer = _Trainer(network, objective, recipe, run)
     with ExitStack() as stack:
-        stack.enter_context(private_randomness(run.seed, trainer.device))
         stack.enter_context(torch.enable_grad())
         show = stack.enter_context(progress_bar(run.name, run.progress if ranks.rank() == 0 else False))
         if run.logs and ranks.rank() == 0:
@@ -96,7 +97,7 @@ class _Trainer:
         if ranks.size() > 1:
             ranks.join()
             self.forward = DistributedDataParallel(self.forward, find_unused_parameters=True)
-        elif self.device.type == "cuda" and _COMPILE_SECONDS < run.budget.remaining() < math.inf:
+        elif _COMPILE_SECONDS < run.budget.remaining() < math.inf and can_compile(self.device):
             self.forward = torch.compile(self.forward, mode="reduce-overhead")
 
     def run_to_end(self, show: Callable[[float, str], None]) -> None:
@@ -132,7 +133,12 @@ class _Trainer:
     def step(self, rate: float) -> None:
         rng = np.random.default_rng([self.run.seed, self.state.position.step])
         batch = self.objective.draw(rng, max(self.recipe.batch_size, ranks.size()))
-        reseed(int(rng.integers(1 << 62)) + ranks.rank(), self.device)
+        with private_randomness(int(rng.integers(1 << 62)) + ranks.rank(), self.device):
+            self.backpropagate(batch)
+        self.state.update(rate)
+
+    def backpropagate(self, batch: Any) -> None:
+        """Add up the gradient of this process's share of `batch`."""
         start, stop = (len(batch) * rank // ranks.size() for rank in (ranks.rank(), ranks.rank() + 1))
         tensors = self.objective.gather(batch[start:stop])
         size = self.recipe.micro_batch if self.device.type == "cpu" else None
@@ -145,7 +151,6 @@ class _Trainer:
                     loss = self.forward(*piece) * (len(piece[0]) * share)
                 loss.backward()
             self.last_loss += loss.detach()
-        self.state.update(rate)
 
     def check(self) -> None:
         """Validate the averaged weights, and remember them if they are the best so far."""

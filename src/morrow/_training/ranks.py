@@ -7,15 +7,15 @@ from typing import Any
 
 
 def size() -> int:
-    return int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
+    return _from_torchrun("WORLD_SIZE", 1)
 
 
 def rank() -> int:
-    return int(os.environ["RANK"]) if size() > 1 else 0
+    return _from_torchrun("RANK", 0)
 
 
 def local_rank() -> int:
-    return int(os.environ.get("LOCAL_RANK", 0))
+    return _from_torchrun("LOCAL_RANK", 0)
 
 
 def largest(value: float) -> float:
@@ -36,6 +36,20 @@ def join() -> Any:
     import torch.distributed as distributed
 
     if not distributed.is_initialized():
-        distributed.init_process_group()
+        distributed.init_process_group(_backends())
         atexit.register(distributed.destroy_process_group)
     return distributed.new_group(backend="gloo")
+
+
+def _from_torchrun(name: str, alone: int) -> int:
+    """Job schedulers set the same variables for processes that have nothing to do with each other."""
+    return int(os.environ.get(name, alone)) if "TORCHELASTIC_RUN_ID" in os.environ else alone
+
+
+def _backends() -> str:
+    """Left to choose, torch serves only the accelerator, although the fit may run on CPUs."""
+    import torch
+
+    if not torch.cuda.is_available():
+        return "cpu:gloo"
+    return "cpu:gloo,cuda:nccl" if torch.distributed.is_nccl_available() else "cpu:gloo,cuda:gloo"
