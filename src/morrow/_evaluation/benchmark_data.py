@@ -1,10 +1,12 @@
 """A benchmark's file as a Panel. The protocols count rows, so no row is merged, filled in or left out."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from morrow._core.calendar import Calendar
 from morrow._core.calendar_inference import infer_calendar
 from morrow._core.errors import MorrowError, unknown
 from morrow._core.panel import Panel
@@ -36,8 +38,7 @@ def read_benchmark(data: object) -> Panel:
 def panel_of_rows(table: pd.DataFrame) -> Panel:
     """One item with a step for each row of `table`, whose index holds the times."""
     table = table.sort_index(kind="stable")
-    times = table.index.unique()
-    calendar, _ = infer_calendar(times, np.zeros(len(times), np.int64), None)
+    calendar, start = _calendar_of(table.index.unique())
     values = table.to_numpy(float)
     nothing = np.empty((len(table), 1, 0))
     return Panel(
@@ -48,9 +49,23 @@ def panel_of_rows(table: pd.DataFrame) -> Panel:
         past=nothing,
         static=nothing[:1],
         offsets=np.array([0, len(table)]),
-        starts=calendar.floor(times[:1]),
+        starts=start,
         lengths=np.array([len(table)]),
     )
+
+
+def _calendar_of(times: pd.Index) -> tuple[Calendar, np.ndarray]:
+    """The calendar and the first tick, [1]. Where `times` are no dates, or uneven, time is the row number."""
+    if isinstance(times, pd.DatetimeIndex) and not _were_numbers(times):
+        with suppress(MorrowError):
+            calendar, _ = infer_calendar(times)
+            return calendar, calendar.floor(times[:1])
+    return infer_calendar(pd.RangeIndex(2))[0], np.zeros(1, np.int64)
+
+
+def _were_numbers(times: pd.DatetimeIndex) -> bool:
+    """TFB reads whole numbers as nanoseconds from 1970."""
+    return bool((times.tz_localize(None).normalize() == pd.Timestamp("1970-01-01")).all())
 
 
 def _pivoted(table: pd.DataFrame) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """Morrow as an sktime forecaster."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -8,7 +8,7 @@ import pandas as pd
 
 from morrow._api.fitted_model import FittedModel
 from morrow._api.fitting import fit
-from morrow._core.errors import require
+from morrow._core.errors import MorrowError, require
 from morrow._core.forecast import quantile_levels
 from morrow.models import Model
 
@@ -17,6 +17,30 @@ __all__ = ["MorrowForecaster"]
 _sktime: Any = require("sktime.forecasting.base", "sktime", "MorrowForecaster")
 _FRAMES = ["pd.DataFrame", "pd-multiindex", "pd_multiindex_hier"]
 _TAIL = 1e-6  # stands for the quantiles 0 and 1, which are not finite
+
+
+@dataclass(frozen=True)
+class _Count:
+    """An integer index. Morrow gets its steps counted from 0, which it cannot take for dates."""
+
+    first: int
+    stride: int
+
+    @classmethod
+    def of(cls, times: pd.Index) -> Self | None:
+        if not pd.api.types.is_integer_dtype(times):
+            return None
+        first = int(times.min())
+        return cls(first, int(np.gcd.reduce(times.to_numpy(np.int64) - first)) or 1)
+
+    def steps(self, labels: pd.Series) -> pd.Series:
+        steps, rest = divmod(labels.astype(np.int64) - self.first, self.stride)
+        if rest.any():
+            raise MorrowError(
+                f"The index ran from {self.first} in steps of {self.stride}, and {labels[rest != 0].iloc[0]} "
+                "lies between two of them. Fit again, or update with update_params=True."
+            )
+        return steps
 
 
 class MorrowForecaster(_sktime.BaseForecaster):
@@ -38,7 +62,8 @@ class MorrowForecaster(_sktime.BaseForecaster):
     Attributes
     ----------
     model_ : morrow.FittedModel
-        The fitted model. It knows the columns by position, as y0, y1, … and x0, x1, ….
+        The fitted model. It knows the columns by position, as y0, y1, … and x0, x1, …, and
+        counts the steps of an integer index from 0.
 
     Examples
     --------
@@ -81,11 +106,13 @@ class MorrowForecaster(_sktime.BaseForecaster):
 
     def _fit(self, y: pd.DataFrame, X: pd.DataFrame | None, fh: Any) -> Self:
         self._history, self._covariates = y, X
+        self._count = _Count.of(y.index.get_level_values(-1))
         self.model_ = fit(
             self._past(),
-            max(int(fh.to_relative(self.cutoff).to_numpy().max()), 1),
+            max(int(self._steps(fh).max()), 1),
             id=_keys(y.index)[:-1],
             time="time",
+            freq="1" if self._count else None,
             target=_names("y", y),
             known=_names("x", X),
             progress=False,
@@ -114,21 +141,36 @@ class MorrowForecaster(_sktime.BaseForecaster):
         """A row for each series and time in `fh`, with each variable's `outputs` side by side."""
         future, keys = None, _keys(self._history.index)
         if self._covariates is not None:
-            steps = _sktime.ForecastingHorizon(np.arange(1, model.horizon + 1), freq=self.cutoff)
-            index = self._index(steps.to_absolute_index(self.cutoff))
             planned = self._covariates if X is None else X[self._covariates.columns]
-            future = _table(index, x=planned)
+            future = self._table(self._ahead(np.arange(1, model.horizon + 1)), x=planned)
         result = model.forecast(self._past(), future=future).set_index(keys)
-        index = self._index(fh.to_absolute_index(self.cutoff))
-        wanted = _table(index).set_index(keys).index
+        wanted = self._table(self._ahead(self._steps(fh))).set_index(keys).index
         blocks = [result.loc[result["variable"] == name, outputs] for name in _names("y", self._history)]
+        index = self._index(fh.to_absolute_index(self.cutoff))
         return pd.concat([block.reindex(wanted) for block in blocks], axis=1).set_axis(index)
+
+    def _steps(self, fh: Any) -> np.ndarray:
+        """How many rows ahead each entry of `fh` lies.
+
+        sktime adds `fh` to an integer cutoff whatever the index's stride, so both [1, 2] and [5, 10] mean
+        the next two rows of an index in steps of 5.
+        """
+        ahead = fh.to_relative(self.cutoff).to_numpy()
+        if self._count and not (ahead % self._count.stride).any():
+            return ahead // self._count.stride
+        return ahead
+
+    def _ahead(self, steps: np.ndarray) -> pd.Index:
+        """The rows so many `steps` after the cutoff, in every series."""
+        stride = self._count.stride if self._count else 1
+        horizon = _sktime.ForecastingHorizon(steps * stride, freq=self.cutoff)
+        return self._index(horizon.to_absolute_index(self.cutoff))
 
     def _past(self) -> pd.DataFrame:
         """Every series up to the cutoff, from which sktime counts the horizon."""
         index = self._history.index
         index = index[index.get_level_values(-1) <= self.cutoff[0]].union(self._index(self.cutoff))
-        return _table(index, y=self._history, x=self._covariates)
+        return self._table(index, y=self._history, x=self._covariates)
 
     def _index(self, times: pd.Index) -> pd.Index:
         """`times` in every series."""
@@ -139,6 +181,20 @@ class MorrowForecaster(_sktime.BaseForecaster):
         levels = [series.get_level_values(level) for level in range(series.nlevels)]
         tiled = times[np.arange(len(series)) % len(times)]
         return pd.MultiIndex.from_arrays([*levels, tiled], names=index.names)
+
+    def _table(self, index: pd.Index, **frames: pd.DataFrame | None) -> pd.DataFrame:
+        """A long table of the rows `index`. Its columns are named by position, so that none can clash."""
+        table = index.to_frame(index=False, name=_keys(index) if index.nlevels > 1 else "time")
+        if isinstance(table["time"].dtype, pd.PeriodDtype):
+            table["time"] = table["time"].dt.to_timestamp()
+        elif self._count:
+            table["time"] = self._count.steps(table["time"])
+        parts = [
+            frame.reindex(index).reset_index(drop=True).set_axis(_names(prefix, frame), axis=1)
+            for prefix, frame in frames.items()
+            if frame is not None
+        ]
+        return pd.concat([table, *parts], axis=1)
 
     @classmethod
     def get_test_params(cls, parameter_set: str = "default") -> list[dict[str, Any]]:
@@ -152,16 +208,3 @@ def _keys(index: pd.Index) -> list[str]:
 
 def _names(prefix: str, frame: pd.DataFrame | None) -> list[str]:
     return [] if frame is None else [f"{prefix}{k}" for k in range(frame.shape[1])]
-
-
-def _table(index: pd.Index, **frames: pd.DataFrame | None) -> pd.DataFrame:
-    """A long table of the rows `index`. Its columns are named by position, so that none can clash."""
-    table = index.to_frame(index=False, name=_keys(index) if index.nlevels > 1 else "time")
-    if isinstance(table["time"].dtype, pd.PeriodDtype):
-        table["time"] = table["time"].dt.to_timestamp()
-    parts = [
-        frame.reindex(index).reset_index(drop=True).set_axis(_names(prefix, frame), axis=1)
-        for prefix, frame in frames.items()
-        if frame is not None
-    ]
-    return pd.concat([table, *parts], axis=1)

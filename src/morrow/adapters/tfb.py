@@ -19,12 +19,13 @@ from morrow.models._registry import registry, resolve
 
 _BATCH = 64
 _SECONDS = 60
+_SEEDS = 1 << 32  # TFB also gives its seed to NumPy, which takes none larger
 
 
 class _Adapter:
     """A Morrow model with the members that TFB calls. Further keywords are the model's own options.
 
-    It takes and gives raw values, and does not read TFB's `exog` channels.
+    It takes and gives raw values, and does not read TFB's `exog` channels. `seed` is TFB's by default.
     """
 
     _name: ClassVar[str]
@@ -36,7 +37,7 @@ class _Adapter:
         context: int | None = None,
         steps: int | None = None,
         time_limit: float | None = None,
-        seed: int = 0,
+        seed: int | None = None,
         device: str = "auto",
         **options: Any,
     ) -> None:
@@ -60,10 +61,9 @@ class _Adapter:
         train_ratio_in_tv: float = 1.0,
         **_: Any,
     ) -> Self:
-        self._panel = panel_of_rows(data)
-        run = Run(
-            budget=Budget.starting_now(*self._limits), seed=self._seed, device=self._device, name=self._name
-        )
+        self._panel, self._times = panel_of_rows(data), data.index
+        seed = _seed_of_tfb() if self._seed is None else self._seed
+        run = Run(budget=Budget.starting_now(*self._limits), seed=seed, device=self._device, name=self._name)
         task = Task(train=self._panel, horizon=self._horizon, context=self._context, run=run)
         self._predictor = fit_split(self._model, task, np.array([int(len(data) * train_ratio_in_tv)]))
         return self
@@ -72,16 +72,17 @@ class _Adapter:
         self, horizon: int, series: pd.DataFrame, *, covariates: Mapping[str, Any] | None = None
     ) -> np.ndarray:
         """`[horizon, C]`, from all the rows before the origin."""
-        return self._forecast(horizon, series.to_numpy(float)[None], series.index[-1:])[0]
+        return self._forecast(horizon, series.to_numpy(float)[None], series.index)[0]
 
     def batch_forecast(self, horizon: int, batch_maker: Any, **_: Any) -> np.ndarray:
         """`[B, horizon, C]`, for the next batch of windows."""
         batch = batch_maker.make_batch(_BATCH, min(self._predictor.context, int(self._panel.lengths[0])))
         return self._forecast(
-            horizon, np.asarray(batch["input"], float), pd.Index(batch["time_stamps"][:, -1])
+            horizon, np.asarray(batch["input"], float), pd.Index(batch["time_stamps"].ravel())
         )
 
-    def _forecast(self, horizon: int, histories: np.ndarray, last_times: pd.Index) -> np.ndarray:
+    def _forecast(self, horizon: int, histories: np.ndarray, times: pd.Index) -> np.ndarray:
+        """`histories` is `[B, L, C]`, and `times` holds their `B * L` times."""
         if horizon > self._horizon:
             raise MorrowError(
                 f"The model forecasts {self._horizon} steps, and TFB asks for {horizon}. "
@@ -96,11 +97,27 @@ class _Adapter:
             past=nothing,
             static=nothing[:count],
             offsets=np.arange(count + 1) * length,
-            starts=self._panel.calendar.floor(last_times) + 1 - length,
+            starts=self._last_ticks(times, length) + 1 - length,
             lengths=np.full(count, length),
         )
         means = [self._predictor.mean(batch) for batch in batches(self._predictor, Windows.last(panel))]
         return np.concatenate(means).reshape(count, channels, -1).mT[:, :horizon]
+
+    def _last_ticks(self, times: pd.Index, length: int) -> np.ndarray:
+        """TFB does not number a window's rows, so without a calendar they are counted among those seen."""
+        last = times[length - 1 :: length]
+        if self._panel.calendar.dated:
+            return self._panel.calendar.floor(last)
+        self._times = self._times.union(times.unique())
+        return self._times.searchsorted(last)
+
+
+def _seed_of_tfb() -> int:
+    """TFB seeds torch and passes nothing on. Unseeded, torch starts from a far larger random number."""
+    import torch
+
+    seed = torch.initial_seed()
+    return seed if seed < _SEEDS else 0
 
 
 @cache
