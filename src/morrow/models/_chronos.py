@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
+from safetensors import SafetensorError
 
 from morrow._core.errors import MorrowError, require
 from morrow._core.forecast import DECILES, Forecast
@@ -16,6 +18,7 @@ from morrow.models._shape import Shape
 _REPOSITORY = "amazon/chronos-2"
 _REVISION = "915ec4364a8c2ad819c5cbfaf17fb092943969b0"
 _SERIES_CONTEXT, _CELL_CONTEXT = 2048, 512
+_LONGEST_CONTEXT = 8192
 _BATCH_STEPS = 32_768
 
 
@@ -29,6 +32,7 @@ class Chronos2(Model):
     revision: str = option(_REVISION, "The commit of the weights on the Hugging Face Hub.")
 
     def _fit(self, task: Task) -> Predictor:
+        check_context(task.context)
         usual = _CELL_CONTEXT if task.train.channels > task.train.variables else _SERIES_CONTEXT
         shape = Shape.of(task.train, task.horizon, task.context or usual, self._covariates)
         _pipeline(self.revision, task.run.device)
@@ -36,6 +40,14 @@ class Chronos2(Model):
 
     def _restore(self, saved: Saved) -> Predictor:
         return _Pretrained(self, saved.shape, "auto")
+
+
+def check_context(context: int | None) -> None:
+    if context and context > _LONGEST_CONTEXT:
+        raise MorrowError(
+            f"chronos-2 reads at most {_LONGEST_CONTEXT:,} steps, and context is {context:,}. "
+            "Lower context, or choose another model."
+        )
 
 
 class _Pretrained(Predictor):
@@ -77,20 +89,32 @@ class _Pretrained(Predictor):
 @cache
 def _pipeline(revision: str, device: str) -> Any:
     chronos = require("chronos", "chronos", "chronos-2")
-    from huggingface_hub import snapshot_download
-
     from morrow._training.devices import private_randomness, resolve
 
+    snapshot = _download(revision)
     try:
-        folder = snapshot_download(
+        with private_randomness(0, resolve("cpu")):
+            pipeline = chronos.Chronos2Pipeline.from_pretrained(snapshot, use_safetensors=True)
+    except (SafetensorError, OSError, ValueError) as error:
+        # A snapshot holds only links, and the Hub would link the same damaged files again.
+        raise MorrowError(
+            f"The download of {_REPOSITORY} is incomplete or damaged. Delete the folder "
+            f"{Path(snapshot).parents[1]}, and run again while connected to the network."
+        ) from error
+    pipeline.model.to(resolve(device))
+    return pipeline
+
+
+def _download(revision: str) -> str:
+    """The folder of this revision in the Hugging Face cache."""
+    from huggingface_hub import snapshot_download
+
+    try:
+        return snapshot_download(
             _REPOSITORY, revision=revision, allow_patterns=["config.json", "*.safetensors"]
         )
-        with private_randomness(0, resolve("cpu")):
-            pipeline = chronos.Chronos2Pipeline.from_pretrained(folder, use_safetensors=True)
     except (OSError, ValueError) as error:
         raise MorrowError(
             f"Cannot get the weights of {_REPOSITORY} from huggingface.co. Connect to the network once to "
             "download them, or use the model 'auto', which downloads nothing."
         ) from error
-    pipeline.model.to(resolve(device))
-    return pipeline
