@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -120,6 +121,90 @@ def test_bad_input_is_one_message_and_leaves_files_alone(run, line, cause):
     assert len(err.splitlines()) == 1
     assert Path("old.csv").read_text() == "kept"
     assert sorted(path.name for path in Path().iterdir()) == ["old.csv", "sales.csv"]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("forecast parts --horizon 3 -o parts/a.parquet", "part of the input"),
+        ("backtest parts --horizon 3 -o parts/new.parquet", "part of the input"),
+        ("forecast out.zarr/in.csv --horizon 3 -o out.zarr", "holds the input"),
+        ("forecast sales.csv --horizon 3 -o out.zarr --plot out.zarr/p.png", "would replace the output"),
+        ("forecast sales.csv --horizon 3 -o out.nc", "Cannot write a table"),
+        ("impute sales.csv -o out.nc", "Cannot write a table"),
+        ("forecast wide.csv --horizon 11000 -o out.xlsx", "1,048,576 rows"),
+        ("backtest wide.csv --horizon 90 --windows 90 --step 1 -o out.xlsx", "1,048,576 rows"),
+        ("forecast city.nc --horizon 20000 -o out.xlsx", "1,048,576 rows"),
+        ("forecast city.nc --horizon 3 --level 80", "level shapes"),
+        (f"forecast sales.csv --horizon 3 -o {'x' * 300}.csv", "Cannot write"),
+        (f"forecast sales.csv --horizon 3 --total {'9' * 20}", "completes no total"),
+        (f"forecast sales.csv --horizon 3 --steps {'9' * 20}", "at most"),
+        (f"benchmark sales.csv --horizon 3 --protocol tfb --stride {'9' * 20}", "at most"),
+    ],
+    ids=lambda text: text[:70],
+)
+def test_what_cannot_be_written_is_refused_before_the_fit(run, monkeypatch, line, cause):
+    for name in ("fitting.fit_forecaster", "backtesting.fit_forecaster", "imputing.imputed"):
+        monkeypatch.setattr(f"morrow._api.{name}", lambda *_: pytest.fail("it began to fit"))
+    for folder in ("parts", "out.zarr"):
+        Path(folder).mkdir()
+    Path("out.zarr/zarr.json").touch()
+    Path("out.zarr/in.csv").write_bytes(Path("sales.csv").read_bytes())
+    morrow.example().to_parquet("parts/a.parquet")
+    days = pd.date_range("2020", periods=200, name="date")
+    pd.DataFrame({f"y{k}": days.day * 1.5 + k for k in range(100)}, days).to_csv("wide.csv")
+    city = morrow.example("city")
+    city.assign(returns=city["trips"]).to_netcdf("city.nc", engine="h5netcdf")
+    status, _, err = run(line)
+    assert status == 2 and cause in err
+
+
+def test_a_table_may_lie_beside_the_parquet_files_that_were_read(run):
+    morrow.example().to_parquet("a.parquet")
+    assert run("forecast . --horizon 3 --model naive -o out.csv")[0] == 0
+
+
+def test_settings_apply_to_the_default_model_of_a_table_of_cells(run):
+    morrow.example("city").isel(time=slice(200)).to_dataframe().to_csv("cells.csv")
+    status, _, err = run("pretrain cells.csv --horizon 3 --set nope=1 -o m.morrow")
+    assert status == 2 and "option of unist" in err
+
+
+def test_a_model_file_is_not_taken_for_tables(run):
+    run("fit sales.csv --horizon 3 --model naive -o m.morrow")
+    assert "is a model file" in run("inspect m.morrow")[2]
+
+
+def test_impute_says_that_it_refuses_a_context(run):
+    assert "Refused here" in run("impute --help")[1]
+    assert "Leave context out" in run("impute sales.csv --context 9")[2]
+
+
+def command(line, **streams):
+    return subprocess.run([sys.executable, "-m", "morrow", *line.split()], stderr=subprocess.PIPE, **streams)
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no device that is always full")
+@pytest.mark.parametrize("line", ["example", "--version", "--help"])
+def test_a_full_standard_output_is_one_message(line):
+    with Path("/dev/full").open("w") as full:
+        done = command(line, stdout=full)
+    assert (done.returncode, len(done.stderr.splitlines())) == (2, 1)
+
+
+@pytest.mark.parametrize("line", ["example", "--version"])
+def test_a_closed_pipe_ends_a_command_quietly(line):
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = command(line, stdout=writer)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (1, b"")
+
+
+def test_standard_output_is_utf8_in_any_locale(run):
+    morrow.example().replace("Harbour", "東京").to_csv("sales.csv", index=False)
+    line, western = "forecast sales.csv --horizon 1 --model naive", {"PYTHONIOENCODING": "cp1252"}
+    assert "東京".encode() in command(line, stdout=subprocess.PIPE, env=os.environ | western).stdout
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from morrow._core.records import annotations, conform
 from morrow._io.options import ReadOptions
 
 DEFAULT_SECONDS = 60.0
-_MAX_STEPS = 10**9
+MAX_STEPS = 10**9
 
 _Verb = TypeVar("_Verb", bound=Callable[..., Any])
 
@@ -55,7 +55,7 @@ class RunOptions:
 
             at_most("context", self.context, MAX_CONTEXT)
         at_least("steps", self.steps, 1)
-        at_most("steps", self.steps, _MAX_STEPS)
+        at_most("steps", self.steps, MAX_STEPS)
         if not 0 <= self.seed < 1 << 62:
             raise MorrowError(f"seed must be a whole number from 0 to 2**62; got {self.seed}.")
         if isinstance(self.time_limit, float) and not self.time_limit > 0:

@@ -7,7 +7,7 @@ from typing import Any
 
 from morrow._api.fitted_model import FittedModel
 from morrow._api.fitting import Horizon, steps_in
-from morrow._api.options import RunOptions, at_least, plain, takes
+from morrow._api.options import MAX_STEPS, RunOptions, at_least, at_most, plain, takes
 from morrow._api.options import split as split_options
 from morrow._api.telling import tell
 from morrow._core.errors import MorrowError
@@ -61,6 +61,7 @@ def benchmark(
     """
     (running,) = split_options(options, RunOptions)
     at_least("stride", stride, 1)
+    at_most("stride", stride, MAX_STEPS)
     chosen = resolve(model)
     samples = isinstance(data, str | os.PathLike) and Path(data).suffix.lower() == ".json"
     grid = samples or is_grid(data)

@@ -4,6 +4,7 @@ import csv
 import functools
 import inspect
 import json
+import math
 from collections.abc import Callable
 from dataclasses import Field, fields
 from pathlib import Path
@@ -93,7 +94,7 @@ def value_of(text: str) -> Any:
         return None if word == "none" else _json_or_text(word)
     for number in (int, float):
         try:
-            return number(word)
+            return math.inf if float(word) == math.inf else number(word)  # 400 digits overflow a float
         except ValueError:
             continue
     return text

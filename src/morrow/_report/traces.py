@@ -115,7 +115,7 @@ def largest(sizes: np.ndarray, count: int) -> np.ndarray:
 
 def _periods(source: Source, total: Total) -> Calendar | None:
     """None unless `total` names calendar periods."""
-    if not isinstance(total, str) or total.strip().isdecimal():
+    if not isinstance(total, str) or total.strip().removeprefix("+").isdecimal():
         return None
     return infer_calendar(source.panel.calendar.times(source.panel.ends[0] + np.arange(2)), freq=total)[0]
 

@@ -1,3 +1,4 @@
+import csv
 import json
 
 import numpy as np
@@ -28,6 +29,14 @@ def test_pieces_read_back_as_one_table(read, tmp_path, ending, zone):
 def test_without_a_path_csv_goes_to_standard_output(capsys):
     write_table([forecast()[5:7]], None)
     assert capsys.readouterr().out.splitlines()[:2] == ["=id,time,mean", "=1+1,2023-10-29 00:00:00,0.626"]
+
+
+def test_line_breaks_in_an_id_stay_in_their_cell(tmp_path):
+    ids = ["a\rb", "c\r\n", "d\ne", '"\r', "plain"]
+    write_table([pd.DataFrame({"mean": 1, "id\r": ids})], tmp_path / "out.csv")
+    with (tmp_path / "out.csv").open(newline="") as file:
+        assert [row[1] for row in csv.reader(file)] == ["id\r", *ids]
+    assert (tmp_path / "out.csv").read_bytes().endswith(b'"\n1,plain\n')
 
 
 def test_a_workbook_holds_text_as_text_and_dates_as_dates(tmp_path):

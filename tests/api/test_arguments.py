@@ -1,0 +1,63 @@
+from datetime import timedelta
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import morrow
+from morrow import MorrowError, MorrowWarning
+from morrow.models import SeasonalNaive
+
+SALES = morrow.example()
+QUICK = {"target": "sales", "progress": False}
+
+
+@pytest.mark.parametrize(
+    ("horizon", "rows"),
+    [
+        (timedelta(milliseconds=1500), 15),
+        (pd.Timedelta("300ms"), 3),
+        (np.timedelta64(2_400_000_000, "ns"), 24),
+        (np.timedelta64(2, "s"), 20),
+    ],
+)
+def test_a_duration_keeps_its_fraction_of_a_second(horizon, rows):
+    data = pd.DataFrame({"t": pd.date_range("2024", periods=200, freq="100ms"), "y": np.sin(np.arange(200))})
+    assert len(morrow.forecast(data, horizon, model="naive", progress=False)) == rows
+
+
+def test_numpy_numbers_are_taken_as_pythons(tmp_path):
+    SALES.to_csv(path := tmp_path / "sales.csv", index=False)
+    given = {"horizon": 14, "total": 7, "header": 1, "context": 28, "seed": 1, "level": [80, 95]}
+    as_numpy = {name: np.array(value)[()] for name, value in given.items()}
+    one, other = (morrow.forecast(path, model="naive", **QUICK, **x) for x in (given, as_numpy))
+    pd.testing.assert_frame_equal(one, other)
+    assert "morrow-hi-95" in other
+
+
+@pytest.mark.parametrize("model", ["auto", "naive", "gp", "seasonal-naive"])
+def test_a_context_past_its_limit_is_refused_before_reading(model):
+    with pytest.raises(MorrowError, match="context may be at most 100,000"):
+        morrow.fit("absent.csv", 7, model=model, context=100_001)
+
+
+def test_the_yardstick_keeps_the_season_of_the_data():
+    def scores(*models, **options):
+        return morrow.backtest(SALES, 7, models=models, **QUICK, **options).scores.set_index("model")
+
+    plain, other = scores("naive"), scores(SeasonalNaive(season=30), "naive")
+    assert list(other.index) == ["seasonal-naive (2)", "naive", "seasonal-naive"]
+    pd.testing.assert_frame_equal(other[1:], plain)
+    assert other["skill"].iloc[0] < 0
+    pd.testing.assert_frame_equal(scores("naive", context=8)[1:], plain[1:])
+
+
+def test_a_report_judges_another_season_by_the_yardstick(tmp_path):
+    morrow.forecast(SALES, 7, model=SeasonalNaive(season=30), report=tmp_path / "r.html", **QUICK)
+    assert "worse than repeating last week" in (tmp_path / "r.html").read_text(encoding="utf-8")
+
+
+def test_auto_says_that_the_readers_of_a_covariate_got_no_weight(monkeypatch):
+    monkeypatch.setattr("morrow.models._auto._weights", lambda contest: np.eye(len(contest.entries))[0])
+    with pytest.warns(MorrowWarning, match="auto gave no weight to any model that reads the past covariates"):
+        morrow.fit(SALES.tail(60), 7, past="promo", time_limit=1, **QUICK)
