@@ -6,7 +6,7 @@ from morrow._core.errors import MorrowError
 from morrow._io.grids.events import grid_events
 from morrow._io.grids.files import write_grid
 from morrow._io.options import ReadOptions
-from morrow._io.source import load
+from morrow._io.source import read
 
 
 @pytest.fixture
@@ -52,8 +52,26 @@ def test_a_given_box_and_a_sum():
 def test_zoned_events_pass_a_clock_change(events, tmp_path):
     events["when"] = (events.when + pd.Timedelta(hours=12)).dt.tz_localize("UTC").dt.tz_convert("Europe/Oslo")
     write_grid(grid_events(events, cell="2km", freq="h")[0], tmp_path / "grid.nc")
-    panel = load(tmp_path / "grid.nc", ReadOptions()).panel
-    assert (len(panel.targets), panel.targets.sum()) == (24, 2000)
+    grid, _ = read(tmp_path / "grid.nc", ReadOptions())
+    assert (grid.sizes["time"], grid["count"].sum()) == (24, 2000)
+    assert str(grid.indexes["time"][-1]) == "2024-03-31 13:00:00+02:00"
+
+
+def test_an_hour_that_the_clocks_repeat_has_two_frames():
+    times = pd.date_range("2024-11-03 04:00", periods=24, freq="10min", tz="UTC")
+    events = pd.DataFrame({"time": times, "lat": 40.7, "lon": -74.0})
+    grid, _ = grid_events(events, ReadOptions(timezone="America/New_York"), freq="h")
+    assert list(grid.indexes["time"].hour) == [0, 1, 1, 2]
+    assert grid["count"].values.ravel().tolist() == [6, 6, 6, 6]
+
+
+def test_a_last_frame_that_the_events_do_not_fill_is_warned_of(events):
+    def warnings(until):
+        _, notes = grid_events(events[events.when < until], cell="2km", freq="6h")
+        return [note.text for note in notes if note.warning]
+
+    assert not warnings("2024-03-31")
+    assert "early in the last frame" in warnings("2024-03-30 19:00")[0]
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from morrow._core.errors import MorrowError
 from morrow._core.windows import Windows
 from morrow._io.grids.axes import Axes, find_axes, find_time
 from morrow._io.grids.layout import QUANTILE, GridLayout
+from morrow._io.grids.times import in_own_zone
 from morrow._io.layout import Source, free_name
 from morrow._io.options import ReadOptions
 from morrow._report.maps import MOST_FIELDS, Maps, by_site, fields, with_units
@@ -23,6 +24,7 @@ _MOST_CELLS = 4
 
 def grid_outlook(grid: xr.Dataset, source: Source | None, total: Total, wanted: Sequence[Any]) -> Outlook:
     """Maps of the first variables, and the cells where each is largest."""
+    grid = in_own_zone(grid)
     axes = source.layout.axes if source and isinstance(source.layout, GridLayout) else grid_axes(grid)
     variables = list(fields(grid, axes))
     keys = pd.DataFrame([(label, name) for label, name, _ in variables])

@@ -2,10 +2,11 @@
 
 import os
 import sys
+import zipfile
 from pathlib import Path
 
 NETCDF_ENDINGS = (".nc", ".nc4", ".cdf", ".netcdf")
-GRID_ENDINGS = (*NETCDF_ENDINGS, ".zarr", ".h5", ".hdf5", ".npy", ".npz")
+GRID_ENDINGS = (*NETCDF_ENDINGS, ".zarr", ".h5", ".hdf5", ".npy", ".npz", ".grib", ".grib2", ".grb", ".grb2")
 _SIGNATURES = (b"\x89HDF", b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x93NUM")
 
 
@@ -21,7 +22,7 @@ def is_grid(data: object) -> bool:
             (path / name).exists() for name in ("zarr.json", ".zgroup")
         ):
             return True
-        return path.is_file() and signature(path) in _SIGNATURES
+        return path.is_file() and (signature(path) in _SIGNATURES or bool(packed_netcdf(path)))
     except OSError:  # the table reader says what is wrong with the path
         return False
 
@@ -29,3 +30,16 @@ def is_grid(data: object) -> bool:
 def signature(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.read(4)
+
+
+def packed_netcdf(path: Path) -> list[str]:
+    """The names of the NetCDF files that a zip or gzip file holds."""
+    if signature(path).startswith(b"\x1f\x8b"):
+        names = [path.name.removesuffix(".gz")]
+    else:
+        try:
+            with zipfile.ZipFile(path) as archive:
+                names = [name for name in archive.namelist() if "__MACOSX" not in name]
+        except (zipfile.BadZipFile, NotImplementedError, ValueError):
+            return []
+    return sorted(name for name in names if name.lower().endswith(NETCDF_ENDINGS))

@@ -2,12 +2,13 @@
 
 import zipfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from morrow._core.errors import MorrowError
+from morrow._core.errors import MorrowError, require
 from morrow._io.columns import is_number
 from morrow._io.options import ReadOptions
 from morrow._io.tables.words import listed
@@ -40,12 +41,31 @@ def read_hdf5(path: Path) -> dict[str, np.ndarray] | None:
     import h5py
 
     with h5py.File(path, "r") as file:
-        own = [name for name in file if isinstance(file.get(name, getlink=True), h5py.HardLink)]
-        found = {name: file[name] for name in own if isinstance(file[name], h5py.Dataset)}
+        names: list[str] = []
+        file.visit(names.append)  # which follows no link to another file
+        found = {name: file[name] for name in names if isinstance(file[name], h5py.Dataset)}
+        for array in found.values():
+            _load_filters(array, path)
         if not found or any(array.is_scale for array in found.values()):
             return None
+        found = {name: array for name, array in found.items() if "/" not in name} or found
         check_size(sum(array.nbytes for array in found.values()), path.stat().st_size)
-        return {name: np.asarray(array) for name, array in found.items()}
+        return {name.replace("/", "_"): np.asarray(array) for name, array in found.items()}
+
+
+def _load_filters(array: Any, path: Path) -> None:
+    """HDF5 leaves Zstandard, Blosc, bzip2 and most other compression to plugins."""
+    from h5py import h5z
+
+    settings = array.id.get_create_plist()
+    for code, *_ in map(settings.get_filter, range(settings.get_nfilters())):
+        if not h5z.filter_avail(code):
+            require("hdf5plugin", "compression", f"{path} is compressed with an HDF5 plugin, and so")
+        if not h5z.filter_avail(code):
+            raise MorrowError(
+                f"{path} is compressed with HDF5 filter {code}, which Morrow does not have. Where it was "
+                f"written, convert it: nccopy -F none {path} converted.nc"
+            )
 
 
 def from_array(arrays: dict[str, np.ndarray], options: ReadOptions) -> xr.Dataset:

@@ -1,9 +1,9 @@
 """Which dimension of a Dataset is time, which are space, and what each variable is for."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-import pandas as pd
 import xarray as xr
 
 from morrow._core.errors import MorrowError, unknown
@@ -16,6 +16,7 @@ _TIME = {"time", "t", "times", "date", "datetime", "timestamp", "valid_time", "s
 _SPACE = {
     "Y": "y lat latitude rlat row rows height h south_north northing degrees_north",
     "X": "x lon long lng longitude rlon col column cols width w west_east easting degrees_east",
+    "Z": "lev level levels plev pressure_level depth pa hpa mbar millibar millibars dbar",
 }
 _POINTERS = ("bounds", "climatology", "grid_mapping", "ancillary_variables", "cell_measures", "formula_terms")
 
@@ -32,7 +33,14 @@ class Axes:
 def holds_times(variable: xr.Variable | xr.DataArray) -> bool:
     if variable.dtype == object and variable.ndim == 1 and variable.size:
         return hasattr(variable.values[0], "timetuple")
-    return variable.dtype.kind == "M" or " since " in str(variable.attrs.get("units", ""))
+    units = str(variable.attrs.get("units", ""))
+    return variable.dtype.kind == "M" or " since " in units or " as %Y" in units
+
+
+def is_flag(attrs: Mapping[Any, Any]) -> bool:
+    """Whether CF's attributes say that the values are codes."""
+    named = str(attrs.get("standard_name")).endswith("_flag")
+    return named or any(name in attrs for name in ("flag_values", "flag_masks", "flag_meanings"))
 
 
 def find_time(dataset: xr.Dataset, options: ReadOptions) -> str:
@@ -44,7 +52,7 @@ def find_time(dataset: xr.Dataset, options: ReadOptions) -> str:
         return options.time
     dated = [name for name in lines if holds_times(dataset.variables[name])]
     indexes = [name for name in dated if name in dataset.dims]
-    called = [name for name in dataset.dims if str(name).lower() in _TIME]
+    called = [name for name in dataset.dims if str(name).lower() in _TIME or _axis(dataset, name) == "T"]
     for names in ([name for name in indexes if dataset.sizes[name] > 1], indexes, dated, called):
         preferred = [name for name in names if str(name).lower() in _TIME] or names
         if len(preferred) == 1:
@@ -63,9 +71,7 @@ def find_axes(dataset: xr.Dataset, time: str, options: ReadOptions, notes: list[
             raise unknown("variable", name, dataset.data_vars)
         if named.count(name) > 1:
             raise MorrowError(f"{name!r} is named in two roles. Keep one.")
-    fields = options.target or tuple(name for name in _fields(dataset, time) if name not in covariates)
-    if not fields:
-        raise MorrowError(f"No variable of numbers runs along {time!r}, so there is nothing to forecast.")
+    fields = options.target or _measured(dataset, time, covariates, notes)
     space = _space(dataset, max((dataset[name].dims for name in fields), key=len), time)
     targets = tuple(name for name in fields if {time, *space} <= set(dataset[name].dims))
     for name in options.target or ():
@@ -86,28 +92,42 @@ def find_axes(dataset: xr.Dataset, time: str, options: ReadOptions, notes: list[
 def pointed_at(dataset: xr.Dataset) -> set[str]:
     """The variables that only describe others: bounds, projections, cell areas, quality flags."""
     notes = (held for variable in dataset.variables.values() for held in (variable.attrs, variable.encoding))
-    return {
-        word.rstrip(":") for held in notes for key in _POINTERS for word in str(held.get(key, "")).split()
-    }
+    words = (word for held in notes for key in _POINTERS for word in str(held.get(key, "")).split())
+    bounds = {str(name) for name in dataset.variables if str(name).endswith(("_bnds", "_bounds"))}
+    return {word.rstrip(":") for word in words} | bounds
 
 
-def _fields(dataset: xr.Dataset, time: str) -> list[str]:
-    aids = pointed_at(dataset)
-    return [
+def _measured(
+    dataset: xr.Dataset, time: str, covariates: Sequence[str], notes: list[Note]
+) -> tuple[str, ...]:
+    """The variables to forecast, where none is named."""
+    aids = {*pointed_at(dataset), *covariates}
+    fields = [
         str(name)
         for name, variable in dataset.data_vars.items()
         if time in variable.dims and is_number(variable.dtype) and not holds_times(variable)
-        if name not in aids and not str(name).endswith(("_bnds", "_bounds"))
+        if name not in aids
     ]
+    if not fields:
+        raise MorrowError(f"No variable of numbers runs along {time!r}, so there is nothing to forecast.")
+    flags = [name for name in fields if is_flag(dataset[name].attrs)]
+    if flags == fields:
+        raise MorrowError(
+            f"The grid holds only flags: {listed(flags)}. To forecast one, name it with --target."
+        )
+    if flags:
+        notes.append(Note(f"Flags are not forecast: {listed(flags)}.", "target"))
+    return tuple(name for name in fields if name not in flags)
 
 
 def _space(dataset: xr.Dataset, dims: tuple[Hashable, ...], time: str) -> tuple[str, ...]:
-    others = [str(name) for name in dims if name != time]
-    y, x = ([name for name in others if _points(dataset, name, axis)] for axis in "YX")
+    others = [str(name) for name in dims if name != time and _axis(dataset, name) != "Z"]
+    y, x = ([name for name in others if _axis(dataset, name) == axis] for axis in "YX")
     if len(y) > 1:  # "height" is a level when there is a latitude too
         y = [name for name in y if name.lower() not in ("height", "h")]
     if len(y) == len(x) == 1:
         return y[0], x[0]
+    others = _placed(dataset, others) or others
     long = others if len(others) <= 2 else [name for name in others if dataset.sizes[name] > 1]
     if len(long) > 2:
         raise MorrowError(
@@ -117,7 +137,21 @@ def _space(dataset: xr.Dataset, dims: tuple[Hashable, ...], time: str) -> tuple[
     return tuple(long)
 
 
-def _points(dataset: xr.Dataset, name: str, axis: str) -> bool:
-    attrs = dataset[name].attrs
-    words = pd.Index([name, str(attrs.get("standard_name")), str(attrs.get("units"))]).str.lower()
-    return str(attrs.get("axis")) == axis or bool(words.isin(_SPACE[axis].split()).any())
+def _placed(dataset: xr.Dataset, dims: list[str]) -> list[str]:
+    """Those of `dims` along which latitude and longitude run, on a curved grid or a mesh."""
+    north, east = (
+        {dim for name, line in dataset.coords.items() if _axis(dataset, name) == axis for dim in line.dims}
+        for axis in "YX"
+    )
+    return [dim for dim in dims if dim in north | east] if north and east else []
+
+
+def _axis(dataset: xr.Dataset, name: Hashable) -> str | None:
+    """X, Y, Z or T: as CF's attributes declare it or, failing that, as the name and units suggest."""
+    attrs = dataset.variables[name].attrs if name in dataset.variables else {}
+    if (declared := str(attrs.get("axis")).upper()) in ("X", "Y", "Z", "T"):
+        return declared
+    if str(attrs.get("positive")).lower() in ("up", "down"):
+        return "Z"
+    words = {str(word).lower() for word in (name, attrs.get("standard_name"), attrs.get("units"))}
+    return next((axis for axis, spellings in _SPACE.items() if words & set(spellings.split())), None)

@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from morrow._core.calendar import Calendar
 from morrow._core.calendar_inference import infer_calendar
 from morrow._core.errors import MorrowError, unknown
 from morrow._core.notes import Note
 from morrow._io.columns import encode, is_number
 from morrow._io.options import ReadOptions
-from morrow._io.spans import is_real
+from morrow._io.periods import Periods
 from morrow._io.tables import read_rows, words
 
 MAX_VALUES = 500_000_000
@@ -60,17 +61,15 @@ def grid_events(
     times = pd.Index(frame[rows.time])[inside]
     calendar, _ = infer_calendar(times, freq=freq)
     ticks = calendar.floor(times)
-    dims = (int(np.ptp(ticks)) + 1, int(shape[0]), int(shape[1]))
-    _check_size(dims, times)
+    _check_size((int(np.ptp(ticks)) + 1, int(shape[0]), int(shape[1])), times)
+    stamps, frames = _frames(calendar, times, ticks)
+    dims = (len(stamps), int(shape[0]), int(shape[1]))
     cells = np.minimum((places[:, inside] - low[:, None]) // size[:, None], shape[:, None] - 1).astype(int)
     totals = np.zeros(dims, np.float32 if value is None else np.float64)
-    np.add.at(
-        totals, (ticks - ticks.min(), *cells), 1 if value is None else _amounts(frame, value, notes)[inside]
-    )
+    np.add.at(totals, (frames, *cells), 1 if value is None else _amounts(frame, value, notes)[inside])
 
-    steps = np.arange(ticks.min(), ticks.max() + 1)
     coords = {
-        "time": calendar.times(steps),
+        "time": stamps,
         "latitude": _centres("latitude", low[0], size[0], dims[1]),
         "longitude": _centres("longitude", low[1], size[1], dims[2]),
     }
@@ -91,7 +90,21 @@ def grid_events(
     )
     if not located.all():
         notes.append(Note(f"{(~located).sum():,} event(s) with no valid place are left out.", warning=True))
-    return (dataset.isel(time=is_real(calendar, steps)) if calendar.slack else dataset), notes
+    if ticks.max() in Periods.of(calendar, "sum", np.unique(calendar.clock.read(times))).unfinished:
+        text = (
+            f"The events end at {times.max()}, early in the last frame. Drop those of it before a forecast."
+        )
+        notes.append(Note(text, "freq", warning=True))
+    return dataset, notes
+
+
+def _frames(calendar: Calendar, times: pd.Index, ticks: np.ndarray) -> tuple[pd.Index, np.ndarray]:
+    """The stamp of each frame, and the frame of each event. An hour that the clocks repeat has two."""
+    if not calendar.slack:
+        return calendar.times(np.arange(ticks.min(), ticks.max() + 1)), ticks - ticks.min()
+    stamps = calendar.ahead(ticks.min(keepdims=True), int(np.ptp(ticks)) + 1 + calendar.slack)[1]
+    frames = np.searchsorted(stamps.as_unit("ns").asi8, times.as_unit("ns").asi8, side="right") - 1
+    return stamps[frames.min() : frames.max() + 1], frames - frames.min()
 
 
 def _place_column(frame: pd.DataFrame, given: str | None, kind: str) -> str:

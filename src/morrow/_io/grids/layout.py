@@ -13,6 +13,7 @@ from morrow._core.errors import MorrowError
 from morrow._core.forecast import Forecast
 from morrow._core.panel import Panel
 from morrow._io.grids.axes import Axes
+from morrow._io.grids.files import as_text, netcdf_attribute
 from morrow._io.layout import Layout, Saved, free_name
 from morrow._io.packing import pack, unpack
 
@@ -69,7 +70,7 @@ class GridLayout(Layout):
         arrays: dict[str, np.ndarray] = {}
 
         def attributes(attrs: Mapping[Any, Any]) -> dict[str, Any]:
-            return {str(key): pack(value, arrays) for key, value in attrs.items()}
+            return {str(key): pack(netcdf_attribute(value), arrays) for key, value in attrs.items()}
 
         variables = [
             [
@@ -88,7 +89,7 @@ class GridLayout(Layout):
     @staticmethod
     def from_saved(saved: dict[str, Any], arrays: dict[str, np.ndarray]) -> "GridLayout":
         def attributes(attrs: dict[str, Any]) -> dict[str, Any]:
-            values = {key: unpack(value, arrays) for key, value in attrs.items()}
+            values = {key: as_text(unpack(value, arrays)) for key, value in attrs.items()}
             return {key: x.tolist() if getattr(x, "dtype", None) == "O" else x for key, x in values.items()}
 
         fields: dict[str, xr.Variable] = {}

@@ -25,7 +25,6 @@ from morrow._io.spans import Spans, check_same_step, find_spans, place_rows
 from morrow._io.tables.words import listed
 
 _VALUES_PER_PASS = 1 << 23
-_NEVER_WRITTEN = 9.969209968386869e36  # NetCDF's default fill, which no attribute announces
 
 
 def grid_source(grid: Grid, fitted: Schema | None = None) -> Source:
@@ -43,8 +42,8 @@ def grid_source(grid: Grid, fitted: Schema | None = None) -> Source:
     observed = np.concatenate([~np.isnan(targets[rows]).all(axis=(1, 2)) for rows in _passes(targets.shape)])
     if not observed.any():
         raise MorrowError(
-            f"No cell of {listed(axes.targets)} has an observed value. Check the region and the fill value, "
-            "or choose another variable with --target."
+            f"No cell of {listed(axes.targets)} has an observed value. Check the region, the fill value and "
+            "valid_range, or choose another variable with --target."
         )
     if schema.known:
         spans = find_spans(
@@ -80,8 +79,7 @@ def stack(
             variable = dataset[name].variable.compute()
         levels = {dim: size for dim, size in variable.sizes.items() if dim not in sizes}
         values = variable.set_dims(sizes | levels).values.ravel()
-        numbers = encode(values, name, categories, notes)
-        columns.append(np.where(numbers == _NEVER_WRITTEN, np.nan, numbers).reshape(steps, sites, -1))
+        columns.append(encode(values, name, categories, notes).reshape(steps, sites, -1))
     return np.concatenate(columns, axis=2)
 
 

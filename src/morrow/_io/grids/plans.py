@@ -14,7 +14,7 @@ from morrow._io.grids.files import opened, reading
 from morrow._io.grids.lattice import from_lattice
 from morrow._io.grids.layout import GridLayout
 from morrow._io.grids.panel import stack
-from morrow._io.grids.reading import timed_dataset
+from morrow._io.grids.reading import clean_dataset
 from morrow._io.layout import Source
 from morrow._io.options import ReadOptions
 from morrow._io.plans import CUTOFF, Plan, check_supplied, read_plan_rows, supplied
@@ -25,10 +25,9 @@ def read_grid_plan(source: Source, future: object, options: ReadOptions, notes: 
     assert isinstance(layout, GridLayout)
     space = layout.axes.space
     if is_grid(future):
-        with opened(future, options) as dataset, reading("future"):
-            dataset, time = timed_dataset(
-                dataset, options if options.time in dataset.dims else replace(options, time=None)
-            )
+        with opened(future, options) as files, reading("future"):
+            own = options if options.time in files[0].dims else replace(options, time=None)
+            dataset, time = clean_dataset(files, own, [])
             check_supplied(schema, [str(name) for name in dataset.variables])
             cutoffs = dataset.indexes.get(CUTOFF)
             parts = (

@@ -1,11 +1,16 @@
 """Any grid as a clean Dataset, with its axes and calendar."""
 
-from collections.abc import Iterator
+import math
+import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any
 
 import numpy as np
 import xarray as xr
+from xarray.core import indexing
 
 from morrow._core.calendar import Calendar
 from morrow._core.errors import MorrowError
@@ -13,12 +18,27 @@ from morrow._core.notes import Note
 from morrow._core.schema import Schema
 from morrow._io.columns import is_number
 from morrow._io.grids.arrays import axis_names, split_variables
-from morrow._io.grids.axes import Axes, find_axes, find_time
-from morrow._io.grids.files import opened, reading
+from morrow._io.grids.axes import Axes, find_axes, find_time, holds_times, is_flag
+from morrow._io.grids.files import PACKING, opened, reading
 from morrow._io.grids.lattice import from_lattice
 from morrow._io.grids.times import regular, with_times
 from morrow._io.options import ReadOptions
+from morrow._io.scratch import IN_MEMORY_BYTES
 from morrow._io.tables import Table
+
+# What NetCDF gives for a value that was never written. Bytes have one too, which its guide says to ignore.
+_DEFAULT_FILLS = {
+    "i2": -32767,
+    "u2": 65535,
+    "i4": -2147483647,
+    "u4": 4294967295,
+    "i8": -9223372036854775806,
+    "u8": 18446744073709551614,
+    "f4": 9.969209968386869e36,
+    "f8": 9.969209968386869e36,
+}
+_RANGES = ("valid_range", "valid_min", "valid_max")
+_SAMPLE_VALUES = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -44,9 +64,9 @@ def read_grid(
         data = from_lattice(data.frame, roles.time, roles.lattice or (), timed, roles.static)
     elif options.id:
         raise MorrowError("A grid's series are its cells, so it takes no --id. Leave that out.")
-    with opened(data, options) as dataset:
+    with opened(data, options) as parts:
         with reading():
-            dataset, time = timed_dataset(dataset, options)
+            dataset, time = clean_dataset(parts, options, notes)
             if schema:
                 options = replace(options, target=_variables_of(schema, dataset))
             axes = find_axes(dataset, time, options, notes)
@@ -54,8 +74,34 @@ def read_grid(
         yield Grid(dataset, axes, calendar, options, notes)
 
 
-def timed_dataset(dataset: xr.Dataset, options: ReadOptions) -> tuple[xr.Dataset, str]:
-    """`dataset` with the user's names and sentinels applied and real times; and its time dimension."""
+def clean_dataset(
+    parts: Sequence[xr.Dataset], options: ReadOptions, notes: list[Note]
+) -> tuple[xr.Dataset, str]:
+    """`parts` as one Dataset, with the user's names, real times and NaN in its gaps; and its time axis."""
+    said: list[Note] = []
+    datasets, times = zip(*(_cleaned(part, options, said) for part in parts), strict=True)
+    notes += dict.fromkeys(said)
+    if len(datasets) == 1:
+        return datasets[0], times[0]
+    try:
+        whole = xr.combine_by_coords(
+            datasets,
+            data_vars="minimal",
+            coords="minimal",
+            compat="no_conflicts",
+            join="exact",
+            combine_attrs="drop_conflicts",
+        )
+    except (TypeError, ValueError) as error:
+        raise MorrowError(
+            f"The zip file's {len(parts)} NetCDF files do not fit together as one grid. Unpack it, and give "
+            "the file that you want."
+        ) from error
+    assert isinstance(whole, xr.Dataset)
+    return whole, times[0]
+
+
+def _cleaned(dataset: xr.Dataset, options: ReadOptions, notes: list[Note]) -> tuple[xr.Dataset, str]:
     dataset = dataset.rename(
         {name: str(name) for name in (*dataset.variables, *dataset.dims) if name != str(name)}
     )
@@ -66,22 +112,129 @@ def timed_dataset(dataset: xr.Dataset, options: ReadOptions) -> tuple[xr.Dataset
             dataset = dataset.rename({old: new for old, new in names if old != new})
     dataset = split_variables(dataset)
     time = find_time(dataset, options)
-    dataset = with_times(dataset, time, options)
-    if options.na_values:
-        dataset = dataset.assign(
-            {name: _masked(field, options.na_values) for name, field in dataset.items() if time in field.dims}
-        )
-    return dataset, time
+    dataset = with_times(dataset, time, options, notes)
+    masked = {
+        name: _masked(field.variable, str(name), options.na_values if time in field.dims else None, notes)
+        for name, field in dataset.items()
+        if field.ndim and is_number(field.dtype) and not holds_times(field)
+    }
+    return _merged_versions(dataset.assign(masked), notes), time
 
 
-def _masked(field: xr.DataArray, sentinels: tuple[str, ...]) -> xr.DataArray:
-    if not is_number(field.dtype):
+def _merged_versions(dataset: xr.Dataset, notes: list[Note]) -> xr.Dataset:
+    """ERA5 holds its final values at `expver` 1, and at 5 the early ones that continue them."""
+    if dataset.sizes.get("expver", 1) == 1:
+        return dataset
+    notes.append(Note("The versions along 'expver' are merged, the final one first."))
+    order = np.argsort(dataset["expver"].values)
+    merged = {
+        name: reduce(xr.DataArray.fillna, (field.isel(expver=at, drop=True) for at in order))
+        for name, field in dataset.items()
+        if "expver" in field.dims
+    }
+    return dataset.drop_dims("expver").assign(merged)
+
+
+def _masked(field: xr.Variable, name: str, sentinels: Sequence[str] | None, notes: list[Note]) -> xr.Variable:
+    """`field` with NaN for `sentinels`, and for what NetCDF and CF call missing but xarray leaves alone."""
+    low, high = _valid_range(field)
+    reserved = _reserved_values(field)
+    codes = np.concatenate([_default_fill(field), reserved, _sentinels(field, sentinels or ())])
+    # These would be untrue of sums, and of values that are no longer packed.
+    spent = (*_RANGES, "flag_values", "flag_meanings") if len(reserved) else _RANGES
+    attrs = {key: value for key, value in field.attrs.items() if key not in spent}
+    if len(reserved):
+        notes.append(Note(f"The flag_values of {name!r} are no measurements, and are taken as missing."))
+    if limited := (low, high) != (-np.inf, np.inf):
+        notes.append(Note(f"Values of {name!r} outside its valid range, {low:g} to {high:g}, are missing."))
+
+    def missing(values: np.ndarray) -> np.ndarray:
+        return np.isin(values, codes) | (values < low) | (values > high)
+
+    stays_whole = field.dtype.kind != "f" and field.nbytes <= IN_MEMORY_BYTES
+    if not (limited or len(codes)) or (stays_whole and not missing(field.values).any()):
+        field = field.copy(deep=False)
+        field.attrs = attrs
         return field
+    packed = _stored_type(field).kind != "f"  # and so perhaps with no way to store a gap
+    encoding = {key: value for key, value in field.encoding.items() if not (packed and key in PACKING)}
+    return xr.Variable(field.dims, indexing.LazilyIndexedArray(_MaskedArray(field, missing)), attrs, encoding)
+
+
+class _MaskedArray(xr.backends.BackendArray):
+    """Masks each piece of a variable as it is read, since the whole may not fit in memory."""
+
+    def __init__(self, field: xr.Variable, missing: Callable[[np.ndarray], np.ndarray]) -> None:
+        self.field, self.missing = field, missing
+        self.shape, self.dtype = field.shape, np.result_type(field.dtype, np.float32)
+
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
+        return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER, self._read)
+
+    def _read(self, key: tuple[Any, ...]) -> np.ndarray:
+        values = self.field[key].values
+        return np.where(self.missing(values), np.nan, values.astype(self.dtype, copy=False))
+
+
+def _stored_type(field: xr.Variable) -> np.dtype:
+    return np.dtype(field.encoding.get("dtype", field.dtype))
+
+
+def _unpacked(numbers: Any, field: xr.Variable) -> np.ndarray:
+    """An attribute's `numbers` as xarray gives the values of `field`, with the same rounding."""
+    numbers, stored = np.ravel(numbers), _stored_type(field)
+    if numbers.dtype.kind not in "iuf":  # some files hold them as text
+        numbers = np.array(re.findall(r"[-+]?\d*\.?\d+(?:[eE][-+]?\d+)?", " ".join(map(str, numbers))), float)
+    if numbers.dtype.kind == "i" and str(field.encoding.get("_Unsigned")).lower() == "true":
+        numbers = numbers.astype(f"u{stored.itemsize}")
+    with np.errstate(over="ignore"):
+        values = numbers.astype(np.result_type(field.dtype, np.float32))
+        # Against CF, some packed files give these numbers unpacked. Their type shows it.
+        if numbers.dtype.kind != "f" or stored.kind == "f":
+            values *= field.encoding.get("scale_factor", 1)
+            values += field.encoding.get("add_offset", 0)
+    return values
+
+
+def _valid_range(field: xr.Variable) -> tuple[float, float]:
+    given = {key: np.ravel(field.attrs[key]) for key in _RANGES if key in field.attrs}
+    if _stored_type(field).kind == "f":  # a short integer is left from a packing that has been undone
+        given = {key: x for key, x in given.items() if x.dtype.kind not in "iu" or x.itemsize > 2}
+    limits = {key: _unpacked(numbers, field).tolist() for key, numbers in given.items()}
+    if len(both := limits.get("valid_range", [])) == 2:
+        return min(both), max(both)
+    low, high = limits.get("valid_min"), limits.get("valid_max")
+    if field.encoding.get("scale_factor", 1) < 0:
+        low, high = high, low
+    return low[0] if low else -np.inf, high[0] if high else np.inf
+
+
+def _default_fill(field: xr.Variable) -> np.ndarray:
+    """No measurement is near a float's. An integer's counts only in a file that declares no other."""
+    stored, declared = _stored_type(field), {"_FillValue", "_Unsigned"} & set(field.encoding)
+    fill = _DEFAULT_FILLS.get(stored.str[1:])
+    applies = fill is not None and (stored.kind == "f" or ("dtype" in field.encoding and not declared))
+    return _unpacked(np.array([fill] if applies else [], stored), field)
+
+
+def _reserved_values(field: xr.Variable) -> np.ndarray:
+    """The `flag_values` of a measurement, such as 254 for land among percentages. A flag has little else."""
+    rest = {key: value for key, value in field.attrs.items() if key not in ("flag_values", "flag_meanings")}
+    if "flag_values" not in field.attrs or is_flag(rest):
+        return np.empty(0)
+    codes = _unpacked(field.attrs["flag_values"], field)
+    stride = math.ceil((field.size / _SAMPLE_VALUES) ** (1 / field.ndim)) or 1
+    sample = field[(slice(None, None, stride),) * field.ndim].values
+    others = np.setdiff1d(sample[np.isfinite(sample)], codes)
+    fills = 1 if str(rest.get("units", "1")) in ("", "1") else 0  # a flag may have one that is not declared
+    return codes if len(others) > fills else np.empty(0)
+
+
+def _sentinels(field: xr.Variable, texts: Sequence[str]) -> np.ndarray:
     try:
-        numbers = np.array(sentinels, float).astype(field.dtype if field.dtype.kind == "f" else float)
+        return np.array(texts, float).astype(field.dtype if field.dtype.kind == "f" else float)
     except ValueError:
-        raise MorrowError(f"A grid holds numbers, so --na-values must be numbers; got {sentinels}.") from None
-    return field.where(~field.isin(numbers))
+        raise MorrowError(f"A grid holds numbers, so --na-values must be numbers; got {texts}.") from None
 
 
 def _variables_of(schema: Schema, dataset: xr.Dataset) -> tuple[str, ...]:

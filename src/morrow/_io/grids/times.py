@@ -1,46 +1,75 @@
 """A grid's time axis: decoded, sorted, without repeats, and on a calendar."""
 
+import re
 import warnings
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any
 
+import cftime
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from morrow._core.calendar import Calendar
+from morrow._core.calendar_clock import DAY, HOUR, MINUTE, SECOND, Clock
 from morrow._core.calendar_inference import check_span, infer_calendar
 from morrow._core.errors import MorrowError
 from morrow._core.notes import Note
 from morrow._io.options import ReadOptions
+from morrow._io.periods import finished_frames
 from morrow._io.tables.timing import first_time
 from morrow._io.tables.zones import in_zone
 
+_ZONE = "morrow_timezone"  # CF's times are UTC, and it has no attribute for the zone in which to show them
+_ORIGIN_HAS_ZONE = re.compile(r" since .*(UTC|GMT|Z|:[\d.]+ ?[+-]\d\d?(:?\d\d)?)\s*$")
+_DATE_DIGITS = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H"}
+_ROUND_LENGTHS = (DAY, HOUR, *(count * unit for unit in (MINUTE, SECOND) for count in (30, 15, 10, 5, 1)))
+_GIVE_START = "Give the first time with --start and the step with --freq"
 
-def with_times(dataset: xr.Dataset, time: str, options: ReadOptions) -> xr.Dataset:
+
+def with_times(dataset: xr.Dataset, time: str, options: ReadOptions, notes: list[Note]) -> xr.Dataset:
     """`dataset` with dates or whole numbers as the index of the dimension `time`, in order."""
     if time not in dataset.dims:
         dataset = dataset.swap_dims({dataset[time].dims[0]: time})
     if not dataset.sizes[time]:
         raise MorrowError(f"The grid has no frames along {time!r}. Check that it is the one you meant.")
-    attrs = dict(dataset[time].attrs)
+    stored = dataset[time].encoding | dataset[time].attrs
     if options.start is not None:
         times = _counted(dataset.sizes[time], options)
     elif time not in dataset.variables:
         raise MorrowError(
-            f"The axis {time!r} holds no times. Give the first with --start and the step with --freq, "
-            "such as --start 2024-01-01 --freq 30min."
+            f"The axis {time!r} holds no times. {_GIVE_START}, such as --start 2024-01-01 --freq 30min."
         )
     else:
         dataset = _decoded(dataset, time)
-        times, attrs = _plain(dataset.indexes[time], time), dict(dataset[time].attrs)
-    if options.timezone and isinstance(times, pd.DatetimeIndex):
-        times = _in_zone(times, options.timezone)
-    if times.dtype.kind != "i":
-        attrs = {key: value for key, value in attrs.items() if key not in ("units", "calendar")}
+        times = _plain(dataset.indexes[time], time, stored, notes)
+        if isinstance(times, pd.DatetimeIndex):
+            times = _zoned(times, stored, options.timezone)
+    spent = () if times.dtype.kind == "i" else ("units", "calendar", _ZONE)
+    attrs = {key: value for key, value in dataset[time].attrs.items() if key not in spent}
     dataset = dataset.assign_coords({time: times.rename(time)})
     dataset[time].attrs = attrs
     return (
         dataset if times.is_monotonic_increasing else dataset.isel({time: np.argsort(times, kind="stable")})
     )
+
+
+def in_utc(dataset: xr.Dataset) -> xr.Dataset:
+    """Zoned times as a file holds them: in UTC, with an attribute that names their zone."""
+    for name, times in dataset.indexes.items():
+        if getattr(times, "tz", None):
+            attrs = dataset[name].attrs | {_ZONE: Clock.of(times).zone}
+            dataset = dataset.assign_coords({name: (name, times.tz_convert(None), attrs)})
+    return dataset
+
+
+def in_own_zone(dataset: xr.Dataset) -> xr.Dataset:
+    """The inverse of `in_utc`."""
+    for name, times in dataset.indexes.items():
+        if _ZONE in dataset[name].attrs and isinstance(times, pd.DatetimeIndex):
+            dataset = with_times(dataset, str(name), ReadOptions(), [])
+    return dataset
 
 
 def regular(
@@ -52,14 +81,7 @@ def regular(
         calendar, decided = infer_calendar(times, freq=options.freq)
         notes += decided
     if options.aggregate:
-        ticks, timed = calendar.floor(times), [name for name in dataset if time in dataset[name].dims]
-        numbers = dataset[[name for name in timed if dataset[name].dtype.kind in "biuf"]]
-        groups = numbers.groupby(xr.DataArray(ticks, dims=time, name="tick"))
-        extra = {"min_count": 1} if options.aggregate == "sum" else {}
-        merged = getattr(groups, options.aggregate)(keep_attrs=True, **extra).rename(tick=time)
-        merged[time] = calendar.times(merged[time].values).rename(time)
-        merged[time].attrs = {key: value for key, value in dataset[time].attrs.items() if key != "bounds"}
-        dataset = dataset.drop_dims(time).merge(merged, combine_attrs="override")
+        dataset = _aggregated(dataset, time, options, calendar, notes)
     elif times.has_duplicates:
         raise MorrowError(
             f"The grid has several frames for {times[times.duplicated()][0]}. Keep one, or say how to "
@@ -73,6 +95,32 @@ def regular(
         zeros = {name: 0 for name in options.target or dataset if dataset[name].dtype.kind in "iuf"}
         dataset = dataset.reindex({time: times.union(absent).rename(time)}, fill_value=zeros)
     return dataset, calendar
+
+
+def _aggregated(
+    dataset: xr.Dataset, time: str, options: ReadOptions, calendar: Calendar, notes: list[Note]
+) -> xr.Dataset:
+    """A frame for each period of `calendar`, but for a first or last one that is unfinished."""
+    how, times, targets = str(options.aggregate), dataset.indexes[time], options.target or ()
+    timed = [name for name in dataset if time in dataset[name].dims]
+    numbers = dataset[[name for name in timed if dataset[name].dtype.kind in "biuf"]].compute()
+    groups = numbers.groupby(xr.DataArray(calendar.floor(times), dims=time, name="tick"))
+    extra = {"min_count": 1} if how == "sum" else {}
+    merged = getattr(groups, how)(keep_attrs=True, **extra).rename(tick=time)
+
+    filled = [numbers[name].notnull().any(set(numbers[name].dims) - {time}) for name in targets]
+    if len(observed := times[np.any(filled, axis=0)]):
+        ticks, finished = calendar.floor(observed), finished_frames(observed, calendar, how, notes)
+        unfinished = merged[time].isin(ticks[~finished])
+        if options.known and not finished[-1]:  # the last period is then the future, and needs its covariates
+            last = merged[time] == ticks[-1]
+            merged = merged.assign({name: merged[name].where(~last) for name in targets})
+            unfinished &= ~last
+        merged = merged.isel({time: ~unfinished.values})
+
+    merged[time] = calendar.times(merged[time].values).rename(time)
+    merged[time].attrs = {key: value for key, value in dataset[time].attrs.items() if key != "bounds"}
+    return dataset.drop_dims(time).merge(merged, combine_attrs="override")
 
 
 def _counted(count: int, options: ReadOptions) -> pd.Index:
@@ -89,46 +137,136 @@ def _counted(count: int, options: ReadOptions) -> pd.Index:
 
 
 def _decoded(dataset: xr.Dataset, time: str) -> xr.Dataset:
-    variable = dataset[time].variable
-    unit, since, origin = str(variable.attrs.get("units", "")).partition(" since ")
-    if not since:
-        return dataset
+    """`dataset` with dates in `time`, if its units say what its numbers count."""
+    values, attrs = dataset[time].values, dataset[time].attrs
+    units, calendar = str(attrs.get("units", "")), str(attrs.get("calendar", "standard")).lower()
+    unit, since, origin = units.partition(" since ")
+    unit = unit.strip().lower().removesuffix("s")
     try:
-        if unit.lower() in ("months", "years") and variable.attrs.get("calendar") != "360_day":
-            # CF defines no such unit, but those who write it mean calendar months.
-            months = np.floor(variable.values * (12 if unit.lower() == "years" else 1)).astype(int)
-            times = (np.datetime64(pd.Timestamp(origin), "M") + months).astype("datetime64[s]")
-            return dataset.assign_coords({time: (time, times, variable.attrs)})
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", xr.SerializationWarning)
-            return xr.decode_cf(dataset, mask_and_scale=False, decode_timedelta=False)
+        if " as %Y" in units:
+            times = _absolute(values, units, calendar)
+        elif not since:
+            return dataset
+        elif unit == "year" or (unit == "month" and calendar != "360_day"):
+            times = _months_since(values * (12 if unit == "year" else 1), origin)
+        else:
+            return _by_cf(dataset)
     except (OverflowError, TypeError, ValueError) as error:
         raise MorrowError(
-            f"Cannot read the times in {time!r}, whose units are {variable.attrs['units']!r}. "
-            "Give the first with --start and the step with --freq."
+            f"Cannot read the times in {time!r}, whose units are {units!r}: {str(error)[:100].rstrip('.')}. "
+            f"{_GIVE_START}."
         ) from error
+    return dataset.assign_coords({time: (time, times, attrs)})
 
 
-def _plain(times: pd.Index, name: str) -> pd.Index:
+def _by_cf(dataset: xr.Dataset) -> xr.Dataset:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", xr.SerializationWarning)
+        return xr.decode_cf(dataset, mask_and_scale=False, decode_timedelta=False)
+
+
+def _dates(counts: Any, units: str, calendar: str) -> pd.Index:
+    times = xr.Variable("time", counts, {"units": units, "calendar": calendar})
+    return _by_cf(xr.Dataset(coords={"time": times})).indexes["time"]
+
+
+def _months_since(months: np.ndarray, origin: str) -> np.ndarray:
+    """CF advises against months and years as units, but those who write them mean the calendar's."""
+    year, month, *_ = (*map(int, re.findall(r"\d+", origin)), 1)
+    if not np.isfinite(months).all():
+        raise ValueError("some are empty")
+    whole = np.floor(months + 0.1).astype(int)  # 0.083 of a year falls just short of February
+    if len(np.unique(whole)) < len(np.unique(months)):
+        raise ValueError("they are less than a month apart, and months differ in length")
+    return (12 * (year - 1970) + max(month, 1) - 1 + whole).astype("datetime64[M]").astype("datetime64[s]")
+
+
+def _absolute(values: np.ndarray, units: str, calendar: str) -> pd.Index:
+    """CDO's times, in which 20200229.75 is 18:00 on 29 February, in "day as %Y%m%d.%f"."""
+    if "%m" not in units:
+        return pd.Index(_months_since(12 * values, "0"))
+    if "%d" not in units:
+        return pd.Index(_months_since(12 * (values // 100) + values % 100 - 1, "0"))
+    dates = [
+        cftime.datetime(int(day // 10_000), int(day // 100 % 100), int(day % 100), calendar=calendar)
+        + timedelta(days=day % 1)
+        for day in values.tolist()
+    ]
+    seconds = "seconds since 1970-01-01"
+    return _dates(np.round(cftime.date2num(dates, seconds, calendar)), seconds, calendar)
+
+
+def _plain(times: pd.Index, name: str, stored: Mapping[Any, Any], notes: list[Note]) -> pd.Index:
+    """Dates or whole numbers. `stored` are the attributes and the encoding of `times` in their file."""
     if times.hasnans:
         raise MorrowError(f"Some times in {name!r} are empty. Drop those frames, or give --start and --freq.")
     if isinstance(times, pd.DatetimeIndex | xr.CFTimeIndex):
-        if len(times) < 2 or abs(times[-1] - times[-2]) < pd.Timedelta(minutes=1):
-            return times
-        if getattr(times, "tz", None) is None:  # fractions of a day do not survive as floats
-            return times.round("s")
-        return times
+        return times if getattr(times, "tz", None) else _rounded(times, stored, notes)
     if times.dtype.kind in "iuf" and (times.to_numpy() % 1 == 0).all():
-        return times.astype(np.int64)
+        return _whole(times.astype(np.int64), notes)
     try:
         if times.dtype.kind not in "fm":
             return pd.to_datetime(times.astype(str), format="ISO8601")
     except ValueError:
         pass
     raise MorrowError(
-        f"{name!r} holds no regular calendar: it has values such as {times[-1]}. "
-        "Give the first time with --start and the step with --freq."
+        f"{name!r} holds no regular calendar: it has values such as {times[-1]}. {_GIVE_START}."
     )
+
+
+def _whole(numbers: pd.Index, notes: list[Note]) -> pd.Index:
+    """Dates, if every number spells one as 20240131 does."""
+    texts = numbers.astype(str)
+    if (spelling := _DATE_DIGITS.get(len(texts[0]))) and (texts.str.len() == len(texts[0])).all():
+        dates = pd.to_datetime(texts, format=spelling, errors="coerce")
+        if ((dates.year >= 1800) & (dates.year < 2200)).all():
+            notes.append(Note(f"Times such as {texts[0]} are read as dates.", "start"))
+            return dates
+    return numbers
+
+
+def _rounded(times: Any, stored: Mapping[Any, Any], notes: list[Note]) -> pd.Index:
+    """Fractions of a day do not survive as floats. Gives the roundest times that the numbers could mean."""
+    readings = Clock.of(times).read(times)
+    error = _float32_error(readings, stored)
+    if error > SECOND / 2 and len(times) > 1:
+        gaps = np.diff(np.sort(readings))
+        if gaps.min() == 0 and np.median(gaps) < 2 * error:
+            raise MorrowError(
+                f"The times are stored as float32, which cannot tell them apart. {_GIVE_START}."
+            )
+        for length in _ROUND_LENGTHS:
+            misses = np.abs((readings + length // 2) % length - length // 2)
+            if misses.max() <= error and length <= gaps.min() + 2 * misses.max():
+                if misses.max() >= SECOND:
+                    text = f"The times, stored as float32, are rounded by up to {misses.max() // SECOND} s."
+                    notes.append(Note(text, "start"))
+                return times.round(f"{length // SECOND}s")
+    return times.round("s") if len(times) > 1 and abs(readings[-1] - readings[-2]) >= MINUTE else times
+
+
+def _float32_error(readings: np.ndarray, stored: Mapping[Any, Any]) -> float:
+    """How many microseconds each time may be off, if it was stored as float32."""
+    units = str(stored.get("units"))
+    if stored.get("dtype") != np.float32 or not re.match(r"(?i)(?!\s*(month|year)).* since ", units):
+        return 0.0
+    origin = _dates([0], units, str(stored.get("calendar", "standard")))
+    farthest = np.abs(readings - Clock.of(origin).read(origin)).max()
+    return 0.6 * float(np.finfo(np.float32).eps) * float(farthest)  # half a last place, and a margin
+
+
+def _zoned(times: pd.DatetimeIndex, stored: Mapping[Any, Any], zone: str | None) -> pd.DatetimeIndex:
+    """Times that a file declares to be UTC are converted to `zone`. Others are what its clocks showed."""
+    is_utc = _ZONE in stored or _ORIGIN_HAS_ZONE.search(str(stored.get("units")))
+    try:
+        zone = zone or Clock(zone=stored.get(_ZONE)).zone
+    except (KeyError, OSError, TypeError, ValueError):
+        raise MorrowError(
+            f"The grid's zone, {stored[_ZONE]!r}, is unknown. Give one with --timezone."
+        ) from None
+    if zone is None:
+        return times
+    return _in_zone(times.tz_localize("UTC") if is_utc and times.tz is None else times, zone)
 
 
 def _in_zone(times: pd.DatetimeIndex, zone: str) -> pd.DatetimeIndex:
