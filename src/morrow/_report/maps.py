@@ -22,7 +22,7 @@ class Maps:
 
     Attributes:
         aspect: The width of a map over its height.
-        extent: The coordinates at the edges, in words.
+        extent: The coordinates at the edges, and any time zone, in words.
     """
 
     name: str
@@ -48,7 +48,8 @@ class Maps:
         if north is not None and _is_degrees(north, "lat"):
             cell *= np.cos(np.radians(float(north.mean())))
         edges = [_edges(line) for line in (north, east) if line is not None]
-        extent = "; ".join([f"{rows:,} × {columns:,} cells", *edges])
+        zone = [f"times in {times.tz}"] if getattr(times, "tz", None) else []
+        extent = "; ".join([f"{rows:,} × {columns:,} cells", *edges, *zone])
         return Maps(printable(name), times, turned, float(np.clip(cell * columns / rows, 0.3, 5)), extent)
 
     @cached_property

@@ -58,7 +58,7 @@ def test_a_written_forecast_is_drawn_in_its_zone(tmp_path):
     for given in (None, history):
         figure = morrow.plot(xr.load_dataset(tmp_path / "a.nc"), given)
         texts = [text.get_text() for text in figure.findobj(lambda artist: hasattr(artist, "get_text"))]
-        assert any("3 Jun 2024, 01:00" in text for text in texts)
+        assert {"3 Jun 2024\n01:00", f"2 × 2 cells; times in {NEW_YORK}"} <= set(texts)
 
 
 @pytest.mark.parametrize(
