@@ -1,10 +1,13 @@
 """Groups, archives and compression on the way in; attributes and full disks on the way out."""
 
+import errno
 import gzip
 import json
 import subprocess
 import sys
+import tempfile
 import zipfile
+from unittest.mock import Mock
 
 import h5py
 import numpy as np
@@ -127,6 +130,20 @@ def test_a_gzipped_file_is_read_within_the_limit_on_unpacking(grid, tmp_path, mo
     monkeypatch.setattr(arrays, "MAX_PACKING", 1)
     with pytest.raises(MorrowError, match="limit"):
         morrow.read(tmp_path / "a.nc.gz")
+
+
+@pytest.mark.parametrize(
+    ("error", "cause"),
+    [
+        (OSError(errno.ENOSPC, "No space left"), "TMPDIR"),
+        (OSError(errno.EACCES, "Permission denied"), "cannot be read"),
+        (MemoryError(), "does not fit in memory"),
+    ],
+)
+def test_a_sound_file_is_not_blamed_for_the_machine(files, error, cause, monkeypatch):
+    monkeypatch.setattr(tempfile, "mkdtemp", Mock(side_effect=error))
+    with pytest.raises(MorrowError, match=cause):
+        morrow.read(files / "cds.zip")
 
 
 @pytest.mark.parametrize("name", ["a.nc", "a.zarr"])

@@ -1,5 +1,6 @@
 """Opening and writing the files that hold grids."""
 
+import errno
 import gzip
 import json
 import os
@@ -35,7 +36,7 @@ _OTHER_FORMATS = {
     b"\x0e\x03\x13\x01": "HDF4 format. Convert it: h4toh5 {} converted.h5",
 }
 # Of the way in which a variable was stored, what any file can repeat. Chunks and most codecs cannot be.
-_PORTABLE = {*PACKING, "units", "calendar", "grid_mapping", "bounds", "zlib", "complevel", "shuffle"}
+_PORTABLE = {*PACKING, "units", "calendar", "grid_mapping", "bounds", "zlib", "shuffle"}
 # NetCDF-4 keeps its own records in attributes of these names.
 _RESERVED_NAMES = {
     *("", "CLASS", "DIMENSION_LIST", "NAME", "REFERENCE_LIST"),
@@ -73,7 +74,18 @@ def reading(what: object = "The grid") -> Iterator[None]:
         yield
     except MorrowError:
         raise
+    except PermissionError as error:
+        raise MorrowError(
+            f"{what} cannot be read: {error.strerror}. Give a file that you can open."
+        ) from error
+    except MemoryError as error:
+        raise MorrowError(f"{what} does not fit in memory. Give a smaller region or period.") from error
     except Exception as error:
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EFBIG):
+            raise MorrowError(
+                f"{what} cannot be unpacked in {tempfile.gettempdir()}. Free some space there, or set TMPDIR "
+                "to a folder on a larger disk."
+            ) from error
         reason = str(error).partition("\n")[0][:150] or type(error).__name__
         raise MorrowError(f"{what} is damaged or cut short ({reason}). Save or download it again.") from error
 
@@ -194,17 +206,10 @@ def _unpacked(path: Path, cleanup: ExitStack) -> list[Path]:
     copies = [Path(folder, f"{number}-{PurePosixPath(name).name}") for number, name in enumerate(names)]
     size = 0
     for name, copy in zip(names, copies, strict=True):
-        with archive.open(name) if archive else gzip.open(path) as member, copy.open("wb", 0) as file:
+        with archive.open(name) if archive else gzip.open(path) as member, copy.open("wb") as file:
             while piece := member.read(1 << 24):
                 check_size(size := size + len(piece), path.stat().st_size)
-                try:
-                    while piece:
-                        piece = piece[file.write(piece) :]
-                except OSError as error:
-                    raise MorrowError(
-                        f"Cannot unpack {path} in {tempfile.gettempdir()} ({error.strerror}). Free some "
-                        "space there, or set TMPDIR to a folder on a larger disk."
-                    ) from error
+                file.write(piece)
     return copies
 
 
