@@ -10,9 +10,7 @@ from morrow._core.arrays import filled
 from morrow._core.panel import Panel
 from morrow._core.schema import Schema
 from morrow._training.run import Recipe, Run
-from morrow.models._imputation_evidence import Evidence, weigh
-from morrow.models._imputation_gaps import Holes, values_at
-from morrow.models._imputation_peers import Peers
+from morrow.models._imputation_features import GapFeatures, Holes, Peers, gap_features, values_at
 
 _FEWEST_VALUES = 100  # with fewer in the series that have gaps, there is nothing to learn from
 _LEAST_SECONDS = 2.0  # loading torch and a first few steps
@@ -31,7 +29,7 @@ def imputed(panel: Panel, run: Run) -> Panel:
     holes = replace(holes, channel=site * standard.variables + variable)
     peers = Peers.of(standard, int(np.median(np.minimum(holes.before, holes.after))))
     estimate = _estimator(standard, peers, holes, run)
-    pieces = (weigh(standard, peers, holes[at : at + _PIECE]) for at in range(0, len(holes), _PIECE))
+    pieces = (gap_features(standard, peers, holes[at : at + _PIECE]) for at in range(0, len(holes), _PIECE))
     values = np.concatenate([estimate(piece) for piece in pieces])
     values = centre[holes.item, site, variable] + spread[holes.item, site, variable] * values
 
@@ -75,13 +73,13 @@ def _standardised(panel: Panel) -> tuple[Panel, np.ndarray, np.ndarray]:
     return standard, centre, spread
 
 
-def _estimator(panel: Panel, peers: Peers, holes: Holes, run: Run) -> Callable[[Evidence], np.ndarray]:
+def _estimator(panel: Panel, peers: Peers, holes: Holes, run: Run) -> Callable[[GapFeatures], np.ndarray]:
     """The trained network's estimate or, with too few values or seconds to train, the plain guess."""
 
     def examples(hidden: Holes) -> list[np.ndarray]:
-        evidence = weigh(panel, peers, hidden)
-        errors = values_at(panel, hidden.item, hidden.channel, hidden.row) - evidence.guess
-        return [errors, evidence.terms, evidence.signs]
+        features = gap_features(panel, peers, hidden)
+        errors = values_at(panel, hidden.item, hidden.channel, hidden.row) - features.guess
+        return [errors, features.terms, features.signs]
 
     series = np.unique(holes.item * panel.channels + holes.channel)
     observed = int(panel.lengths[series // panel.channels].sum()) - len(holes)
@@ -90,7 +88,7 @@ def _estimator(panel: Panel, peers: Peers, holes: Holes, run: Run) -> Callable[[
     budget = run.budget.share(0.95, reserve=(time.monotonic() - started) * len(holes) / _CHECKED)
     unit = float(np.abs(filled(held[0])).mean())
     if observed < _FEWEST_VALUES or unit < 1e-6 or budget.remaining() < _LEAST_SECONDS:
-        return lambda evidence: evidence.guess
+        return lambda features: features.guess
 
     import torch
 
@@ -110,8 +108,8 @@ def _estimator(panel: Panel, peers: Peers, holes: Holes, run: Run) -> Callable[[
         return torch.nn.functional.huber_loss(misses, torch.zeros_like(misses))
 
     @torch.no_grad()
-    def estimate(evidence: Evidence) -> np.ndarray:
-        return evidence.guess + network(*tensors(evidence.terms, evidence.signs)).cpu().numpy()
+    def estimate(features: GapFeatures) -> np.ndarray:
+        return features.guess + network(*tensors(features.terms, features.signs)).cpu().numpy()
 
     objective = Objective(
         draw=lambda rng, size: holes.copies(panel, rng, size, held_out=False),
