@@ -5,6 +5,7 @@ import xarray as xr
 
 import morrow
 from morrow._cli import main
+from morrow.models import _imputation, _imputation_features
 
 pytestmark = pytest.mark.filterwarnings("ignore::morrow.MorrowWarning")
 
@@ -137,3 +138,28 @@ def test_a_polars_frame_comes_back_as_one():
     polars = pytest.importorskip("polars")
     filled = impute(polars.from_pandas(sensors()[1]))
     assert isinstance(filled, polars.DataFrame) and filled["a"].is_finite().all()
+
+
+@pytest.mark.parametrize("limit", [1, 6])
+def test_every_gap_is_filled_within_a_limit_too_short_for_care(monkeypatch, limit):
+    """On a simulated clock, which only the search for peers and the features of each piece move."""
+    clock = [0.0]
+
+    def slowed(function, seconds):
+        def call(*arguments):
+            clock[0] += seconds
+            return function(*arguments)
+
+        return call
+
+    monkeypatch.setattr("time.monotonic", lambda: clock[0])
+    monkeypatch.setattr(_imputation, "gap_features", slowed(_imputation.gap_features, 1))
+    monkeypatch.setattr(_imputation_features, "_closest", slowed(_imputation_features._closest, 0.5))
+    monkeypatch.setattr(_imputation_features, "_GROUP", 20)
+    rng, days = np.random.default_rng(0), pd.date_range("2024-01-01", periods=500)
+    whole = pd.DataFrame(rng.normal(size=(7, 160))[days.day_of_week] + np.linspace(0, 1, 500)[:, None], days)
+    gappy = whole.mask(rng.random(whole.shape) < 0.3).add_prefix("s")
+    filled = impute(gappy.reset_index(names="day"), steps=None, time_limit=limit)
+    assert limit <= clock[0] <= limit + 2
+    misses = np.abs(filled[gappy.columns].to_numpy() - whole.to_numpy())[gappy.isna()]
+    assert misses.mean() < 0.1

@@ -9,11 +9,20 @@ import numpy as np
 from morrow._core.arrays import filled
 from morrow._core.panel import Panel
 from morrow._core.schema import Schema
-from morrow._training.run import Recipe, Run
-from morrow.models._imputation_features import GapFeatures, Holes, Peers, gap_features, values_at
+from morrow._training.run import Budget, Recipe, Run
+from morrow.models._imputation_features import (
+    GapFeatures,
+    Holes,
+    Peers,
+    gap_features,
+    split_season,
+    values_at,
+)
 
 _FEWEST_VALUES = 100  # with fewer in the series that have gaps, there is nothing to learn from
 _LEAST_SECONDS = 2.0  # loading torch and a first few steps
+_OVERTIME_SECONDS = 1.0  # so that a small table is filled with care under any limit
+_SECONDS_PER_ROW = 4e-7  # about what the caller then takes to put the values into its table
 _CHECKED = 4096
 _PIECE = 2048
 _RECIPE = Recipe(steps=1000, batch_size=256, learning_rate=6e-3, weight_decay=0.05)
@@ -27,10 +36,7 @@ def imputed(panel: Panel, run: Run) -> Panel:
     standard, centre, spread = _standardised(panel)
     site, variable = np.divmod(holes.channel, panel.variables)
     holes = replace(holes, channel=site * standard.variables + variable)
-    peers = Peers.of(standard, int(np.median(np.minimum(holes.before, holes.after))))
-    estimate = _estimator(standard, peers, holes, run)
-    pieces = (gap_features(standard, peers, holes[at : at + _PIECE]) for at in range(0, len(holes), _PIECE))
-    values = np.concatenate([estimate(piece) for piece in pieces])
+    values = _estimates(standard, holes, run)
     values = centre[holes.item, site, variable] + spread[holes.item, site, variable] * values
 
     never_negative = (panel.first_negative >= panel.lengths[:, None]).reshape(
@@ -71,6 +77,32 @@ def _standardised(panel: Panel) -> tuple[Panel, np.ndarray, np.ndarray]:
         **{role: getattr(panel, role)[..., :0] for role in ("known", "past", "static")},
     )
     return standard, centre, spread
+
+
+def _estimates(panel: Panel, holes: Holes, run: Run) -> np.ndarray:
+    """[holes]: an interpolation for all, replaced by a far slower and better estimate while time lasts."""
+    closing = _SECONDS_PER_ROW * len(panel.targets)
+    filling = Budget.starting_now(run.budget.remaining() + _OVERTIME_SECONDS - closing)  # Ctrl-C leaves it be
+    run = replace(run, budget=run.budget.share(1, reserve=closing))
+    departures, profile = split_season(panel)
+    values = values_at(profile, holes.item, holes.channel, holes.row) + _interpolated(departures, holes)
+    peers = Peers.of(departures, int(np.median(np.minimum(holes.before, holes.after))), filling)
+    if peers is None:
+        return values
+    estimate = _estimator(panel, peers, holes, run)
+    for at in range(0, len(holes), _PIECE):
+        if not filling.remaining():
+            break
+        values[at : at + _PIECE] = estimate(gap_features(panel, peers, holes[at : at + _PIECE]))
+    return values
+
+
+def _interpolated(panel: Panel, holes: Holes) -> np.ndarray:
+    """[holes]: a straight line across each gap, or a level one where the gap ends the series."""
+    left = values_at(panel, holes.item, holes.channel, holes.row - holes.before)
+    right = values_at(panel, holes.item, holes.channel, holes.row + holes.after)
+    share = (holes.before / (holes.before + holes.after)).astype("f4")
+    return (1 - share) * filled(left, right) + share * filled(right, left)
 
 
 def _estimator(panel: Panel, peers: Peers, holes: Holes, run: Run) -> Callable[[GapFeatures], np.ndarray]:

@@ -13,6 +13,7 @@ import numpy as np
 from morrow._core.arrays import filled, observed_mean
 from morrow._core.panel import Panel
 from morrow._core.windows import Windows
+from morrow._training.run import Budget
 
 _TRIES = 12
 _FOLDS = 6
@@ -105,11 +106,14 @@ class Peers:
     covariance: np.ndarray
 
     @classmethod
-    def of(cls, panel: Panel, lag: int) -> Self:
-        """Series are compared by their changes over `lag` steps, about the distance across a gap."""
-        panel, count = _without_profile(panel), panel.items * panel.channels
-        groups = np.array_split(np.arange(count), -(-count // _GROUP))
-        members, covariance = zip(*(_closest(panel, group, lag) for group in groups), strict=True)
+    def of(cls, panel: Panel, lag: int, budget: Budget) -> Self | None:
+        """Compare series by their changes over `lag` steps, about a gap's width. None if time runs out."""
+        count, found = panel.items * panel.channels, []
+        for group in np.array_split(np.arange(count), -(-count // _GROUP)):
+            if not budget.remaining():
+                return None
+            found.append(_closest(panel, group, lag))
+        members, covariance = zip(*found, strict=True)
         return cls(panel, np.concatenate(members), np.concatenate(covariance))
 
     def weights(self, series: np.ndarray, present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -122,15 +126,17 @@ class Peers:
         return weights, (weights * towards).sum(axis=1) / (covariance[:, 0, 0] + 1e-9)
 
 
-def _without_profile(panel: Panel) -> Panel:
+def split_season(panel: Panel) -> tuple[Panel, Panel]:
+    """Each series' departures from its mean at that point of the season, and those means."""
     longest = int(panel.lengths.max())
     season = max((s for s in panel.calendar.seasons if s * _FEWEST_CYCLES <= longest), default=1)
     item = np.repeat(np.arange(panel.items), np.diff(panel.offsets))
     slots = item * season + (np.arange(len(item)) - panel.offsets[item]) % season
     index = (slots[:, None] * panel.channels + np.arange(panel.channels)).ravel()
     values = panel.targets.ravel()
-    profile = np.bincount(index, filled(values)) / np.maximum(np.bincount(index, np.isfinite(values)), 1)
-    return replace(panel, targets=(values - profile.astype("f4")[index]).reshape(panel.targets.shape))
+    means = np.bincount(index, filled(values)) / np.maximum(np.bincount(index, np.isfinite(values)), 1)
+    profile = means.astype("f4")[index].reshape(panel.targets.shape)
+    return replace(panel, targets=panel.targets - profile), replace(panel, targets=profile)
 
 
 def _closest(panel: Panel, group: np.ndarray, lag: int) -> tuple[np.ndarray, np.ndarray]:
