@@ -22,7 +22,7 @@ from morrow.models._imputation_features import (
 _FEWEST_VALUES = 100  # with fewer in the series that have gaps, there is nothing to learn from
 _LEAST_SECONDS = 2.0  # loading torch and a first few steps
 _OVERTIME_SECONDS = 1.0  # so that a small table is filled with care under any limit
-_SECONDS_PER_ROW = 4e-7  # about what the caller then takes to put the values into its table
+_ROW_SECONDS, _COLUMN_SECONDS = 4e-7, 2e-4  # about what it then takes to put the values into a table
 _CHECKED = 4096
 _PIECE = 2048
 _RECIPE = Recipe(steps=1000, batch_size=256, learning_rate=6e-3, weight_decay=0.05)
@@ -81,7 +81,7 @@ def _standardised(panel: Panel) -> tuple[Panel, np.ndarray, np.ndarray]:
 
 def _estimates(panel: Panel, holes: Holes, run: Run) -> np.ndarray:
     """[holes]: an interpolation for all, replaced by a far slower and better estimate while time lasts."""
-    closing = _SECONDS_PER_ROW * len(panel.targets)
+    closing = _ROW_SECONDS * len(panel.targets) + _COLUMN_SECONDS * panel.variables
     filling = Budget.starting_now(run.budget.remaining() + _OVERTIME_SECONDS - closing)  # Ctrl-C leaves it be
     run = replace(run, budget=run.budget.share(1, reserve=closing))
     departures, profile = split_season(panel)
