@@ -44,7 +44,7 @@ def read_plan(source: Source, future: object, options: ReadOptions | None, notes
     panel, layout, schema = source.panel, source.layout, source.panel.schema
     options = plan_options(options, schema, panel.calendar)
     if not isinstance(layout, TableLayout):
-        from morrow._io.grids.plans import read_grid_plan
+        from morrow._io.grids.panel import read_grid_plan
 
         return read_grid_plan(source, future, options, notes)
     if is_grid(future):

@@ -17,7 +17,6 @@ import xarray as xr
 
 import morrow
 from morrow import MorrowError
-from morrow._io.grids import arrays
 from morrow._io.grids.files import write_grid
 
 ATTRIBUTES = {
@@ -126,8 +125,8 @@ def test_members_that_do_not_fit_together_are_refused(grid, tmp_path):
 def test_a_gzipped_file_is_read_within_the_limit_on_unpacking(grid, tmp_path, monkeypatch):
     (tmp_path / "a.nc.gz").write_bytes(gzip.compress(grid.to_netcdf(engine="h5netcdf")))
     xr.testing.assert_equal(morrow.read(tmp_path / "a.nc.gz"), grid)
-    monkeypatch.setattr(arrays, "ANY_PACKING_BYTES", 0)
-    monkeypatch.setattr(arrays, "MAX_PACKING", 1)
+    monkeypatch.setattr("morrow._io.grids.files.ANY_PACKING_BYTES", 0)
+    monkeypatch.setattr("morrow._io.grids.files.MAX_PACKING", 1)
     with pytest.raises(MorrowError, match="limit"):
         morrow.read(tmp_path / "a.nc.gz")
 

@@ -1,4 +1,4 @@
-"""Opening and writing the files that hold grids."""
+"""The formats that hold grids: opening NetCDF, Zarr, HDF5 and bare arrays, and writing results."""
 
 import errno
 import gzip
@@ -20,8 +20,8 @@ import xarray as xr
 
 from morrow._core.errors import MorrowError, require
 from morrow._core.files import atomic
+from morrow._io.columns import is_number
 from morrow._io.grids import NETCDF_ENDINGS, packed_netcdf, signature
-from morrow._io.grids.arrays import check_size, from_array, read_flows, read_hdf5, read_numpy
 from morrow._io.grids.axes import pointed_at
 from morrow._io.grids.times import in_utc
 from morrow._io.layout import free_name
@@ -42,6 +42,9 @@ _RESERVED_NAMES = {
     *("", "CLASS", "DIMENSION_LIST", "NAME", "REFERENCE_LIST"),
     *("_NCProperties", "_Netcdf4Coordinates", "_Netcdf4Dimid", "_nc3_strict"),
 }
+VARIABLE = "variable"
+ANY_PACKING_BYTES, MAX_PACKING = 1 << 30, 1000
+_SLOTS_PER_DAY = (24, 48, 96, 144, 288)
 
 
 @contextmanager
@@ -52,7 +55,7 @@ def opened(data: object, options: ReadOptions) -> Iterator[list[xr.Dataset]]:
     """
     with ExitStack() as cleanup:
         if isinstance(data, np.ndarray):
-            parts = [from_array({"value": data}, options)]
+            parts = [_from_array({"value": data}, options)]
         elif isinstance(data, xr.DataArray):
             name = "value" if data.name is None or data.name in data.coords else str(data.name)
             parts = [data.to_dataset(name=name)]
@@ -64,7 +67,7 @@ def opened(data: object, options: ReadOptions) -> Iterator[list[xr.Dataset]]:
                 raise MorrowError(f"There is no file {data}. Check its name and folder.")
             with reading(path):
                 parts = [_open(file, options, cleanup) for file in _unpacked(path, cleanup)]
-        yield [with_attributes(part, as_text) for part in parts]
+        yield [_with_attributes(part, as_text) for part in parts]
 
 
 @contextmanager
@@ -90,6 +93,198 @@ def reading(what: object = "The grid") -> Iterator[None]:
         raise MorrowError(f"{what} is damaged or cut short ({reason}). Save or download it again.") from error
 
 
+def _unpacked(path: Path, cleanup: ExitStack) -> list[Path]:
+    """Temporary copies of the NetCDF files that `path` holds; or else `path` itself."""
+    if path.is_dir() or not (names := packed_netcdf(path)):
+        return [path]
+    folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="morrow-"))
+    archive = cleanup.enter_context(zipfile.ZipFile(path)) if signature(path).startswith(b"PK") else None
+    copies = [Path(folder, f"{number}-{PurePosixPath(name).name}") for number, name in enumerate(names)]
+    size = 0
+    for name, copy in zip(names, copies, strict=True):
+        with archive.open(name) if archive else gzip.open(path) as member, copy.open("wb") as file:
+            while piece := member.read(1 << 24):
+                check_size(size := size + len(piece), path.stat().st_size)
+                file.write(piece)
+    return copies
+
+
+def _open(path: Path, options: ReadOptions, cleanup: ExitStack) -> xr.Dataset:
+    if path.is_dir():
+        require("zarr", "zarr", "Reading Zarr")
+        return _open_lazily(path, cleanup, "zarr", consolidated=False)
+    start = signature(path)
+    if start in _OTHER_FORMATS:
+        raise MorrowError(f"{path} is in {_OTHER_FORMATS[start].format(path)}")
+    if start.startswith((b"\x93NUM", b"PK")):
+        return _from_array(_read_numpy(path), options)
+    if start.startswith(b"CDF"):
+        dataset = _open_lazily(path, cleanup, "scipy")
+    elif start != b"\x89HDF":
+        raise MorrowError(
+            f"{path} is not a NetCDF, HDF5 or NumPy file, or it is damaged. Save or download it again; "
+            "if it is a table, give it a table's ending."
+        )
+    elif (arrays := _read_hdf5(path)) is not None:
+        return (
+        read = _read_flows if {"data", "date"} <= set(arrays) else _from_array
+        return read(arrays, options)
+        )
+    else:
+        dataset = _open_lazily(path, cleanup, "h5netcdf", phony_dims="access")
+    check_size(dataset.nbytes, path.stat().st_size)
+    return dataset
+
+
+def _open_lazily(path: Path, cleanup: ExitStack, engine: str, **more: Any) -> xr.Dataset:
+    """The root of the file or, if that holds no field, its groups."""
+    more |= {"engine": engine, "decode_times": False, "decode_timedelta": False, "cache": False}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", xr.SerializationWarning)
+        root = cleanup.enter_context(xr.open_dataset(path, **more))
+        if engine == "scipy" or _most_axes(root) > 1:
+            return root
+        groups = {name: cleanup.enter_context(group) for name, group in xr.open_groups(path, **more).items()}
+    most = max(map(_most_axes, groups.values()))
+    if most == _most_axes(root):
+        return root
+    return _joined_groups(groups, [name for name, group in groups.items() if _most_axes(group) == most])
+
+
+def _most_axes(dataset: xr.Dataset) -> int:
+    aids = pointed_at(dataset)
+    return max((field.ndim for name, field in dataset.items() if name not in aids), default=0)
+
+
+def _joined_groups(groups: dict[str, xr.Dataset], chosen: Sequence[str]) -> xr.Dataset:
+    """The groups `chosen`, and those above them, whose coordinates they inherit."""
+    paths = [path for path in groups if any(PurePosixPath(each).is_relative_to(path) for each in chosen)]
+    uses = Counter(name for path in paths for name in groups[path].data_vars)
+    parts = []
+    for path in paths:
+        prefix = "".join(f"{part}_" for part in path.split("/") if part)
+        shared = [name for name, field in groups[path].items() if uses[name] > 1 and field.ndim]
+        renamed = {name: f"{prefix}{name}" for name in shared if name not in pointed_at(groups[path])}
+        parts.append(groups[path].rename(renamed))
+    try:
+        return xr.merge(parts, compat="no_conflicts", join="exact", combine_attrs="drop_conflicts")
+    except ValueError as error:
+        raise MorrowError(
+            f"The groups {listed(chosen)} do not share one grid. Save one of them as a file of its own, or "
+            f"give Python's functions xarray.open_dataset(path, group={chosen[0]!r})."
+        ) from error
+
+
+def check_size(size: int, packed: int) -> None:
+    """A small file can declare an array that no machine could hold."""
+    if size > max(ANY_PACKING_BYTES, MAX_PACKING * packed):
+        raise MorrowError(
+            f"The grid would unpack from {packed:,} to {size:,} bytes; past 1 GiB the limit is "
+            f"{MAX_PACKING:,} times the file's size. If it is sound, cut it to where it holds data."
+        )
+
+
+def _read_numpy(path: Path) -> dict[str, np.ndarray]:
+    if not zipfile.is_zipfile(path):
+        return {"value": np.load(path, mmap_mode="r", allow_pickle=False)}
+    with zipfile.ZipFile(path) as archive:
+        check_size(sum(member.file_size for member in archive.infolist()), path.stat().st_size)
+    with np.load(path, allow_pickle=False) as arrays:
+        return {name: np.asarray(arrays[name]) for name in arrays}
+
+
+def _read_hdf5(path: Path) -> dict[str, np.ndarray] | None:
+    """The arrays of a plain HDF5 file; None for NetCDF, which names its own dimensions."""
+    import h5py
+
+    with h5py.File(path, "r") as file:
+        names: list[str] = []
+        file.visit(names.append)  # which follows no link to another file
+        found = {name: file[name] for name in names if isinstance(file[name], h5py.Dataset)}
+        for array in found.values():
+            _load_filters(array, path)
+        if not found or any(array.is_scale for array in found.values()):
+            return None
+        found = {name: array for name, array in found.items() if "/" not in name} or found
+        check_size(sum(array.nbytes for array in found.values()), path.stat().st_size)
+        return {name.replace("/", "_"): np.asarray(array) for name, array in found.items()}
+
+
+def _load_filters(array: Any, path: Path) -> None:
+    """HDF5 leaves Zstandard, Blosc, bzip2 and most other compression to plugins."""
+    from h5py import h5z
+
+    settings = array.id.get_create_plist()
+    for code, *_ in map(settings.get_filter, range(settings.get_nfilters())):
+        if not h5z.filter_avail(code):
+            require("hdf5plugin", "compression", f"{path} is compressed with an HDF5 plugin, and so")
+        if not h5z.filter_avail(code):
+            raise MorrowError(
+                f"{path} is compressed with HDF5 filter {code}, which Morrow does not have. Where it was "
+                f"written, convert it: nccopy -F none {path} converted.nc"
+            )
+
+
+def _from_array(arrays: dict[str, np.ndarray], options: ReadOptions) -> xr.Dataset:
+    """Arrays of one shape, with `options.axes` as their dimensions."""
+    numeric = {name: array for name, array in arrays.items() if is_number(array.dtype) and array.ndim}
+    if not numeric:
+        raise MorrowError("The file holds no array of numbers. Check that it is the one you meant.")
+    shape = max(numeric.values(), key=np.size).shape
+    if options.axes is None:
+        raise MorrowError(
+            f"An array of shape {shape} does not say what its axes are, or when it begins. Give --axes, "
+            "--start and --freq, such as --axes time,y,x,variable --start 2024-01-01 --freq 30min."
+        )
+    axes = axis_names(options, shape)
+    fitting = [name for name, array in numeric.items() if array.shape == shape]
+    if len(fitting) == 1 and fitting[0] in axes:
+        return split_variables(xr.Dataset({"value": (axes, numeric[fitting[0]])}))
+    return split_variables(xr.Dataset({name: (axes, numeric[name]) for name in fitting}))
+
+
+def axis_names(options: ReadOptions, shape: tuple[int, ...]) -> tuple[str, ...]:
+    axes = tuple(name.strip() for given in options.axes or () for name in given.split(","))
+    if len(set(axes)) != len(shape) or len(axes) != len(shape) or not all(axes):
+        raise MorrowError(
+            f"The array has {len(shape)} axes, of sizes {shape}, but --axes names {listed(axes)}. "
+            "Give each axis a name of its own, in order, such as time,y,x,variable."
+        )
+    return axes
+
+
+def split_variables(dataset: xr.Dataset) -> xr.Dataset:
+    """Each position on an axis called `variable` becomes a variable: by its label, or else by its number."""
+    if VARIABLE not in dataset.dims:
+        return dataset
+    stacked = [name for name in dataset.data_vars if VARIABLE in dataset[name].dims]
+    labels = dataset[VARIABLE].values
+    named = len(stacked) == 1 and not is_number(labels.dtype)
+    parts = {
+        str(label) if named else f"{name}_{label}": dataset[name].isel({VARIABLE: at}, drop=True)
+        for name in stacked
+        for at, label in enumerate(labels)
+    }
+    return dataset.drop_dims(VARIABLE).assign(parts)
+
+
+def _read_flows(arrays: dict[str, np.ndarray], options: ReadOptions) -> xr.Dataset:
+    """`data` is time × flow × y × x. `date` is YYYYMMDD and then the slot of the day, counted from 1."""
+    data, stamps = arrays["data"], pd.Series(arrays["date"].astype(str))
+    parts = stamps.str.extract(r"^(\d{8})(\d{1,3})$")
+    if data.ndim != 4 or len(data) != len(stamps) or parts.isna().any(axis=None):
+        raise MorrowError(
+            "In an HDF5 file, 'data' must be time × flow × y × x, and 'date' must have an entry such as "
+            "2014040101 for each time. Save it so, or as NetCDF."
+        )
+    slots = parts[1].astype(int)
+    slots -= min(slots.min(), 1)
+    per_day = next((count for count in _SLOTS_PER_DAY if count > slots.max()), slots.max() + 1)
+    times = pd.to_datetime(parts[0], format="%Y%m%d") + slots * (pd.Timedelta(days=1) / per_day)
+    axes = axis_names(options, data.shape) if options.axes else ("time", VARIABLE, "y", "x")
+    return split_variables(xr.Dataset({"flow": (axes, data)}, {axes[0]: times.to_numpy()}))
+
+
 def write_grid(dataset: xr.Dataset, path: str | os.PathLike[str]) -> None:
     """As NetCDF or Zarr or, if the ending is a table's, with a row for each cell and time."""
     ending = Path(path).suffix.lower()
@@ -100,7 +295,7 @@ def write_grid(dataset: xr.Dataset, path: str | os.PathLike[str]) -> None:
         require("zarr", "zarr", "Writing Zarr")
         if Path(path).is_dir() and any(Path(path).iterdir()) and not _is_store(Path(path)):
             raise MorrowError(f"Cannot write {path}: it is a folder of other files. Choose another name.")
-    dataset = with_attributes(in_utc(dataset), _zarr_attribute if ending == ".zarr" else netcdf_attribute)
+    dataset = _with_attributes(in_utc(dataset), _zarr_attribute if ending == ".zarr" else netcdf_attribute)
     for variable in dataset.variables.values():
         variable.encoding = {key: value for key, value in variable.encoding.items() if key in _PORTABLE}
     with atomic(path) as draft:
@@ -124,7 +319,7 @@ def _netcdf(dataset: xr.Dataset) -> memoryview:
     return dataset.to_netcdf(engine="h5netcdf", encoding=unfilled)
 
 
-def with_attributes(dataset: xr.Dataset, convert: Callable[[Any], Any]) -> xr.Dataset:
+def _with_attributes(dataset: xr.Dataset, convert: Callable[[Any], Any]) -> xr.Dataset:
     """A copy, in which the values of all attributes have passed through `convert`."""
     dataset = dataset.copy()
     for holder in (dataset, *dataset.variables.values()):
@@ -195,82 +390,3 @@ def _long(dataset: xr.Dataset, name: str, names: list[Any]) -> pd.DataFrame:
 
 def _is_store(path: Path) -> bool:
     return (path / "zarr.json").exists() or (path / ".zgroup").exists()
-
-
-def _unpacked(path: Path, cleanup: ExitStack) -> list[Path]:
-    """Temporary copies of the NetCDF files that `path` holds; or else `path` itself."""
-    if path.is_dir() or not (names := packed_netcdf(path)):
-        return [path]
-    folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="morrow-"))
-    archive = cleanup.enter_context(zipfile.ZipFile(path)) if signature(path).startswith(b"PK") else None
-    copies = [Path(folder, f"{number}-{PurePosixPath(name).name}") for number, name in enumerate(names)]
-    size = 0
-    for name, copy in zip(names, copies, strict=True):
-        with archive.open(name) if archive else gzip.open(path) as member, copy.open("wb") as file:
-            while piece := member.read(1 << 24):
-                check_size(size := size + len(piece), path.stat().st_size)
-                file.write(piece)
-    return copies
-
-
-def _open(path: Path, options: ReadOptions, cleanup: ExitStack) -> xr.Dataset:
-    if path.is_dir():
-        require("zarr", "zarr", "Reading Zarr")
-        return _open_lazily(path, cleanup, "zarr", consolidated=False)
-    start = signature(path)
-    if start in _OTHER_FORMATS:
-        raise MorrowError(f"{path} is in {_OTHER_FORMATS[start].format(path)}")
-    if start.startswith((b"\x93NUM", b"PK")):
-        return from_array(read_numpy(path), options)
-    if start.startswith(b"CDF"):
-        dataset = _open_lazily(path, cleanup, "scipy")
-    elif start != b"\x89HDF":
-        raise MorrowError(
-            f"{path} is not a NetCDF, HDF5 or NumPy file, or it is damaged. Save or download it again; "
-            "if it is a table, give it a table's ending."
-        )
-    elif (arrays := read_hdf5(path)) is not None:
-        return read_flows(arrays, options) if {"data", "date"} <= set(arrays) else from_array(arrays, options)
-    else:
-        dataset = _open_lazily(path, cleanup, "h5netcdf", phony_dims="access")
-    check_size(dataset.nbytes, path.stat().st_size)
-    return dataset
-
-
-def _open_lazily(path: Path, cleanup: ExitStack, engine: str, **more: Any) -> xr.Dataset:
-    """The root of the file or, if that holds no field, its groups."""
-    more |= {"engine": engine, "decode_times": False, "decode_timedelta": False, "cache": False}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", xr.SerializationWarning)
-        root = cleanup.enter_context(xr.open_dataset(path, **more))
-        if engine == "scipy" or _most_axes(root) > 1:
-            return root
-        groups = {name: cleanup.enter_context(group) for name, group in xr.open_groups(path, **more).items()}
-    most = max(map(_most_axes, groups.values()))
-    if most == _most_axes(root):
-        return root
-    return _joined_groups(groups, [name for name, group in groups.items() if _most_axes(group) == most])
-
-
-def _most_axes(dataset: xr.Dataset) -> int:
-    aids = pointed_at(dataset)
-    return max((field.ndim for name, field in dataset.items() if name not in aids), default=0)
-
-
-def _joined_groups(groups: dict[str, xr.Dataset], chosen: Sequence[str]) -> xr.Dataset:
-    """The groups `chosen`, and those above them, whose coordinates they inherit."""
-    paths = [path for path in groups if any(PurePosixPath(each).is_relative_to(path) for each in chosen)]
-    uses = Counter(name for path in paths for name in groups[path].data_vars)
-    parts = []
-    for path in paths:
-        prefix = "".join(f"{part}_" for part in path.split("/") if part)
-        shared = [name for name, field in groups[path].items() if uses[name] > 1 and field.ndim]
-        renamed = {name: f"{prefix}{name}" for name in shared if name not in pointed_at(groups[path])}
-        parts.append(groups[path].rename(renamed))
-    try:
-        return xr.merge(parts, compat="no_conflicts", join="exact", combine_attrs="drop_conflicts")
-    except ValueError as error:
-        raise MorrowError(
-            f"The groups {listed(chosen)} do not share one grid. Save one of them as a file of its own, or "
-            f"give Python's functions xarray.open_dataset(path, group={chosen[0]!r})."
-        ) from error

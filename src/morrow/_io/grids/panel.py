@@ -1,4 +1,4 @@
-"""A clean grid as a Panel of one item."""
+"""A clean grid as a Panel of one item, and its known covariates for times to come as a Plan."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -14,12 +14,15 @@ from morrow._core.errors import MorrowError
 from morrow._core.notes import Note
 from morrow._core.panel import Panel
 from morrow._core.schema import Schema
-from morrow._io.columns import Categories, encode, find_categories, float_type, is_number
+from morrow._io.columns import Categories, encode, encode_all, find_categories, float_type, is_number
+from morrow._io.grids import is_grid
 from morrow._io.grids.axes import Axes
-from morrow._io.grids.files import reading
+from morrow._io.grids.files import opened, reading
 from morrow._io.grids.layout import GridLayout
-from morrow._io.grids.reading import Grid
+from morrow._io.grids.reading import Grid, clean_dataset, from_lattice
 from morrow._io.layout import Source
+from morrow._io.options import ReadOptions
+from morrow._io.plans import CUTOFF, Plan, check_supplied, read_plan_rows, supplied
 from morrow._io.scratch import missing_array
 from morrow._io.spans import Spans, check_same_step, find_spans, place_rows
 from morrow._io.tables.words import listed
@@ -49,7 +52,7 @@ def grid_source(grid: Grid, fitted: Schema | None = None) -> Source:
         spans = find_spans(
             calendar, placed, bounds, observed[np.clip(placed.ticks - spans.starts, 0, len(observed) - 1)]
         )
-    static = stack(dataset.isel({axes.time: slice(1)}), axes, schema.static, schema.categories, notes)
+    static = _stack(dataset.isel({axes.time: slice(1)}), axes, schema.static, schema.categories, notes)
     height, width = (1, 1, *(dataset.sizes[name] for name in axes.space))[-2:]
     panel = Panel(
         schema=schema,
@@ -67,7 +70,7 @@ def grid_source(grid: Grid, fitted: Schema | None = None) -> Source:
         return Source(panel, GridLayout.of(dataset, axes), notes)
 
 
-def stack(
+def _stack(
     dataset: xr.Dataset, axes: Axes, names: Sequence[str], categories: Categories, notes: list[Note]
 ) -> np.ndarray:
     """The variables `names` as [time, sites or 1, columns], with a column for each of their levels."""
@@ -137,7 +140,7 @@ def _timed(
     frames, repeats = np.arange(steps)[spans.kept], pd.Index(spans.rows).duplicated()
     for part, band, sites in _blocks(grid, names, (len(frames), *inner)) if names else ():
         first, last = frames[part][[0, -1]]
-        block = stack(
+        block = _stack(
             dataset.isel({axes.time: slice(first, last + 1)} | band), axes, names, categories, notes
         )
         rows, values, again = spans.rows[part], block[frames[part] - first], repeats[part]
@@ -168,3 +171,59 @@ def _blocks(
 def _passes(shape: tuple[int, ...]) -> Iterator[slice]:
     size = max(1, _VALUES_PER_PASS // max(1, math.prod(shape[1:])))
     return (slice(start, start + size) for start in range(0, shape[0], size))
+
+
+def read_grid_plan(source: Source, future: object, options: ReadOptions, notes: list[Note]) -> Plan:
+    layout, schema = source.layout, source.panel.schema
+    assert isinstance(layout, GridLayout)
+    space = layout.axes.space
+    if is_grid(future):
+        with opened(future, options) as files, reading("future"):
+            own = options if options.time in files[0].dims else replace(options, time=None)
+            dataset, time = clean_dataset(files, own, [])
+            check_supplied(schema, [str(name) for name in dataset.variables])
+            cutoffs = dataset.indexes.get(CUTOFF)
+            parts = (
+                [dataset] if cutoffs is None else [dataset.isel({CUTOFF: at}) for at in range(len(cutoffs))]
+            )
+            return _joined([_plan(source, layout, part, time, notes) for part in parts], cutoffs)
+    rows, cutoffs = read_plan_rows(future, options, notes)
+    frame, names = rows.frame, supplied(schema)
+    check_supplied(schema, frame.columns)
+    if not space or not all(name in frame for name in space):
+        return Plan(
+            pd.Index(frame[rows.time]),
+            encode_all(frame, names, schema.categories, notes)[:, None],
+            cutoffs=cutoffs,
+        )
+    codes, cutoffs = (np.zeros(len(frame)), None) if cutoffs is None else pd.factorize(cutoffs)
+    grids = [from_lattice(part, rows.time, space, names) for _, part in frame.groupby(codes)]
+    return _joined([_plan(source, layout, grid, rows.time, notes) for grid in grids], cutoffs)
+
+
+def _plan(source: Source, layout: GridLayout, dataset: xr.Dataset, time: str, notes: list[Note]) -> Plan:
+    schema, template = source.panel.schema, layout.template
+    for name in (name for name in layout.axes.space if name in dataset.dims):
+        ours, theirs = template[name].values, dataset[name].values
+        if ours.dtype.kind == "f":  # coordinates pass through float32 and text
+            ours, theirs = ours.astype(np.float32), theirs.astype(np.float32)
+        places = pd.Index(theirs).get_indexer(pd.Index(ours))
+        if (places < 0).any():
+            raise MorrowError(
+                f"future has nothing at {name} {ours[places < 0][0]}. Give it on the same grid."
+            )
+        dataset = dataset.isel({name: places})
+    names, sites = supplied(schema), source.panel.targets.shape[1]
+    dataset = dataset.assign_coords({name: template[name].values for name in layout.axes.space})
+    values = _stack(dataset, replace(layout.axes, time=time), names, schema.categories, notes)
+    if values.shape[1:] not in ((1, len(names)), (sites, len(names))):
+        raise MorrowError("future has axes that the history lacks. Give it on the same grid.")
+    return Plan(dataset.indexes[time], values)
+
+
+def _joined(plans: list[Plan], cutoffs: pd.Index | None) -> Plan:
+    if cutoffs is None:
+        return plans[0]
+    times = plans[0].times.append([plan.times for plan in plans[1:]])
+    values = np.concatenate([plan.values for plan in plans])
+    return Plan(times, values, cutoffs=cutoffs.repeat([len(plan.times) for plan in plans]))

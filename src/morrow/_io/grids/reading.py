@@ -1,4 +1,4 @@
-"""Any grid as a clean Dataset, with its axes and calendar."""
+"""Any grid as a clean Dataset, with NaN for what is missing, and with its axes and calendar."""
 
 import math
 import re
@@ -9,6 +9,7 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from xarray.core import indexing
 
@@ -16,11 +17,9 @@ from morrow._core.calendar import Calendar
 from morrow._core.errors import MorrowError
 from morrow._core.notes import Note
 from morrow._core.schema import Schema
-from morrow._io.columns import is_number
-from morrow._io.grids.arrays import axis_names, split_variables
+from morrow._io.columns import float_type, is_number
 from morrow._io.grids.axes import Axes, find_axes, find_time, holds_times, is_flag
-from morrow._io.grids.files import PACKING, opened, reading
-from morrow._io.grids.lattice import from_lattice
+from morrow._io.grids.files import PACKING, axis_names, check_size, opened, reading, split_variables
 from morrow._io.grids.times import regular, with_times
 from morrow._io.options import ReadOptions
 from morrow._io.scratch import IN_MEMORY_BYTES
@@ -39,6 +38,7 @@ _DEFAULT_FILLS = {
 }
 _RANGES = ("valid_range", "valid_min", "valid_max")
 _SAMPLE_VALUES = 1 << 22
+_MAX_AXIS_GROWTH = 3
 
 
 @dataclass(frozen=True)
@@ -180,7 +180,7 @@ def _stored_type(field: xr.Variable) -> np.dtype:
     return np.dtype(field.encoding.get("dtype", field.dtype))
 
 
-def _unpacked(numbers: Any, field: xr.Variable) -> np.ndarray:
+def _as_values(numbers: Any, field: xr.Variable) -> np.ndarray:
     """An attribute's `numbers` as xarray gives the values of `field`, with the same rounding."""
     numbers, stored = np.ravel(numbers), _stored_type(field)
     if numbers.dtype.kind not in "iuf":  # some files hold them as text
@@ -200,7 +200,7 @@ def _valid_range(field: xr.Variable) -> tuple[float, float]:
     given = {key: np.ravel(field.attrs[key]) for key in _RANGES if key in field.attrs}
     if _stored_type(field).kind == "f":  # a short integer is left from a packing that has been undone
         given = {key: x for key, x in given.items() if x.dtype.kind not in "iu" or x.itemsize > 2}
-    limits = {key: _unpacked(numbers, field).tolist() for key, numbers in given.items()}
+    limits = {key: _as_values(numbers, field).tolist() for key, numbers in given.items()}
     if len(both := limits.get("valid_range", [])) == 2:
         return min(both), max(both)
     low, high = limits.get("valid_min"), limits.get("valid_max")
@@ -214,7 +214,7 @@ def _default_fill(field: xr.Variable) -> np.ndarray:
     stored, declared = _stored_type(field), {"_FillValue", "_Unsigned"} & set(field.encoding)
     fill = _DEFAULT_FILLS.get(stored.str[1:])
     applies = fill is not None and (stored.kind == "f" or ("dtype" in field.encoding and not declared))
-    return _unpacked(np.array([fill] if applies else [], stored), field)
+    return _as_values(np.array([fill] if applies else [], stored), field)
 
 
 def _reserved_values(field: xr.Variable) -> np.ndarray:
@@ -222,7 +222,7 @@ def _reserved_values(field: xr.Variable) -> np.ndarray:
     rest = {key: value for key, value in field.attrs.items() if key not in ("flag_values", "flag_meanings")}
     if "flag_values" not in field.attrs or is_flag(rest):
         return np.empty(0)
-    codes = _unpacked(field.attrs["flag_values"], field)
+    codes = _as_values(field.attrs["flag_values"], field)
     stride = math.ceil((field.size / _SAMPLE_VALUES) ** (1 / field.ndim)) or 1
     sample = field[(slice(None, None, stride),) * field.ndim].values
     others = np.setdiff1d(sample[np.isfinite(sample)], codes)
@@ -240,3 +240,35 @@ def _sentinels(field: xr.Variable, texts: Sequence[str]) -> np.ndarray:
 def _variables_of(schema: Schema, dataset: xr.Dataset) -> tuple[str, ...]:
     """The variables behind a model's targets, some of which may be levels such as "t[850]"."""
     return tuple(dict.fromkeys(name if name in dataset else name.split("[")[0] for name in schema.targets))
+
+
+def from_lattice(
+    frame: pd.DataFrame, time: str, space: Sequence[str], timed: Sequence[str], static: Sequence[str] = ()
+) -> xr.Dataset:
+    """The columns `timed` along time and `space`, and `static` along `space`. Absent cells are NaN."""
+    moment, times = pd.factorize(frame[time], sort=True)
+    positions, lines = zip(*(_axis(frame[name].to_numpy()) for name in space), strict=True)
+    dims, index = (time, *space), (moment, *positions)
+    shape = (len(times), *map(len, lines))
+    check_size(8 * len(timed) * int(np.prod(shape, dtype=float)), int(frame.memory_usage().sum()))
+    variables = {}
+    for name in (*timed, *static):
+        first, column = int(name in static), frame[name]
+        values = np.full(
+            shape[first:], np.nan, float_type([column.dtype]) if is_number(column.dtype) else object
+        )
+        filled = column.notna().to_numpy()
+        values[tuple(part[filled] for part in index[first:])] = column.to_numpy()[filled]
+        variables[name] = (dims[first:], values)
+    return xr.Dataset(variables, dict(zip(dims, (pd.Index(times, name=time), *lines), strict=True)))
+
+
+def _axis(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each value's position on its ascending axis, which keeps evenly spaced lines that have no rows."""
+    positions, line = pd.factorize(values, sort=True)
+    if len(line) < 3:
+        return positions, line
+    places = np.concatenate([[0], np.cumsum(np.round(np.diff(line) / np.diff(line).min()))]).astype(int)
+    if places[-1] >= _MAX_AXIS_GROWTH * len(line):
+        return positions, line
+    return places[positions], np.interp(np.arange(places[-1] + 1), places, line).astype(line.dtype)
