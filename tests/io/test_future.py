@@ -1,3 +1,6 @@
+from dataclasses import replace
+
+import holidays
 import numpy as np
 import pandas as pd
 import pytest
@@ -114,6 +117,48 @@ def test_a_week_that_holds_a_holiday_is_flagged(freq, flagged):
     weeks = pd.date_range("2024-06-24", periods=6, freq=freq)
     panel = load(pd.DataFrame({"date": weeks, "y": 1.0}), ReadOptions(), holidays="US").panel
     assert list(weeks[panel.known[:, 0, 0] == 1]) == [pd.Timestamp(flagged)]
+
+
+@pytest.mark.parametrize(
+    "freq",
+    ["W-MON", "W-TUE", "W-THU", "W", "2W-MON", "7D", "10D", "MS", "ME", "BME", "QS", "QE-NOV", "YE-JUN"],
+)
+def test_a_holiday_is_flagged_in_the_period_that_holds_its_sales(freq):
+    days = pd.date_range("2019-01-01", "2026-12-31")
+    sold = days.isin(pd.to_datetime(list(holidays.country_holidays("DE", years=range(2019, 2027)))))
+    frame, options = pd.DataFrame({"date": days, "y": 1.0 * sold}), ReadOptions(freq=freq, aggregate="sum")
+    whole = load(frame, options, holidays="DE")
+    expected = whole.panel.targets[1:-1, 0, 0] > 0
+    np.testing.assert_array_equal(whole.panel.known[1:-1, 0, 0], expected)
+    steps = int(whole.panel.lengths[0]) - 2
+    extended = with_future(
+        replace(whole, panel=whole.panel.until(np.array([1]))), None, steps, steps, options
+    )
+    np.testing.assert_array_equal(extended.panel.known[1:, 0, 0], expected)
+
+
+@pytest.mark.parametrize(
+    ("region", "start", "unknown"),
+    [("DE", "1988", "1988 to 1990"), ("IN", "2000", "for 2000,"), ("US", "1700", "1700 to 1703")],
+)
+def test_years_whose_holidays_are_unknown_are_named(region, start, unknown):
+    frame = pd.DataFrame({"date": pd.date_range(start, periods=1400), "y": 1.0})
+    (warning,) = [note for note in load(frame, ReadOptions(), holidays=region).notes if note.warning]
+    assert unknown in warning.text
+
+
+def test_a_horizon_past_the_known_holidays_is_named():
+    frame = pd.DataFrame({"date": pd.date_range(end="2100-12-28", periods=40), "y": 1.0})
+    source = load(frame, ReadOptions(), holidays="DE")
+    assert not any(note.warning for note in with_future(source, None, 3, 3).notes)
+    assert "for 2101," in with_future(source, None, 4, 4).notes[-1].text
+
+
+def test_an_id_that_is_only_in_the_future_is_named(history, planned):
+    assert not any(note.warning for note in with_future(history, planned, 3, 3).notes)
+    more = pd.concat([planned, planned.assign(store="new").drop_duplicates("date")])
+    (warning,) = [note for note in with_future(history, more, 3, 3).notes if note.warning]
+    assert "rows for 'new'," in warning.text
 
 
 @pytest.mark.parametrize("region", ["Narnia", "US-ZZ", ""])

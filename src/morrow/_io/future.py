@@ -10,7 +10,7 @@ from morrow._core.notes import Note
 from morrow._core.panel import Panel
 from morrow._io.columns import encode_all
 from morrow._io.grids import is_grid
-from morrow._io.holiday_flags import holiday_flags
+from morrow._io.holiday_flags import holiday_flags, merges_into_named_weeks, uncovered_years
 from morrow._io.layout import Layout, Source
 from morrow._io.options import ReadOptions
 from morrow._io.plans import CUTOFF, Plan, check_supplied, plan_options, read_plan_rows, supplied
@@ -37,23 +37,29 @@ def with_future(
     if future is not None and supplied(panel.schema):
         plan = read_plan(source, future, options, notes)
         panel = _ending_where_plan_begins(panel, layout, plan)
-    return Source(_extended(panel, layout, plan, steps, horizon), layout, notes)
+    if region := panel.schema.holidays:
+        notes += uncovered_years(panel.calendar, panel.ends.min(), panel.ends.max() + horizon - 1, region)
+    return Source(_extended(panel, layout, plan, options, steps, horizon), layout, notes)
 
 
 def read_plan(source: Source, future: object, options: ReadOptions | None, notes: list[Note]) -> Plan:
     panel, layout, schema = source.panel, source.layout, source.panel.schema
-    options = plan_options(options, schema, panel.calendar)
+    reading, options = options, plan_options(options, schema, panel.calendar)
     if not isinstance(layout, TableLayout):
         from morrow._io.grids.panel import read_grid_plan
 
-        return read_grid_plan(source, future, options, notes)
+        return replace(read_grid_plan(source, future, options, notes), reading=reading)
     if is_grid(future):
         raise MorrowError("future is a grid, but the history is a table. Give the future as a table too.")
     rows, cutoffs = read_plan_rows(future, options, notes)
     check_supplied(schema, rows.frame.columns)
     values = encode_all(rows.frame, supplied(schema), schema.categories, notes)
     ids = rows.frame[[name for name in schema.ids if name in rows.frame]]
-    return Plan(pd.Index(rows.frame[rows.time]), values[:, None], ids, cutoffs)
+    plan = Plan(pd.Index(rows.frame[rows.time]), values[:, None], ids, cutoffs, reading)
+    if strangers := plan.strangers(layout.ids):
+        text = f"future has rows for {listed(strangers)}, but the history has none, so they get no forecast."
+        notes.append(Note(text, warning=True))
+    return plan
 
 
 def as_predicted(source: Source, plan: Plan, lengths: np.ndarray, steps: int, horizon: int) -> Panel:
@@ -66,7 +72,8 @@ def as_predicted(source: Source, plan: Plan, lengths: np.ndarray, steps: int, ho
             f"In a backtest, future needs a column {CUTOFF!r}: the last observed time when each row was "
             "predicted. Add it, or leave future out to use the realised values."
         )
-    return _extended(source.panel.until(lengths), source.layout, plan, steps, horizon, by_cutoff=True)
+    panel = source.panel.until(lengths)
+    return _extended(panel, source.layout, plan, plan.reading, steps, horizon, by_cutoff=True)
 
 
 def _find(panel: Panel, layout: Layout, plan: Plan, ticks: np.ndarray, by_cutoff: bool = False) -> np.ndarray:
@@ -88,7 +95,13 @@ def _ending_where_plan_begins(panel: Panel, layout: Layout, plan: Plan) -> Panel
 
 
 def _extended(
-    panel: Panel, layout: Layout, plan: Plan | None, steps: int, horizon: int, by_cutoff: bool = False
+    panel: Panel,
+    layout: Layout,
+    plan: Plan | None,
+    options: ReadOptions | None,
+    steps: int,
+    horizon: int,
+    by_cutoff: bool = False,
 ) -> Panel:
     schema, ticks = panel.schema, panel.ends[:, None] + np.arange(steps)
     count = len(supplied(schema))
@@ -105,7 +118,8 @@ def _extended(
     ahead = offsets[1:, None] + np.arange(-steps, 0)
     known[ahead[rows >= 0], :, :count] = values[rows[rows >= 0], :, :count]
     if schema.holidays:
-        known[ahead, :, count] = holiday_flags(panel.calendar, ticks, schema.holidays)[..., None]
+        flags = holiday_flags(panel.calendar, ticks, schema.holidays, merges_into_named_weeks(options))
+        known[ahead, :, count] = flags[..., None]
     targets, past = (
         _histories(panel, array, offsets, array.shape[1], array.dtype)
         for array in (panel.targets, panel.past)

@@ -23,13 +23,14 @@ class Plan:
     """`values` [rows, sites or 1, covariates], for the times `times` and the series `ids`.
 
     `ids` may lack any id column, and then a row serves every value of it. `cutoffs` says when each row was
-    predicted.
+    predicted, and `reading` how the history was read.
     """
 
     times: pd.Index
     values: np.ndarray
     ids: pd.DataFrame = field(default_factory=pd.DataFrame)
     cutoffs: pd.Index | None = None
+    reading: ReadOptions | None = None
 
     def groups(self, ids: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         """Numbers that are equal where a row of this plan serves a row of `ids`; the plan's come first."""
@@ -42,6 +43,12 @@ class Plan:
             codes, distinct = pd.factorize(np.concatenate(texts))
             group = pd.factorize(group * len(distinct) + codes)[0]
         return group[: len(self.times)], group[len(self.times) :]
+
+    def strangers(self, ids: pd.DataFrame) -> list[str]:
+        """The series of this plan that are not among `ids`."""
+        own_group, group = self.groups(ids)
+        rows = self.ids[~np.isin(own_group, group)].drop_duplicates() if len(self.ids.columns) else self.ids
+        return [" ".join(map(str, row)) for row in rows.itertuples(index=False)]
 
     def find(
         self, calendar: Calendar, ids: pd.DataFrame, ticks: np.ndarray, cutoffs: np.ndarray | None

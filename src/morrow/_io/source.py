@@ -53,8 +53,7 @@ def read(data: object, options: ReadOptions) -> tuple[Any, list[Note]]:
 
 
 def load(data: object, options: ReadOptions, holidays: str | None = None) -> Source:
-    source = _load(data, options, None, None)
-    return replace(source, panel=with_holidays(source.panel, holidays))
+    return with_holidays(_load(data, options, None, None), holidays, options)
 
 
 def load_like(data: object, panel: Panel, layout: Layout, options: ReadOptions) -> Source:
@@ -63,7 +62,7 @@ def load_like(data: object, panel: Panel, layout: Layout, options: ReadOptions) 
     source = _load(data, options, schema, panel.calendar)
     if isinstance(source.layout, TableLayout) != isinstance(layout, TableLayout):
         raise MorrowError("The model was fitted on a grid, but this is a table. Give a grid like it.")
-    return replace(source, panel=with_holidays(source.panel, panel.schema.holidays))
+    return with_holidays(source, panel.schema.holidays, options)
 
 
 def restore_layout(saved: dict[str, Any], arrays: dict[str, np.ndarray]) -> Layout:
