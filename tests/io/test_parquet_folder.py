@@ -1,3 +1,6 @@
+import json
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,7 +8,7 @@ import pytest
 from morrow._core.errors import MorrowError
 from morrow._io import scratch
 from morrow._io.options import ReadOptions
-from morrow._io.parquet import files
+from morrow._io.parquet import files, panel, survey
 from morrow._io.source import load, load_like, read
 
 ROLES = {"id": "store", "time": "date", "target": "sales"}
@@ -17,6 +20,8 @@ def everything_is_large(monkeypatch):
     monkeypatch.setattr(files, "WHOLE_CELLS", 10)
     monkeypatch.setattr(files, "BATCH_ROWS", 17)
     monkeypatch.setattr(scratch, "IN_MEMORY_BYTES", 100)
+    monkeypatch.setattr(survey, "PIECE_CELLS", 150)
+    monkeypatch.setattr(panel, "HELD_BYTES", 1000)
 
 
 def table(times=DAYS, ids=("b", "007", "7", "a")):
@@ -45,6 +50,11 @@ def assert_same(streamed, whole):
     for name in ("targets", "known", "past", "static", "offsets", "starts", "lengths"):
         np.testing.assert_array_equal(getattr(streamed.panel, name), getattr(whole.panel, name), name)
     assert streamed.layout.ids.to_dict() == whole.layout.ids.to_dict()
+    dates = [
+        one.layout.ahead(one.panel, np.arange(one.panel.items), one.panel.ends, 3)[1]
+        for one in (streamed, whole)
+    ]
+    pd.testing.assert_index_equal(*dates, check_names=False, exact=False)
 
 
 @pytest.mark.parametrize(
@@ -102,8 +112,7 @@ def test_trailing_rows_are_the_future(tmp_path):
     frame, options = table(), ReadOptions(**ROLES, known="price")
     frame.loc[frame.date > DAYS[25], "sales"] = np.nan
     assert_same(load(saved(frame, tmp_path), options), load(frame, options))
-    with pytest.raises(MorrowError, match="store 'b' lack 2024-01-28"):
-        load(saved(frame.drop(27), tmp_path), options)
+    assert_same(load(saved(frame.drop(27), tmp_path), options), load(frame.drop(27), options))
 
 
 def test_faults_are_named(tmp_path, monkeypatch):
@@ -113,8 +122,141 @@ def test_faults_are_named(tmp_path, monkeypatch):
         load(tmp_path, options)
     with pytest.raises(MorrowError, match="named as static"):
         load(saved(table(), tmp_path), ReadOptions(**ROLES, static="price"))
-    with pytest.raises(MorrowError, match="several rows"):
+    with pytest.raises(MorrowError, match="is repeated for store 'b'"):
         load(saved(pd.concat([table(), table()[:1].assign(sales=np.float32(9))]), tmp_path), options)
     (tmp_path / "part-1.parquet").write_bytes(b"PAR1 and no more")
     with pytest.raises(MorrowError, match=r"part-1\.parquet is damaged"):
         load(tmp_path, options)
+
+
+SPELLINGS = {
+    "timestamps": lambda times: {"date": times},
+    "packed": lambda times: {"date": times.strftime("%Y%m%d").astype(int)},
+    "unix": lambda times: {"date": times.as_unit("s").asi8},
+    "iso": lambda times: {"date": times.strftime("%Y-%m-%d")},
+    "day first": lambda times: {"date": times.strftime("%d/%m/%Y")},
+    "parts": lambda times: {"year": times.year, "month": times.month, "day": times.day},
+}
+RULES = [
+    {},
+    {"missing": "zero"},
+    {"known": "price", "past": "sky"},
+    {"known": "price", "missing": "zero"},
+    {"timezone": "America/New_York", "freq": "D", "aggregate": "sum"},
+    {"aggregate": "mean"},
+]
+
+
+def simulated(rng, spelling, repeated):
+    """Unequal series with gaps, empty last cells, copies, marks for 'missing' and numbers as text."""
+    parts = []
+    for store in rng.permutation(["b", "007", "7", "a"])[: rng.integers(2, 5)]:
+        times = pd.date_range("2024-01-03", periods=110)[rng.integers(20) : 110 - rng.integers(40)]
+        times = times[rng.random(len(times)) < rng.choice([1, 1, 0.7])][-rng.choice([30, 200]) :]
+        sales = rng.integers(1, 40, len(times)) + 0.5
+        sales[len(sales) - rng.integers(4) :] = np.nan
+        parts.append(pd.DataFrame({"store": store, **SPELLINGS[spelling](times), "sales": sales}))
+    frame = pd.concat(parts, ignore_index=True)
+    frame = frame.assign(
+        price=rng.integers(1, 9, len(frame)), sky=rng.choice(["sun", "?", "rain"], len(frame))
+    )
+    copies = frame.sample(3, random_state=rng)
+    frame = pd.concat([frame, copies.assign(sales=copies.sales + repeated)], ignore_index=True)
+    if rng.random() < 0.5:
+        frame["sales"] = frame.sales.map("{:.2f} €".format, na_action="ignore").replace("7.50 €", "?")
+    return frame.sample(frac=1, random_state=rng) if rng.random() < 0.5 else frame
+
+
+def assert_same_on_both_paths(frame, options, folder):
+    frame.to_parquet(folder / "all.parquet", index=False, row_group_size=60)
+    streamed, whole = load(folder / "all.parquet", options), load(frame, options)
+    assert_same(streamed, whole)
+    assert set(streamed.notes) == set(whole.notes)
+
+
+@pytest.mark.parametrize("seed", range(len(SPELLINGS) * len(RULES)))
+def test_any_kind_of_file_gives_the_same_panel_dates_and_notes(seed, tmp_path):
+    spelling, rules = list(SPELLINGS)[seed // len(RULES)], RULES[seed % len(RULES)]
+    frame = simulated(np.random.default_rng(seed), spelling, repeated="aggregate" in rules)
+    options = ReadOptions(id="store", target="sales", na_values=["?", 3.5], **rules)
+    assert_same_on_both_paths(frame, options, tmp_path)
+
+
+def test_more_times_than_are_remembered(tmp_path, monkeypatch):
+    monkeypatch.setattr(survey, "_TIME_KEYS", 20)
+    days = pd.date_range("2024-01-01", periods=150).strftime("%d/%m/%Y")
+    assert_same_on_both_paths(pd.DataFrame({"date": days, "y": np.arange(150.0)}), ReadOptions(), tmp_path)
+
+
+def test_folders_named_by_a_packed_date(tmp_path):
+    frame = table()
+    frame.assign(date=frame.date.dt.strftime("%Y%m%d")).to_parquet(tmp_path, partition_cols=["date"])
+    assert_same(load(tmp_path, ReadOptions(**ROLES)), load(frame, ReadOptions(**ROLES)))
+
+
+@pytest.mark.parametrize("cells", [10, 10**6])
+def test_files_with_no_ending_or_with_fewer_columns(cells, tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "WHOLE_CELLS", cells)
+    frame, options = table(), ReadOptions(**ROLES, past="price")
+    frame[:50].drop(columns="price").to_parquet(tmp_path / "000000_0", index=False)
+    frame[50:].to_parquet(tmp_path / "000001_0", index=False)
+    (tmp_path / "notes").write_text("no table")
+    assert_same(load(tmp_path, options), load(frame.assign(price=frame.price[50:]), options))
+
+
+@pytest.mark.parametrize("cells", [10, 10**6])
+def test_damaged_text_is_named(cells, monkeypatch):
+    monkeypatch.setattr(files, "WHOLE_CELLS", cells)
+    with pytest.raises(MorrowError, match=r"damaged\.parquet is damaged"):
+        load(Path(__file__).parent / "files" / "damaged.parquet", ReadOptions())
+
+
+def delta_table(folder, *commits):
+    """The files `old.parquet` and `new one.parquet`, whose sales are 1 and 2, and a log of `commits`."""
+    for name, sales in (("old", 1), ("new one", 2)):
+        pd.DataFrame({"date": DAYS, "sales": sales}).to_parquet(folder / f"{name}.parquet")
+    (folder / "_delta_log").mkdir()
+    for version, actions in enumerate(commits):
+        (folder / "_delta_log" / f"{version:020}.json").write_text("\n".join(map(json.dumps, actions)))
+    return folder
+
+
+WRITE = [{"add": {"path": "old.parquet"}}]
+OVERWRITE = [{"add": {"path": "new%20one.parquet"}}, {"remove": {"path": "old.parquet"}}]
+
+
+def test_a_delta_table_is_its_latest_version(tmp_path):
+    log, options = delta_table(tmp_path, WRITE, OVERWRITE) / "_delta_log", ReadOptions(aggregate="sum")
+    assert set(read(tmp_path, options)[0].sales) == {2}
+    (log / f"{0:020}.json").unlink()
+    with pytest.raises(MorrowError, match="Delta Lake table whose log"):
+        read(tmp_path, options)
+    pd.DataFrame(WRITE).to_parquet(log / f"{0:020}.checkpoint.parquet")
+    assert set(read(tmp_path, options)[0].sales) == {2}
+
+
+@pytest.mark.parametrize(
+    ("action", "cause"),
+    [
+        ({"add": {"path": "old.parquet", "deletionVector": {"cardinality": 2}}}, "deletion vectors"),
+        ({"add": {"path": "lost.parquet"}}, "gone"),
+        ({"metaData": {"configuration": {"delta.columnMapping.mode": "name"}}}, "other names"),
+        ({"add": 3}, "damaged"),
+    ],
+)
+def test_a_delta_table_that_is_more_than_its_files_is_refused(action, cause, tmp_path):
+    with pytest.raises(MorrowError, match=cause):
+        load(delta_table(tmp_path, WRITE, [action]), ReadOptions())
+
+
+@pytest.mark.parametrize("within", ["", "data"])
+@pytest.mark.parametrize(
+    ("mark", "kind"), [(".hoodie/hoodie.properties", "Hudi"), ("metadata/v1.metadata.json", "Iceberg")]
+)
+def test_other_tables_with_versions_are_refused(mark, kind, within, tmp_path):
+    for folder in (tmp_path / "data", (tmp_path / mark).parent):
+        folder.mkdir()
+    (tmp_path / mark).touch()
+    saved(table(), tmp_path / "data")
+    with pytest.raises(MorrowError, match=kind):
+        load(tmp_path / within, ReadOptions())

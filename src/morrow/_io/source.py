@@ -97,8 +97,8 @@ def whole_table(data: object, options: ReadOptions, calendar: Calendar | None = 
 
 def _load(data: object, options: ReadOptions, schema: Schema | None, calendar: Calendar | None) -> Source:
     files = None if is_grid(data) else find_files(data)
-    if files and files.is_large:
-        return streamed_source(files, options, schema, calendar)
+    if files and files.is_large and (source := streamed_source(files, options, schema, calendar)):
+        return source
     table = (
         None if is_grid(data) else read_table(files.whole() if files else data, options, calendar=calendar)
     )

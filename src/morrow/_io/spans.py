@@ -25,29 +25,52 @@ class Spans:
     lengths: np.ndarray
 
 
+@dataclass
+class Placer:
+    """Puts series on a calendar, all at once or a few at a time, and then says what did not fit."""
+
+    calendar: Calendar
+    rows: int = 0
+    moved: int = 0
+    strays: int = 0
+    example: object = None
+
+    def place(self, times: pd.Index, bounds: np.ndarray) -> Placement:
+        """The series lie end to end, series s in `times[bounds[s]:bounds[s + 1]]`."""
+        placed = place(self.calendar, self.calendar.clock.read(times), bounds)
+        self.rows, self.moved = self.rows + len(times), self.moved + int(np.count_nonzero(placed.which))
+        if placed.on_calendar.all():
+            return placed
+        self.example = self.example if self.strays else times[~placed.on_calendar][0]
+        self.strays += int((~placed.on_calendar).sum())
+        homeless = ~np.logical_or.reduceat(
+            placed.on_calendar, bounds[:-1]
+        )  # these keep what little they have
+        return replace(placed, on_calendar=placed.on_calendar | np.repeat(homeless, np.diff(bounds)))
+
+    def report(self, series: int, notes: list[Note]) -> None:
+        """Say that some rows are left out, or refuse if they are too many to be accidents."""
+        if series > 1 and self.moved:
+            notes.append(
+                Note(f"{self.moved:,} series keep the same step at other times; each continues its own.")
+            )
+        if self.strays > max(1, _MOST_STRAYS * self.rows):
+            raise MorrowError(
+                f"The data should come {self.calendar.describe()}, but {self.strays:,} of {self.rows:,} rows "
+                f"fall between those steps, such as {self.example}. Combine the rows of each step with "
+                "--aggregate, or change --freq."
+            )
+        if self.strays:
+            text = f"{self.strays:,} row(s) fall between the steps and are left out, such as {self.example}."
+            notes.append(Note(text, "freq", warning=True))
+
+
 def place_rows(calendar: Calendar, times: pd.Index, bounds: np.ndarray, notes: list[Note]) -> Placement:
-    """Put series that lie end to end, series s in `times[bounds[s]:bounds[s + 1]]`, on the calendar."""
-    placed = place(calendar, calendar.clock.read(times), bounds)
-    if len(placed.which) > 1 and (moved := np.count_nonzero(placed.which)):
-        notes.append(Note(f"{moved:,} series keep the same step at other times; each continues its own."))
-    if placed.on_calendar.all():
-        return placed
-    report_strays(
-        calendar, times[~placed.on_calendar][0], int((~placed.on_calendar).sum()), len(times), notes
-    )
-    homeless = ~np.logical_or.reduceat(placed.on_calendar, bounds[:-1])  # these keep what little they have
-    return replace(placed, on_calendar=placed.on_calendar | np.repeat(homeless, np.diff(bounds)))
-
-
-def report_strays(calendar: Calendar, example: object, strays: int, rows: int, notes: list[Note]) -> None:
-    """Say that some rows are left out, or refuse if they are too many to be accidents."""
-    if strays > max(1, _MOST_STRAYS * rows):
-        raise MorrowError(
-            f"The data should come {calendar.describe()}, but {strays:,} of {rows:,} rows fall between those "
-            f"steps, such as {example}. Combine the rows of each step with --aggregate, or change --freq."
-        )
-    text = f"{strays:,} row(s) fall between the steps and are left out, such as {example}."
-    notes.append(Note(text, "freq", warning=True))
+    """`Placer.place` for all series at once."""
+    placer = Placer(calendar)
+    placed = placer.place(times, bounds)
+    placer.report(len(bounds) - 1, notes)
+    return placed
 
 
 def check_same_step(calendar: Calendar, placed: Placement, bounds: np.ndarray) -> None:

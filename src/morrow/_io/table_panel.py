@@ -1,6 +1,6 @@
 """A clean table as a Panel."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -10,9 +10,9 @@ from morrow._core.errors import MorrowError
 from morrow._core.notes import Note
 from morrow._core.panel import Panel
 from morrow._core.schema import Schema
-from morrow._io.columns import encode_all, find_categories
+from morrow._io.columns import add_once, encode_all, find_categories
 from morrow._io.layout import Source
-from morrow._io.spans import Spans, check_same_step, find_spans, place_rows
+from morrow._io.spans import Placer, Spans, check_same_step, find_spans
 from morrow._io.table_layout import TableLayout, library_of
 from morrow._io.tables import Table
 
@@ -32,65 +32,86 @@ def table_schema(table: Table) -> Schema:
 
 def table_source(data: object, table: Table, schema: Schema, fitted: Calendar | None) -> Source:
     """`table` was read from `data`. `fitted` is the calendar of a model, which the table must then keep."""
-    frame, calendar, notes = table.frame, fitted or table.calendar, list(table.notes)
-    times, bounds = table.times, table.bounds
-    placed = place_rows(calendar, times, bounds, notes)
-    if fitted:
-        check_same_step(calendar, placed, bounds)
-    ids = {name: frame[name].array.take(bounds[:-1]) for name in schema.ids}
-    layout = TableLayout(
-        pd.DataFrame(ids, index=range(len(bounds) - 1)),
-        placed.calendars,
-        placed.which,
-        getattr(times, "unit", "us"),
-        *library_of(data, table.roles.time),
-    )
-    targets, known, past, static = (
-        encode_all(frame, names, schema.categories, notes)
-        for names in (schema.targets, schema.known, schema.past, schema.static)
-    )
-    observed = ~np.isnan(targets).all(axis=1)
-    if not observed.any():
-        raise MorrowError(f"{schema.targets[0]!r} has no values. Name a column that has some with --target.")
-    spans = find_spans(calendar, placed, bounds, observed if schema.known else None)
-    if not schema.known and not observed[bounds[1:] - 1].any():
-        text = "The last rows have no target. They count as gaps, and forecasts begin after them."
-        notes.append(Note(f"{text} To forecast those times, remove the rows."))
-    shared = _shares_rows(spans.rows)
-    if shared:
-        notes.append(Note("Rows that share a step, as in an hour that the clocks repeat, are averaged."))
-    panel = Panel(
-        schema=schema,
-        calendar=calendar,
-        targets=_spread(targets, spans, "mean" if shared else None),
-        known=_spread(known, spans, "first" if shared else None),
-        past=_spread(past, spans, "first" if shared else None),
-        static=_by_series(static, bounds, schema, layout)[:, None],
-        offsets=spans.offsets,
-        starts=spans.starts,
-        lengths=spans.lengths,
-    )
-    if calendar.slack:
-        history = np.where(
-            observed | (not schema.known), np.arange(len(times)), np.repeat(bounds[:-1], np.diff(bounds))
+    maker = PanelMaker(schema, Placer(fitted or table.calendar), bool(fitted), list(table.notes))
+    panel, layout = maker.make(table.frame, table.times, table.bounds)
+    library, dates = library_of(data, table.roles.time)
+    return Source(panel, replace(layout, library=library, dates=dates), maker.finish(panel.items))
+
+
+@dataclass
+class PanelMaker:
+    """Turns a clean table, or each piece of one, into a Panel. `finish` speaks for all of them."""
+
+    schema: Schema
+    placer: Placer
+    fitted: bool
+    notes: list[Note]
+    has_values: bool = False
+    ends_in_values: bool = False
+
+    def make(
+        self, frame: pd.DataFrame, times: pd.Index, bounds: np.ndarray, continued: bool = False
+    ) -> tuple[Panel, TableLayout]:
+        """Rows that are `continued` in another piece are all history."""
+        schema, calendar, notes = self.schema, self.placer.calendar, self.notes
+        placed = self.placer.place(times, bounds)
+        if self.fitted:
+            check_same_step(calendar, placed, bounds)
+        ids = pd.DataFrame(
+            {name: frame[name].array.take(bounds[:-1]) for name in schema.ids}, index=range(len(bounds) - 1)
         )
-        lasts = times[np.maximum.reduceat(history, bounds[:-1])]
-        layout = replace(layout, unfinished=_unfinished(panel, layout, lasts))
-    return Source(panel, layout, notes)
+        layout = TableLayout(ids, placed.calendars, placed.which, getattr(times, "unit", "us"))
+        targets, known, past, static = (
+            encode_all(frame, names, schema.categories, notes)
+            for names in (schema.targets, schema.known, schema.past, schema.static)
+        )
+        observed = ~np.isnan(targets).all(axis=1)
+        self.has_values |= bool(observed.any())
+        self.ends_in_values |= not continued and bool(observed[bounds[1:] - 1].any())
+        has_future = bool(schema.known) and not continued
+        spans = find_spans(calendar, placed, bounds, observed if has_future else None)
+        if shared := _shares_rows(spans.rows):
+            add_once(
+                notes, Note("Rows that share a step, as in an hour that the clocks repeat, are averaged.")
+            )
+        panel = Panel(
+            schema=schema,
+            calendar=calendar,
+            targets=_spread(targets, spans, "mean" if shared else None),
+            known=_spread(known, spans, "first" if shared else None),
+            past=_spread(past, spans, "first" if shared else None),
+            static=by_series(static, bounds, schema, layout)[:, None],
+            offsets=spans.offsets,
+            starts=spans.starts,
+            lengths=spans.lengths,
+        )
+        if calendar.slack:
+            history = np.where(
+                observed | (not has_future), np.arange(len(times)), np.repeat(bounds[:-1], np.diff(bounds))
+            )
+            lasts = times[np.maximum.reduceat(history, bounds[:-1])]
+            layout = replace(layout, unfinished=_unfinished(panel, layout, lasts))
+        return panel, layout
+
+    def finish(self, series: int) -> list[Note]:
+        self.placer.report(series, self.notes)
+        if not self.has_values:
+            name = self.schema.targets[0]
+            raise MorrowError(f"{name!r} has no values. Name a column that has some with --target.")
+        if not self.schema.known and not self.ends_in_values:
+            text = "The last rows have no target. They count as gaps, and forecasts begin after them."
+            self.notes.append(Note(f"{text} To forecast those times, remove the rows."))
+        return self.notes
 
 
-def changing_static(name: str, layout: TableLayout, item: int) -> MorrowError:
-    return MorrowError(
-        f"{name!r} is named as static, but it changes within {layout.name(item) or 'the series'}. "
-        "Name it with --known or --past instead."
-    )
-
-
-def _by_series(values: np.ndarray, bounds: np.ndarray, schema: Schema, layout: TableLayout) -> np.ndarray:
+def by_series(values: np.ndarray, bounds: np.ndarray, schema: Schema, layout: TableLayout) -> np.ndarray:
     """The static covariates [rows, static] as [items, static]."""
     low, high = np.fmin.reduceat(values, bounds[:-1]), np.fmax.reduceat(values, bounds[:-1])
     for item, column in np.argwhere(low < high):
-        raise changing_static(schema.static[column], layout, item)
+        raise MorrowError(
+            f"{schema.static[column]!r} is named as static, but it changes within "
+            f"{layout.name(item) or 'the series'}. Name it with --known or --past instead."
+        )
     return low
 
 

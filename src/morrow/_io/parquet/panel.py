@@ -1,220 +1,230 @@
-"""The second pass over a large table: each batch goes straight to its rows of a memory-mapped Panel."""
+"""The second pass over a large table: each piece goes through the rules of a small one, into one Panel."""
 
-from dataclasses import replace
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import IO
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from morrow._core.calendar import Calendar
-from morrow._core.calendar_clock import Clock
 from morrow._core.calendar_inference import check_span
-from morrow._core.calendar_rules import Fixed
 from morrow._core.errors import MorrowError
 from morrow._core.notes import Note
 from morrow._core.panel import Panel
 from morrow._core.schema import Schema
-from morrow._io.columns import add_once, encode, float_type
+from morrow._io.columns import add_once
 from morrow._io.layout import Source
 from morrow._io.options import ReadOptions
-from morrow._io.parquet.files import BATCH_ROWS, Batch, Files, is_text
-from morrow._io.parquet.survey import Survey, as_times, factorized, survey, time_counts
-from morrow._io.scratch import missing_array
-from morrow._io.spans import is_real, report_strays
+from morrow._io.parquet.files import Files
+from morrow._io.parquet.survey import Reading, Survey, read_sample, survey
+from morrow._io.scratch import missing_array, scratch_file
+from morrow._io.spans import Placer
 from morrow._io.table_layout import TableLayout
-from morrow._io.table_panel import changing_static, table_schema
-from morrow._io.tables import read_table
-from morrow._io.tables.zones import doubled_by_clock_change
+from morrow._io.table_panel import PanelMaker, by_series
+from morrow._io.tables import tidy
+from morrow._io.tables.zones import in_zone
+
+HELD_BYTES = 96 << 20  # of rows that wait for the rest of their piece; more go to a temporary file
+_ROLES = ("targets", "known", "past")
 
 
 def streamed_source(
     files: Files, options: ReadOptions, fitted: Schema | None, calendar: Calendar | None
-) -> Source:
-    """Rows may come in any order. Memory holds a batch or two, and a few numbers for each series."""
-    if options.aggregate:
-        raise MorrowError(
-            f"{files.path} is too large to aggregate. Save it with one row per series and step."
-        )
-    schema, notes = _roles(files, options)
-    found = survey(files, schema, options, calendar)
-    schema = fitted or replace(schema, categories=found.categories)
-    layout = TableLayout(
-        found.ids, (found.calendar,), np.zeros(len(found.ids), np.int64), getattr(found.firsts, "unit", "us")
+) -> Source | None:
+    """Rows may come in any order. None for a table that can only be read whole."""
+    notes: list[Note] = []
+    if (reading := read_sample(files, options, calendar, notes)) is None:
+        return None
+    found, ids, tally = survey(reading, calendar, notes), reading.ids(), tidy.Tally()
+    maker = PanelMaker(fitted or found.schema, Placer(found.calendar), bool(calendar), notes)
+    with scratch_file() as waiting, scratch_file() as made:
+        parts = {}
+        for piece, cells in _pieces(reading, found, waiting):
+            rows = _tidied(piece, cells, reading, found, ids, notes, tally)
+            if len(rows.series):
+                continued = found.next_cut(piece) is not None
+                parts[piece] = _Part.stored(*maker.make(rows.frame, rows.times, rows.bounds, continued), made)
+        if found.periods and not maker.has_values:
+            raise found.periods.none_finished()
+        notes += tally.notes(found.periods)
+        panel, layout = _joined([parts[piece] for piece in sorted(parts)], maker, made)
+    return Source(panel, layout, maker.finish(panel.items))
+
+
+def _pieces(reading: Reading, found: Survey, file: IO[bytes]) -> Iterator[tuple[int, pa.Table]]:
+    """Each piece's rows, in the order of the files, as soon as all of them have been met.
+
+    The first column is each row's series and the second its time.
+    """
+    held: dict[int, list[pa.Table]] = {}
+    shelved: dict[int, list[tuple[int, int]]] = {}
+    for at, given in enumerate(
+        reading.files.batches([*reading.times.used, *reading.roles.ids, *reading.values])
+    ):
+        batch, times = reading.times.of(given)
+        if len(batch):
+            series = reading.series.of(batch)
+            batch = (
+                batch.select(reading.values)
+                .add_column(0, " time", pa.array(times))
+                .add_column(0, " series", [series])
+            )
+            for piece, rows in _split(batch, found.piece_of(series, reading.zoned(times))):
+                held.setdefault(piece, []).append(rows)
+        for piece in np.flatnonzero(found.last_batch == at).tolist():
+            earlier = [pa.ipc.open_stream(_read(file, *place)).read_all() for place in shelved.pop(piece, [])]
+            if tables := earlier + held.pop(piece, []):
+                yield piece, pa.concat_tables(tables)
+        if sum(rows.nbytes for tables in held.values() for rows in tables) > HELD_BYTES:
+            for piece, tables in held.items():
+                sink = pa.BufferOutputStream()
+                with pa.ipc.new_stream(sink, tables[0].schema) as writer:
+                    writer.write_table(pa.concat_tables(tables).combine_chunks())
+                shelved.setdefault(piece, []).append(_append(file, memoryview(sink.getvalue())))
+            held.clear()
+
+
+def _split(batch: pa.Table, piece: np.ndarray) -> Iterator[tuple[int, pa.Table]]:
+    if (piece[1:] < piece[:-1]).any():
+        order = np.argsort(piece.astype(np.min_scalar_type(piece.max())), kind="stable")
+        batch, piece = batch.take(order), piece[order]
+    heads = np.append(0, np.flatnonzero(piece[1:] != piece[:-1]) + 1)
+    for head, size in zip(heads.tolist(), np.diff(heads, append=len(piece)).tolist(), strict=True):
+        yield int(piece[head]), batch.slice(head, size)
+
+
+def _tidied(
+    piece: int,
+    cells: pa.Table,
+    reading: Reading,
+    found: Survey,
+    ids: pd.DataFrame,
+    notes: list[Note],
+    tally: tidy.Tally,
+) -> tidy.Keyed:
+    """One row for each series and step."""
+    roles, options, calendar = reading.roles, reading.options, found.calendar
+    numbers, times, head = cells.column(0).to_numpy(), cells.column(1).to_pandas(), found.cuts[0, piece]
+    if options.timezone and times.dtype.kind == "M":
+        times = in_zone(times, numbers, options.timezone)
+    columns = {name: column.array.take(numbers) for name, column in ids.items()} | {roles.time: times.array}
+    columns |= {name: column.array for name, column in reading.parsed(cells, reading.values, notes).items()}
+    rows = tidy.Keyed(
+        pd.DataFrame(columns, copy=False), numbers - head, pd.Index(times.array, copy=False), roles.time
     )
-    filler = _Filler(files, schema, options, found, layout, notes + found.notes)
-    for batch in files.batches([schema.time, *schema.ids, *schema.targets, *schema.covariates]):
-        filler.add(batch)
-    return Source(filler.finish(), layout, filler.notes)
+    rows, said = rows.sorted(roles.ids), list[Note]()
+    if not options.aggregate:
+        rows = tidy.distinct(rows, roles, list, said, tally)
+    elif not found.periods:
+        rows = tidy.merged(rows, options.aggregate, roles)
+    if not found.periods and not piece:
+        tidy.note_skipped_hour(rows, calendar, said)
+    for note in said:
+        add_once(notes, note)
+
+    holds, until = np.ones((2, len(roles.targets)), bool), found.zeros_until
+    if (end := found.next_cut(piece)) is not None:
+        holds &= found.valued[:, head] < end
+        until = until if until is None else min(until, end - 1)
+    holds &= found.valued[:, head] >= found.cuts[1, piece]
+    return tidy.stepped(rows, calendar, roles, tidy.Scope(found.periods, until, holds), tally)
 
 
-def _roles(files: Files, options: ReadOptions) -> tuple[Schema, list[Note]]:
-    """Roles come from a sample. That is too short to show a calendar, so it gets one that fits all."""
-    dated = any(pa.types.is_temporal(kind) for kind in files.schema.types)
-    anything = Calendar(Fixed(1), Clock() if dated else Clock("integer"))
-    table = read_table(files.sample(), replace(options, missing=None, timezone=None), calendar=anything)
-    schema = replace(table_schema(table), categories={})
-    kind = files.schema.field(schema.time).type if schema.time in files.schema.names else pa.null()
-    if not (pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_integer(kind)):
-        raise MorrowError(
-            f"{files.path} is read in pieces, so its time must be one column of timestamps, dates or whole "
-            "numbers. Save it so."
-        )
-    return schema, list(table.notes)
+@dataclass(frozen=True)
+class _Part:
+    """A piece's panel, whose arrays of rows wait in a file: the type, first byte and size of each."""
+
+    layout: TableLayout
+    offsets: np.ndarray
+    starts: np.ndarray
+    lengths: np.ndarray
+    static: np.ndarray
+    arrays: dict[str, tuple[np.dtype, int, int]]
+
+    @staticmethod
+    def stored(panel: Panel, layout: TableLayout, file: IO[bytes]) -> "_Part":
+        arrays = {role: np.ravel(getattr(panel, role)) for role in _ROLES}
+        places = {role: (array.dtype, *_append(file, array.data)) for role, array in arrays.items()}
+        return _Part(layout, panel.offsets, panel.starts, panel.lengths, panel.static[:, 0], places)
 
 
-class _Filler:
-    def __init__(
-        self,
-        files: Files,
-        schema: Schema,
-        options: ReadOptions,
-        found: Survey,
-        layout: TableLayout,
-        notes: list[Note],
-    ) -> None:
-        self.options, self.found, self.layout, self.notes = options, found, layout, notes
-        self.time_type, self.total = files.schema.field(schema.time).type, files.rows
-        self.strays, self.stray = 0, None
-        starts, lasts = _edges(found, layout)
-        if options.missing == "zero" and not schema.known:  # every series then lasts as long as the table
-            lasts[:] = lasts.max()
-        check_span(found.calendar, starts, lasts, files.rows)
-        offsets = np.concatenate([[0], np.cumsum(lasts - starts + 1)])
-
-        def empty(count: int, names: tuple[str, ...]) -> np.ndarray:
-            kinds = (files.schema.field(name).type for name in names if name not in schema.categories)
-            dtype = float_type(np.dtype(float if is_text(kind) else kind.to_pandas_dtype()) for kind in kinds)
-            return missing_array((count, 1, len(names)), dtype)
-
-        self.panel = Panel(
-            schema=schema,
-            calendar=found.calendar,
-            targets=empty(offsets[-1], schema.targets),
-            known=empty(offsets[-1], schema.known),
-            past=empty(offsets[-1], schema.past),
-            static=empty(len(starts), schema.static),
-            offsets=offsets,
-            starts=starts,
-            lengths=np.diff(offsets),
-        )
-        self.row_of_tick_zero = (offsets[:-1] - starts)[found.item_of]
-        self.last_observed = offsets[:-1] - 1
-        tracked = schema.known or options.missing == "zero"
-        self.present = missing_array((offsets[-1],), np.float16) if tracked else None
-
-    def add(self, batch: Batch) -> None:
-        panel, schema = self.panel, self.panel.schema
-        moment, counts = factorized(time_counts(batch[schema.time]))
-        times = as_times(counts, self.time_type, self.options.timezone)
-        ticks, on_calendar = panel.calendar.ticks(times)
-        if not on_calendar.all():
-            kept = on_calendar[moment]
-            self.strays, self.stray = self.strays + int((~kept).sum()), times[~on_calendar][0]
-            batch, moment = {name: column.filter(kept) for name, column in batch.items()}, moment[kept]
-        series = self.found.series.of(batch)
-        rows = self.row_of_tick_zero.take(series) + ticks.take(moment)
-        observed = np.zeros(len(rows), bool)
-        for array, names in (
-            (panel.targets, schema.targets),
-            (panel.known, schema.known),
-            (panel.past, schema.past),
-        ):
-            for at, name in enumerate(names):
-                values = self._values(batch, name)
-                if len(clashes := _write(array[:, 0, at], rows, values)):
-                    self._check_repeats(times[moment[clashes]], self.found.item_of[series[clashes[0]]])
-                    if name in schema.targets:
-                        array[rows[clashes], 0, at] = (array[rows[clashes], 0, at] + values[clashes]) / 2
-                if schema.known and name in schema.targets:
-                    observed |= ~np.isnan(values)
-        for at, name in enumerate(schema.static):
-            items = self.found.item_of.take(series)
-            if len(clashes := _write(panel.static[:, 0, at], items, self._values(batch, name))):
-                raise changing_static(name, self.layout, items[clashes[0]])
-        if self.present is not None:
-            self.present[rows] = 1
-            np.maximum.at(self.last_observed, self.found.item_of[series[observed]], rows[observed])
-
-    def finish(self) -> Panel:
-        panel = self.panel
-        if self.strays:
-            report_strays(panel.calendar, self.stray, self.strays, self.total, self.notes)
-        if panel.schema.known:
-            lengths = self.last_observed + 1 - panel.offsets[:-1]
-            if self.options.missing == "zero":
-                lengths = np.clip((panel.starts + lengths).max() - panel.starts, 0, panel.lengths)
-            panel = replace(panel, lengths=lengths)
-        if self.present is not None:
-            for start in range(0, len(self.present), BATCH_ROWS):
-                absent = np.isnan(self.present[start : start + BATCH_ROWS])
-                self._mend_absent(panel, start + np.flatnonzero(absent))
-        return panel
-
-    def _values(self, batch: Batch, name: str) -> np.ndarray:
-        column = batch[name].cast(pa.float64()) if pa.types.is_decimal(batch[name].type) else batch[name]
-        values = column.to_pandas()
-        if sentinels := self.options.na_values:
-            numbers = pd.to_numeric(pd.Series(sentinels), errors="coerce").dropna()
-            values = values.mask(
-                values.isin(
-                    numbers.astype(values.dtype) if values.dtype.kind == "f" else [*numbers, *sentinels]
-                )
-            )
-        return encode(values, name, self.panel.schema.categories, self.notes)
-
-    def _check_repeats(self, times: pd.Index, item: int) -> None:
-        hourly = self.panel.calendar.steps_per_day >= 24 and isinstance(times, pd.DatetimeIndex)
-        if not (hourly and doubled_by_clock_change(times.unique().tz_localize(None))):
-            raise MorrowError(
-                f"{self.layout.name(item) or 'The series'} has several rows with different values, as at "
-                f"{times[0]}. Name all the columns that tell series apart with --id."
-            )
-        add_once(self.notes, Note("Rows in an hour that the clocks repeat are averaged."))
-
-    def _mend_absent(self, panel: Panel, rows: np.ndarray) -> None:
-        items = np.searchsorted(panel.offsets, rows, side="right") - 1
-        steps = rows - panel.offsets[items]
-        real = is_real(panel.calendar, panel.starts[items] + steps)
-        for at in np.flatnonzero(real & (steps >= panel.lengths[items])):
-            time = panel.calendar.times(panel.starts[items[at]] + steps[at : at + 1])[0]
-            raise MorrowError(
-                f"The future rows of {self.layout.name(items[at]) or 'the series'} lack {time}. Add that row."
-            )
-        if self.options.missing == "zero":
-            panel.targets[rows[real]] = 0
-
-
-def _edges(found: Survey, layout: TableLayout) -> tuple[np.ndarray, np.ndarray]:
-    (starts, first_met), (lasts, last_met) = (
-        found.calendar.ticks(found.firsts),
-        found.calendar.ticks(found.lasts),
+def _joined(parts: list[_Part], maker: PanelMaker, file: IO[bytes]) -> tuple[Panel, TableLayout]:
+    """The parts' items, in order of their ids. Those that share an id are stretches of one series."""
+    if not parts:
+        raise MorrowError("The table has no rows of data. Check that this is the file or frame you meant.")
+    schema, calendar = maker.schema, maker.placer.calendar
+    ids = pd.concat([part.layout.ids for part in parts], ignore_index=True)
+    item = ids.groupby(list(schema.ids)).ngroup().to_numpy() if schema.ids else np.zeros(len(ids), np.int64)
+    order = np.argsort(item, kind="stable")
+    bounds = np.searchsorted(item[order], np.arange(item.max() + 2))
+    heads, tails = order[bounds[:-1]], order[bounds[1:] - 1]
+    firsts, sizes, lengths = (
+        np.concatenate(arrays)
+        for arrays in zip(*((p.starts, np.diff(p.offsets), p.lengths) for p in parts), strict=True)
     )
-    for item in np.flatnonzero(~first_met & ~last_met).tolist():
-        raise MorrowError(
-            f"The data should come {found.calendar.describe()}, but {layout.name(item) or 'the series'} "
-            f"runs from {found.firsts[item]} to {found.lasts[item]}. A table this large must keep one "
-            "calendar; split it."
-        )
-    if found.calendar.slack:  # the first or last row may lie in an hour that the clocks repeat
-        around = pd.to_timedelta(
-            np.arange(1, found.calendar.slack + 1) * (found.calendar.step_seconds or 0), "s"
-        )
-        for lag in around:
-            within = found.firsts + lag <= found.lasts
-            starts = np.where(within, np.minimum(starts, found.calendar.floor(found.firsts + lag)), starts)
-            lasts = np.where(within, np.maximum(lasts, found.calendar.floor(found.lasts - lag)), lasts)
-    return starts, lasts
+    starts, stops = firsts[heads], (firsts + sizes)[tails]
+    check_span(calendar, starts, stops - 1, maker.placer.rows)
+    offsets = np.concatenate([[0], np.cumsum(stops - starts)])
+    places = np.split(
+        offsets[item] + firsts - starts[item], np.cumsum([len(part.starts) for part in parts])[:-1]
+    )
+    layout = _joined_layout(parts, ids, tails)
+    static = by_series(np.concatenate([part.static for part in parts])[order], bounds, schema, layout)
+    targets, known, past = (
+        _gathered(parts, places, role, (offsets[-1], 1, len(getattr(schema, role))), file) for role in _ROLES
+    )
+    panel = Panel(
+        schema=schema,
+        calendar=calendar,
+        targets=targets,
+        known=known,
+        past=past,
+        static=static[:, None],
+        offsets=offsets,
+        starts=starts,
+        lengths=(firsts + lengths)[tails] - starts,
+    )
+    return panel, layout
 
 
-def _write(column: np.ndarray, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Fill `rows` that are still empty. Returns the positions of `values` whose row holds another value."""
-    if len(rows) and (np.diff(rows) == 1).all() and np.isnan(run := column[rows[0] : rows[-1] + 1]).all():
-        run[:] = values  # a sorted file needs no scattering
-        return rows[:0]
-    fresh = np.isnan(column[rows]) & ~np.isnan(values)
-    if fresh.all():
-        column[rows] = values
-    else:
-        column[rows[fresh]] = values[fresh]
-    stored = column[rows]
-    return np.flatnonzero((stored < values) | (stored > values))
+def _joined_layout(parts: list[_Part], ids: pd.DataFrame, chosen: np.ndarray) -> TableLayout:
+    """The layout of the items `chosen` among those of all parts."""
+    anchors: dict[Calendar, int] = {}
+    anchor_of, unfinished = [], []
+    for part in parts:
+        numbers = np.array([anchors.setdefault(anchor, len(anchors)) for anchor in part.layout.anchors])
+        anchor_of.append(numbers[part.layout.anchor_of])
+        own = part.layout.unfinished
+        unfinished.append(np.zeros((len(part.starts), 2), np.int64) if own is None else own)
+    within_hour = np.concatenate(unfinished)[chosen]
+    return replace(
+        parts[0].layout,
+        ids=ids.take(chosen).reset_index(drop=True),
+        anchors=tuple(anchors),
+        anchor_of=np.concatenate(anchor_of)[chosen],
+        unfinished=within_hour if within_hour.any() else None,
+    )
+
+
+def _gathered(
+    parts: list[_Part], places: list[np.ndarray], role: str, shape: tuple[int, int, int], file: IO[bytes]
+) -> np.ndarray:
+    """One role's array of the whole panel. `places` are the rows at which each part's items begin in it."""
+    whole = missing_array(shape, np.result_type(*{part.arrays[role][0] for part in parts}))
+    for part, begins in zip(parts, places, strict=True) if whole.size else ():
+        dtype, start, size = part.arrays[role]
+        values = np.frombuffer(_read(file, start, size), dtype).reshape(-1, *shape[1:])
+        whole[np.repeat(begins - part.offsets[:-1], np.diff(part.offsets)) + np.arange(len(values))] = values
+    return whole
+
+
+def _append(file: IO[bytes], content: memoryview) -> tuple[int, int]:
+    return file.seek(0, os.SEEK_END), file.write(content)
+
+
+def _read(file: IO[bytes], start: int, size: int) -> bytes:
+    file.seek(start)
+    return file.read(size)

@@ -1,141 +1,333 @@
-"""The first pass over a large table: which series it has, when each begins and ends, and its calendar."""
+"""The first pass over a large table: what holds for all of it, and where to cut it into pieces."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from morrow._core.calendar import Calendar
+from morrow._core.calendar_clock import Clock
 from morrow._core.calendar_inference import infer_calendar
-from morrow._core.errors import MorrowError
+from morrow._core.calendar_rules import Fixed
 from morrow._core.notes import Note
 from morrow._core.schema import Schema
-from morrow._io.columns import labels
+from morrow._io.columns import add_once, find_categories, labels
 from morrow._io.options import ReadOptions
-from morrow._io.parquet.files import Batch, Files, is_text
+from morrow._io.parquet.files import Files
+from morrow._io.periods import Periods
+from morrow._io.tables import Roles, read_rows, read_table
+from morrow._io.tables.tidy import last_tick
+from morrow._io.tables.timing import report_untimed, row_times, timed
 
-_SAMPLED_SERIES, _SAMPLED_TIMES = 20, 1_000_000
+PIECE_CELLS = 3 << 20
+_MARKS_PER_PIECE = 64
+_SAMPLED_SERIES, _KEPT_TIMES, _TIME_KEYS = 20, 1_000_000, 100_000
+_NEVER = np.iinfo(np.int64).max
 
 
-class SeriesNumbers:
-    """Numbers ids in the order in which they are met. Python sees a batch's distinct ids, not its rows."""
+class Numbering:
+    """Numbers the distinct rows of some columns, in the order in which they are met."""
 
-    def __init__(self, names: tuple[str, ...]) -> None:
-        self.names = names
-        self.numbers: dict[tuple, int] = {}
-        self._latest: tuple[list[pa.Array], np.ndarray] = ([], np.zeros(0, int))
+    def __init__(self, names: Sequence[str], schema: pa.Schema) -> None:
+        self.names, self.keys = list(names), schema.empty_table().select(names)
+        self._numbers: dict[tuple, int] = {} if names else {(): 0}
+        self._latest = self.keys, np.zeros(0, np.int64)
 
-    def of(self, batch: Batch) -> np.ndarray:
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def of(self, batch: pa.Table) -> np.ndarray:
+        """Python sees a batch's distinct rows only."""
         if not self.names:
-            return np.full(len(next(iter(batch.values()))), self.numbers.setdefault((), 0))
-        codes, distinct = self._distinct([batch[name] for name in self.names])
-        if distinct != self._latest[0]:
-            keys = zip(*(column.to_pylist() for column in distinct), strict=True)
-            self._latest = (
-                distinct,
-                np.array([self.numbers.setdefault(key, len(self.numbers)) for key in keys]),
-            )
+            return np.zeros(len(batch), np.int64)
+        codes, distinct = _distinct(batch.select(self.names))
+        if not distinct.equals(self._latest[0]):
+            known, keys = len(self), zip(*(column.to_pylist() for column in distinct.columns), strict=True)
+            numbers = np.array([self._numbers.setdefault(key, len(self._numbers)) for key in keys])
+            if len(self) > known:
+                self.keys = pa.concat_tables([self.keys, distinct.filter(numbers >= known)])
+            self._latest = distinct, numbers
         return self._latest[1].take(codes)
 
-    def frame(self, schema: pa.Schema) -> pd.DataFrame:
-        columns = zip(self.names, zip(*self.numbers, strict=True), strict=False)
-        ids = {
-            name: pa.array(ids, schema.field(name).type).to_pandas(date_as_object=False)
-            for name, ids in columns
-        }
-        return pd.DataFrame(ids, index=range(len(self.numbers)))
 
-    def _distinct(self, columns: list[pa.Array]) -> tuple[np.ndarray, list[pa.Array]]:
-        for name, column in zip(self.names, columns, strict=True):
-            if column.null_count:
-                raise MorrowError(f"Some rows have no {name!r}. Fill it in, or drop those rows.")
-        first, *others = (column.dictionary_encode() for column in columns)
-        codes = first.indices.to_numpy().astype(np.intp)
-        if not others:
-            return codes, [first.dictionary]
-        for other in others:
-            codes, distinct = pd.factorize(codes * len(other.dictionary) + other.indices.to_numpy())
-        rows = np.empty(len(distinct), np.int64)
-        rows[codes] = np.arange(len(codes))
-        return codes, [column.take(rows).dictionary_decode() for column in (first, *others)]
+class TimeReader:
+    """Gives batches their times, with the table reader. One reading of the columns `used` holds for all.
+
+    What a date means can depend on the others: only a 13th shows which number is the day.
+    """
+
+    def __init__(self, files: Files, used: list[str], options: ReadOptions, counted: bool) -> None:
+        self.used, self.notes, self.untimed = used, list[Note](), 0
+        self._files, self._counted = files, counted
+        self._options = replace(options, time=options.time if used[1:] else used[0])
+        kind = files.schema.field(used[0]).type
+        self._typed = len(used) == 1 and (pa.types.is_timestamp(kind) or pa.types.is_date(kind))
+        if self._typed:
+            return
+        self._numbering = Numbering(used, files.schema)
+        for batch in files.batches(used):
+            if len(self._numbering) < _TIME_KEYS:
+                self._numbering.of(batch)
+                self._complete = True
+            else:
+                self._complete = False
+                break
+        self._times = self._read(self._numbering.keys, self.notes)
+
+    def of(self, batch: pa.Table) -> tuple[pa.Table, pd.Index]:
+        """The rows that have a time, and their times."""
+        if self._typed:
+            times = pd.Index(batch[self.used[0]].to_pandas(date_as_object=False), copy=False)
+        elif self._complete:
+            times = self._times.take(self._numbering.of(batch))
+        else:  # too many to remember, so they are read beside some of the first
+            keys, (codes, distinct) = self._numbering.keys, _distinct(batch.select(self.used))
+            beside = keys.take(np.arange(0, len(keys), 1 + len(keys) // 1000))
+            times = self._read(pa.concat_tables([beside, distinct]), []).take(len(beside) + codes)
+        if times.hasnans:
+            self.untimed += int(times.isna().sum())
+            batch, times = batch.filter(times.notna()), times.dropna()
+        return batch, times if times.dtype.kind == "M" else times.astype(np.int64)
+
+    def _read(self, keys: pa.Table, notes: list[Note]) -> pd.Index:
+        return pd.Index(row_times(self._files.frame([keys]), self._options, notes, self._counted)[0])
+
+
+class Reading:
+    """How the table reader understood a sample of the rows, which is how all of them are read."""
+
+    def __init__(
+        self, files: Files, roles: Roles, options: ReadOptions, times: TimeReader, texts: list[str]
+    ) -> None:
+        self.files, self.roles, self.options, self.times, self.texts = files, roles, options, times, texts
+        self.series = Numbering(roles.ids, files.schema)
+        self.values = [*roles.targets, *roles.known, *roles.past, *roles.static]
+
+    def parsed(self, cells: pa.Table, names: Sequence[str], notes: list[Note]) -> dict[str, pd.Series]:
+        """The columns `names` as the table reader gives them."""
+        frame, marks = self.files.frame([cells.select(names)]), ["", *(self.options.na_values or ())]
+        # A few rows of a column of categories may all look like numbers.
+        columns = {name: frame[name].mask(frame[name].isin(marks)) for name in names if name in self.texts}
+        if numbers := [name for name in names if name not in columns]:
+            frame = frame[numbers].assign(**{self.roles.time: np.zeros(len(frame), "M8[us]")})
+            options = ReadOptions(
+                time=self.roles.time,
+                target=tuple(numbers),
+                na_values=self.options.na_values,
+                decimal=self.options.decimal,
+            )
+            rows = read_rows(frame, options)
+            columns |= {name: rows.frame[name] for name in numbers}
+            for note in rows.notes:
+                add_once(notes, note)
+        return columns
+
+    def ids(self) -> pd.DataFrame:
+        """A row for each number of `series`."""
+        if not self.roles.ids:
+            return pd.DataFrame(index=range(1))
+        frame = self.files.frame([self.series.keys])
+        frame[self.roles.time] = np.zeros(len(frame), "M8[us]")
+        rows = read_rows(frame, ReadOptions(time=self.roles.time, id=self.roles.ids))
+        return rows.frame[list(self.roles.ids)]
+
+    def zoned(self, times: pd.Index) -> pd.Index:
+        """Near enough to find steps and periods by: a doubled hour is taken as its first copy."""
+        if not (zone := self.options.timezone) or not isinstance(times, pd.DatetimeIndex):
+            return times
+        if times.tz is not None:
+            return times.tz_convert(zone)
+        return times.tz_localize(zone, np.ones(len(times), bool), nonexistent="shift_forward")
+
+
+def read_sample(
+    files: Files, options: ReadOptions, calendar: Calendar | None, notes: list[Note]
+) -> Reading | None:
+    """None for a table whose rows have no time of their own, such as one with dates across its header."""
+    sample, counted = files.sample(), bool(calendar and not calendar.dated)
+    found = timed(sample, options, [], counted)
+    used = [name for name in sample if name not in found.columns]
+    if not used or not set(found.columns) <= set(sample):
+        return None
+    # A sample is too short to show a calendar, so it gets one that fits all.
+    anything = Calendar(Fixed(1), Clock.of(pd.Index(found.times)))
+    zone = options.timezone if anything.clock.zone else None
+    table = read_table(sample, replace(options, missing=None, timezone=zone), calendar=anything)
+    times, roles = TimeReader(files, used, found.options, counted), table.roles
+    for note in [*(note for note in table.notes if note.option in ("time", "id", "target")), *times.notes]:
+        add_once(notes, note)
+    texts = find_categories(table.frame, (*roles.known, *roles.past, *roles.static))
+    return Reading(files, roles, found.options, times, list(texts))
 
 
 @dataclass(frozen=True)
 class Survey:
-    """Item i has the id `ids.iloc[i]`; the series that `series` numbers n is item `item_of[n]`."""
+    """Series are numbered by `Reading.series`.
 
-    series: SeriesNumbers
-    item_of: np.ndarray
-    ids: pd.DataFrame
-    firsts: pd.Index
-    lasts: pd.Index
+    Attributes:
+        periods, zeros_until: As in `Scope`.
+        valued: [2, series, targets]; the ticks of the first and last value, where the rules need them.
+        cuts: [2, pieces]; the series and the tick at which each piece begins, in order.
+        last_batch: [pieces]; the batch after which each piece has all its rows.
+    """
+
+    schema: Schema
     calendar: Calendar
-    categories: dict[str, tuple[str, ...]]
-    notes: list[Note]
+    periods: Periods | None
+    zeros_until: int | None
+    valued: np.ndarray
+    cuts: np.ndarray
+    last_batch: np.ndarray
+
+    def piece_of(self, series: np.ndarray, times: pd.Index) -> np.ndarray:
+        """[rows]. `times` are zoned."""
+        heads, ticks = self.cuts
+        piece = (np.searchsorted(heads, np.arange(self.valued.shape[1]), side="right") - 1).take(series)
+        for long in np.unique(heads[1:][np.diff(heads) == 0]):
+            rows, own = np.flatnonzero(series == long), np.flatnonzero(heads == long)
+            piece[rows] = own[0] + np.searchsorted(ticks[own[1:]], self.calendar.floor(times[rows]), "right")
+        return piece
+
+    def next_cut(self, piece: int) -> int | None:
+        """The tick at which the next piece continues the series of this one, if it does."""
+        heads, ticks = self.cuts
+        return int(ticks[piece + 1]) if piece + 1 < len(heads) and heads[piece + 1] == heads[piece] else None
 
 
-def survey(files: Files, schema: Schema, options: ReadOptions, calendar: Calendar | None) -> Survey:
-    series, kind = SeriesNumbers(schema.ids), files.schema.field(schema.time).type
-    texts: dict[str, set[str]] = {
-        name: set() for name in schema.covariates if is_text(files.schema.field(name).type)
-    }
-    firsts = lasts = pooled = np.zeros(0, np.int64)
-    sampled = [np.zeros((2, 0), np.int64)]
-    for batch in files.batches([schema.time, *schema.ids, *texts]):
-        numbers, counts = series.of(batch), time_counts(batch[schema.time])
-        if (new := len(series.numbers) - len(firsts)) > 0:
-            firsts = np.append(firsts, np.full(new + len(firsts), np.iinfo(np.int64).max))
-            lasts = np.append(lasts, np.full(new + len(lasts), np.iinfo(np.int64).min))
-        np.minimum.at(firsts, numbers, counts)
-        np.maximum.at(lasts, numbers, counts)
-        for name, seen in texts.items():
-            seen.update(labels(batch[name].to_pandas())[1])
-        if calendar is None:
-            if len(pooled := np.append(pooled, pa.array(counts).unique())) > 2 * _SAMPLED_TIMES:
-                pooled = np.sort(pd.unique(pooled))[-_SAMPLED_TIMES:]
-            if (
-                sum(part.shape[1] for part in sampled) < _SAMPLED_TIMES
-                and (rows := numbers < _SAMPLED_SERIES).any()
-            ):
-                sampled.append(np.stack([numbers[rows], counts[rows]]))
+def survey(reading: Reading, calendar: Calendar | None, notes: list[Note]) -> Survey:
+    options, roles, seen = reading.options, reading.roles, _Seen(reading)
+    judged = roles.targets if options.aggregate or options.missing == "zero" or roles.known else ()
+    for at, batch in enumerate(
+        reading.files.batches([*reading.times.used, *roles.ids, *judged, *reading.texts])
+    ):
+        seen.add(at, *reading.times.of(batch), judged)
+    report_untimed(reading.times.untimed, reading.files.rows, reading.times.used, notes)
 
-    notes: list[Note] = []
+    binning = options.aggregate and (options.freq or calendar)
     if calendar is None:
-        numbers, counts = np.concatenate(sampled, axis=1)
-        alone = _SAMPLED_SERIES + np.arange(len(pooled))  # these show open hours, but no series' step
-        times = as_times(np.concatenate([counts, pooled]), kind, options.timezone)
-        calendar, notes = infer_calendar(times, np.concatenate([numbers, alone]), options.freq)
-    ids = series.frame(files.schema)
-    ids = ids[(firsts <= lasts)[: len(ids)]]  # a file's dictionary may list ids that have no rows
-    order = ids.sort_values(list(schema.ids)).index.to_numpy()
-    item_of = np.zeros(len(series.numbers), np.int64)
-    item_of[order] = np.arange(len(order))
-    first_times, last_times = (as_times(counts[order], kind, options.timezone) for counts in (firsts, lasts))
-    categories = {name: tuple(sorted(seen - {""})) for name, seen in texts.items()}
-    ids = ids.loc[order].reset_index(drop=True)
-    return Survey(series, item_of, ids, first_times, last_times, calendar, categories, notes)
+        series, instants = np.concatenate(seen.sampled, axis=1)
+        alone = _SAMPLED_SERIES + np.arange(len(seen.latest))  # these show open hours, but no series' step
+        times = seen.times(np.concatenate([instants, seen.latest]))
+        calendar, decisions = infer_calendar(times, np.concatenate([series, alone]), options.freq)
+        notes += decisions
+    periods = until = None
+    instants = seen.valued[:, : len(reading.series)]
+    valued, present = np.full(instants.shape, -_NEVER), np.abs(instants) != _NEVER
+    valued[present] = calendar.floor(seen.times(instants[present]))
+    if binning and options.aggregate and present.any():
+        spread, latest = (
+            np.unique(calendar.clock.read(seen.times(at))) for at in (seen.spread, seen.latest_valued)
+        )
+        periods = Periods.of(calendar, options.aggregate, spread, latest)
+    if options.missing == "zero" and present.any():
+        lasts = instants[1].max(axis=1)[present[1].any(axis=1)]
+        until = last_tick(seen.times(lasts), np.arange(len(lasts)), calendar, merging=bool(binning))
+    schema = Schema(
+        time=roles.time,
+        targets=roles.targets,
+        ids=roles.ids,
+        known=roles.known,
+        past=roles.past,
+        static=roles.static,
+        categories={name: tuple(sorted(texts - {""})) for name, texts in seen.categories.items()},
+    )
+    cuts = seen.cuts(calendar, valued[1].max(axis=1) if judged else None)
+    last_batch = np.maximum.reduceat(seen.last_batch[: len(reading.series)], cuts[0])
+    return Survey(schema, calendar, periods, until, valued, cuts, last_batch)
 
 
-def time_counts(column: pa.Array) -> np.ndarray:
-    """Times as the whole numbers that the file stores."""
-    if column.null_count:
-        raise MorrowError("Some times are empty. Fill them in or drop those rows.")
-    stored = column.view(pa.int32()) if pa.types.is_date32(column.type) else column
-    return stored.cast(pa.int64()).to_numpy()
+class _Seen:
+    """A few numbers for each series, and a bounded choice of the times, which are kept as *instants*."""
+
+    def __init__(self, reading: Reading) -> None:
+        self.reading, self.piece_rows = reading, max(1, PIECE_CELLS // (2 + len(reading.values)))
+        self.sizes, self.last_batch = np.zeros(0, np.int64), np.zeros(0, np.int64)
+        self.valued = np.zeros((2, 0, len(reading.roles.targets)), np.int64)
+        self.categories: dict[str, set[str]] = {name: set() for name in reading.texts}
+        self.sampled = [np.zeros((2, 0), np.int64)]  # the series and times of the first few series
+        self.marks = [np.zeros((2, 0), np.int64)]  # and those of random rows, at which a long series is cut
+        self.latest = self.latest_valued = self.spread = np.zeros(0, np.int64)
+        self._grain, self._random = 1, np.random.default_rng(0)
+
+    def add(self, at: int, batch: pa.Table, times: pd.Index, judged: tuple[str, ...]) -> None:
+        if not len(batch):
+            return
+        series, self._dtype = self.reading.series.of(batch), times.dtype
+        instants = times.asi8 if isinstance(times, pd.DatetimeIndex) else times.to_numpy()
+        self._make_room(len(self.reading.series))
+        sizes = np.bincount(series, minlength=len(self.sizes))
+        self.sizes += sizes
+        self.last_batch[sizes > 0] = at
+        self.latest = _latest(self.latest, instants)
+        if sizes[:_SAMPLED_SERIES].any() and sum(part.shape[1] for part in self.sampled) < _KEPT_TIMES:
+            self.sampled.append(np.stack([series, instants])[:, series < _SAMPLED_SERIES])
+        rows = self._random.integers(len(batch), size=1 + _MARKS_PER_PIECE * len(batch) // self.piece_rows)
+        self.marks.append(np.stack([series[rows], instants[rows]]))
+        columns = (
+            self.reading.parsed(batch, [*judged, *self.categories], []) if judged or self.categories else {}
+        )
+        for name, texts in self.categories.items():
+            texts.update(labels(columns[name])[1])
+        observed = np.zeros(len(batch), bool)
+        for target, name in enumerate(judged):
+            observed |= (filled := columns[name].notna().to_numpy())
+            np.minimum.at(self.valued[0, :, target], series[filled], instants[filled])
+            np.maximum.at(self.valued[1, :, target], series[filled], instants[filled])
+        if self.reading.options.aggregate and observed.any():
+            self._add_valued(pd.unique(instants[observed]))
+
+    def times(self, instants: np.ndarray) -> pd.Index:
+        return self.reading.zoned(pd.Index(pd.Series(instants).astype(self._dtype)))
+
+    def cuts(self, calendar: Calendar, last_valued: np.ndarray | None) -> np.ndarray:
+        """See Survey. Short series share a piece. A long one is cut between steps, up to its last value."""
+        sizes = self.sizes[: len(self.reading.series)]
+        long = sizes > self.piece_rows
+        begins = np.diff((np.cumsum(sizes) - sizes) // self.piece_rows, prepend=-1) > 0
+        cuts = [(series, -_NEVER) for series in np.flatnonzero(begins | long | np.roll(long, 1))]
+        owners, instants = np.concatenate(self.marks, axis=1)
+        for series in np.flatnonzero(long):
+            ticks = np.sort(calendar.floor(self.times(instants[owners == series])))
+            ticks = np.unique(ticks[:: 1 + len(ticks) * self.piece_rows // sizes[series]])[1:]
+            cuts += [(series, tick) for tick in ticks if last_valued is None or tick <= last_valued[series]]
+        return np.array(sorted(cuts), np.int64).T
+
+    def _make_room(self, series: int) -> None:
+        if series > len(self.sizes):
+            self.sizes, self.last_batch = (
+                np.pad(array, (0, series)) for array in (self.sizes, self.last_batch)
+            )
+            blank = np.full((series, self.valued.shape[2]), _NEVER)
+            self.valued = np.concatenate([self.valued, [blank, -blank]], axis=1)
+
+    def _add_valued(self, instants: np.ndarray) -> None:
+        """`spread` keeps times from all along the table: one in each `_grain`, and the last."""
+        self.latest_valued = _latest(self.latest_valued, instants)
+        self.spread = np.sort(np.append(self.spread, instants), kind="stable")
+        while True:
+            kept = np.diff(self.spread // self._grain, prepend=-_NEVER // 2) != 0
+            kept[-1] = True
+            self.spread = self.spread[kept]
+            if len(self.spread) <= _KEPT_TIMES:
+                return
+            self._grain *= 4
 
 
-def factorized(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """As `pd.factorize`, which is several times slower on timestamps."""
-    encoded = pa.array(counts).dictionary_encode()
-    return encoded.indices.to_numpy().astype(np.intp), encoded.dictionary.to_numpy()
+def _latest(kept: np.ndarray, instants: np.ndarray) -> np.ndarray:
+    """The newest distinct ones of both, with some to spare."""
+    kept = np.append(kept, pa.array(instants).unique())
+    return np.sort(pd.unique(kept))[-_KEPT_TIMES:] if len(kept) > 2 * _KEPT_TIMES else kept
 
 
-def as_times(counts: np.ndarray, kind: pa.DataType, zone: str | None) -> pd.Index:
-    stored = pa.array(counts, pa.int32() if pa.types.is_date32(kind) else pa.int64())
-    times = pd.Index(stored.cast(kind).to_pandas(date_as_object=False))
-    if not zone or not isinstance(times, pd.DatetimeIndex):
-        return times
-    if times.tz is not None:
-        return times.tz_convert(zone)
-    return times.tz_localize(zone, np.ones(len(times), bool), nonexistent="shift_forward")
+def _distinct(table: pa.Table) -> tuple[np.ndarray, pa.Table]:
+    """The distinct rows, and each row's place among them."""
+    codes = np.zeros(len(table), np.int64)
+    for depth, column in enumerate(table.columns):
+        encoded = column.combine_chunks().dictionary_encode(null_encoding="encode")
+        own = encoded.indices.to_numpy().astype(np.int64)
+        codes = pd.factorize(codes * len(encoded.dictionary) + own)[0] if depth else own
+    rows = np.empty(codes.max() + 1, np.int64)
+    rows[codes] = np.arange(len(codes))
+    return codes, table.take(rows)

@@ -38,12 +38,7 @@ def timed(frame: pd.DataFrame, options: ReadOptions, notes: list[Note], counted:
         )
     if options.time is not None and options.time not in frame:
         raise unknown("column", options.time, frame.columns)
-    if counted and options.time and frame[options.time].dtype.kind == "i":
-        times, used = frame[options.time], [options.time]
-    elif options.start is not None and options.time is None:
-        times, used = _from_start(frame, options)
-    else:
-        times, used = find_times(frame, options, notes)
+    times, used = row_times(frame, options, notes, counted)
     kept = len(used) == 1 or (used and used[0] == options.time and not words.is_called(used[0], words.YEAR))
     name = used[0] if kept and not long else "time"
     if used and not long and used != [options.time]:
@@ -56,6 +51,23 @@ def timed(frame: pd.DataFrame, options: ReadOptions, notes: list[Note], counted:
     times = times if times.dtype.kind == "M" else times.astype(np.int64)
     columns = {label: frame[label] for label in others}
     return Timed(columns, times, name, replace(options, time=None) if long else options)
+
+
+def row_times(frame: pd.DataFrame, options: ReadOptions, notes: list[Note], counted: bool) -> Found:
+    """Each row's time, with a gap where it has none, and the columns that it came from."""
+    if counted and options.time and frame[options.time].dtype.kind == "i":
+        return frame[options.time], [options.time]
+    if options.start is not None and options.time is None:
+        return _from_start(frame, options)
+    return find_times(frame, options, notes)
+
+
+def report_untimed(count: int, rows: int, used: list[str], notes: list[Note]) -> None:
+    """Say that `count` rows with no time are left out, or refuse if they are too many to be accidents."""
+    if count > max(1, 0.05 * rows) or count == rows:
+        raise MorrowError(f"{count} row(s) have no time in {listed(used)}. Fill it in, or drop those rows.")
+    if count:
+        notes.append(Note(f"{count} row(s) have no time, and are left out.", warning=True))
 
 
 def first_time(options: ReadOptions) -> pd.DatetimeIndex:
@@ -83,10 +95,5 @@ def _without_untimed(
     present = times.notna().to_numpy()
     lost = frame[~present]
     count = int((lost.notna() & (lost.astype("string") != "")).any(axis=1).sum())
-    if count > max(1, 0.05 * len(frame)) or not present.any():
-        raise MorrowError(
-            f"{np.sum(~present)} row(s) have no time in {listed(used)}. Fill it in, or drop those rows."
-        )
-    if count:
-        notes.append(Note(f"{count} row(s) have no time, and are left out.", warning=True))
+    report_untimed(count if present.any() else len(frame), len(frame), used, notes)
     return frame[present].reset_index(drop=True), times[present].reset_index(drop=True)
