@@ -126,10 +126,8 @@ def _open(path: Path, options: ReadOptions, cleanup: ExitStack) -> xr.Dataset:
             "if it is a table, give it a table's ending."
         )
     elif (arrays := _read_hdf5(path)) is not None:
-        return (
         read = _read_flows if {"data", "date"} <= set(arrays) else _from_array
         return read(arrays, options)
-        )
     else:
         dataset = _open_lazily(path, cleanup, "h5netcdf", phony_dims="access")
     check_size(dataset.nbytes, path.stat().st_size)
