@@ -185,11 +185,9 @@ def steps_in(horizon: Horizon, panel: Panel, name: str = "horizon", low: int = 1
 
 def _duration(span: timedelta | np.timedelta64) -> str:
     """As it would be typed, to the microsecond."""
-    if isinstance(span, np.timedelta64):
-        if np.datetime_data(span.dtype)[0] in ("Y", "M"):  # these have no fixed length
-            return str(span)
-        span = pd.Timedelta(span)
-    seconds = span.total_seconds()
+    if isinstance(span, np.timedelta64) and np.datetime_data(span.dtype)[0] in ("Y", "M"):
+        return str(span)  # these have no fixed length
+    seconds: float = (span if isinstance(span, timedelta) else pd.Timedelta(span)).total_seconds()
     return f"{np.format_float_positional(seconds, trim='-')}s" if seconds else "0"
 
 
