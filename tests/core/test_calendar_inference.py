@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -156,3 +158,34 @@ def test_one_time_needs_a_named_step():
 
 def test_a_few_months_with_gaps_are_still_monthly():
     assert following(pd.date_range("2020", periods=9, freq="MS").delete([1, 3, 5]), 1) == dates("2020-10-01")
+
+
+def fiscal_periods(weeks, year_ends):
+    """The last day of each period; a 53rd week goes to a year's last."""
+    ends = []
+    for before, last in pairwise(year_ends):
+        ends += [*(before + pd.to_timedelta(7 * np.cumsum(weeks[:-1]), "D")), last]
+    return pd.DatetimeIndex(ends)
+
+
+@pytest.mark.parametrize("weeks", [(4, 4, 5) * 4, (4, 5, 4) * 4, (5, 4, 4) * 4, (13,) * 4, (4,) * 13])
+@pytest.mark.parametrize(
+    "year",
+    [
+        pd.offsets.FY5253(weekday=5, startingMonth=1, variation="nearest"),
+        pd.offsets.FY5253(weekday=5, startingMonth=9, variation="last"),
+        pd.offsets.FY5253(weekday=6, startingMonth=12, variation="nearest"),
+        pd.Timedelta(weeks=52),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("shift", [0, 1], ids=["ends", "starts"])
+def test_fiscal_periods_continue(weeks, year, shift):
+    times = fiscal_periods(weeks, pd.date_range("2012", periods=20, freq=year)) + pd.Timedelta(days=shift)
+    count = 7 * len(weeks) + 2
+    assert following(times[:count].delete(3), len(times) - count) == list(times[count:])
+
+
+def test_one_fiscal_year_shows_the_pattern():
+    times = fiscal_periods((4, 4, 5) * 4, dates("2020-01-04", "2021-01-02", "2022-01-01"))
+    assert following(times[:13], 11) == list(times[13:])

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 import pandas as pd
 
 from morrow._core.calendar import Calendar
 from morrow._core.calendar_anchors import place
-from morrow._core.calendar_clock import DAY, HOUR, MINUTE, Clock
+from morrow._core.calendar_clock import DAY, HOUR, MINUTE, WEEK, Clock
 from morrow._core.calendar_opening import with_opening
-from morrow._core.calendar_rules import Fixed, Monthly, Rule, commonest, day_of_month, locate
+from morrow._core.calendar_rules import Fiscal, Fixed, Monthly, Rule, commonest, day_of_month, locate
 from morrow._core.calendar_text import parse_freq
 from morrow._core.errors import MorrowError
 from morrow._core.notes import Note
@@ -20,6 +21,9 @@ _SPARSE_STEPS, _SPARSEST = 1_000_000, 100  # past this many steps, one in a hund
 _SAMPLE_SERIES, _SAMPLE_ROWS = 200, 700_000
 _FEW_STRAYS, _MANY_STRAYS = 0.02, 0.1
 _WIDEST_USUAL_GAP = 4
+_FISCAL_YEARS = [(4, 4, 5) * 4, (4, 5, 4) * 4, (5, 4, 4) * 4, (13,) * 4, (4,) * 13]
+# A year ends on a month's last Saturday, say, or on the one nearest its end; stamps end or begin a period.
+_USUAL_EARLIEST = (-7, -6, -4, -3, 0)
 _FINEST_LOCAL_STEP = 5 * MINUTE  # finer steps would have to forecast a whole hour of slack
 
 
@@ -150,6 +154,7 @@ def _candidates(evidence: _Evidence) -> Iterator[Rule]:
     fixed = Fixed(usual).anchored(readings, clock)
     typical = np.median(gaps) if clock.dated else 0
     if typical >= 27 * DAY:
+        yield from _fiscal_candidates(evidence)
         yield from _monthly_candidates(evidence, fixed)
     yield fixed
     if 9 * DAY <= typical <= 17 * DAY:
@@ -161,6 +166,32 @@ def _candidates(evidence: _Evidence) -> Iterator[Rule]:
     frequent = sizes[np.argsort(-counts, kind="stable")[:20]]
     for step in sorted(set(np.gcd.accumulate(frequent).tolist()) - {usual}, reverse=True):
         yield Fixed(step).anchored(readings, clock)
+
+
+def _fiscal_candidates(evidence: _Evidence) -> Iterator[Fiscal]:
+    """The fiscal calendars that have a stamp at every reading, and not many more."""
+    clock, readings = evidence.clock, evidence.pooled
+    gaps = np.diff(readings)
+    if len(gaps) < 6 or (gaps % WEEK).any() or not (gaps % gaps.min()).any():
+        return
+    plain = [Fiscal(weeks, int(readings[-1])) for weeks in _FISCAL_YEARS]
+    for rule in chain(plain, *(_with_long_years(rule, readings, clock) for rule in plain)):
+        ticks, met = locate(rule, readings, clock)
+        if met.all() and np.median(np.diff(ticks)) == 1:
+            yield rule
+
+
+def _with_long_years(plain: Fiscal, readings: np.ndarray, clock: Clock) -> Iterator[Fiscal]:
+    """Going back in time, years of 52 weeks fit as far as the start of one that followed a 53rd week."""
+    ticks, met = locate(plain, readings, clock)
+    if met.all():
+        return
+    first = np.flatnonzero(~met)[-1] + 1
+    weeks, day = tuple(np.roll(plain.weeks, -ticks[first]).tolist()), readings[first] // DAY
+    month = int(clock.months.containing(day + 12))
+    latest = int(day - clock.months.first_day(np.array(month)))
+    for days in sorted(range(latest - 6, latest + 1), key=lambda days: days not in _USUAL_EARLIEST):
+        yield Fiscal(weeks, int(readings[first]), (month % 12, days))
 
 
 def _monthly_candidates(evidence: _Evidence, fixed: Fixed) -> Iterator[Monthly]:

@@ -1,4 +1,4 @@
-"""The two ways in which steps follow one another: by a fixed length, and by the months."""
+"""The ways in which steps follow one another: by a fixed length, by the months, or by fiscal periods."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -216,7 +216,66 @@ class Monthly:
         return (1, "quarter") if self.stride == 3 else (self.stride, "month")
 
 
-Rule = Fixed | Monthly
+@dataclass(frozen=True)
+class Fiscal:
+    """Periods of whole `weeks`, such as 4, 4 and 5, that make up years of 52.
+
+    Attributes:
+        start: the reading at which some year begins.
+        earliest: a month from 0, and days after its first: no year begins before that date, so every five
+            or six years the last period has a week more. With None, no year has a 53rd week.
+    """
+
+    weeks: tuple[int, ...]
+    start: int
+    earliest: tuple[int, int] | None = None
+
+    def __post_init__(self) -> None:
+        month, days = self.earliest or (0, 0)
+        if sum(self.weeks) != 52 or min(self.weeks) < 1 or not (0 <= month < 12 and abs(days) <= LAST_DAY):
+            raise ValueError("these are no periods of a fiscal year")
+
+    def floor(self, readings: np.ndarray, clock: Clock) -> np.ndarray:
+        if self.earliest is None:
+            years = (readings - self.start % (52 * WEEK)) // (52 * WEEK)
+        else:
+            years = clock.months.containing(readings // DAY) // 12 + 1
+            for _ in range(2):
+                years = years - (self._year_starts(years, clock) > readings)
+        into_year = readings - self._year_starts(years, clock)
+        return years * len(self.weeks) + np.searchsorted(self._offsets, into_year, side="right") - 1
+
+    def stamps(self, ticks: np.ndarray, clock: Clock) -> np.ndarray:
+        years, period = np.divmod(ticks, len(self.weeks))
+        return self._year_starts(years, clock) + self._offsets[period]
+
+    def anchored(self, readings: np.ndarray, clock: Clock) -> "Fiscal":
+        """All series keep one fiscal calendar."""
+        return self
+
+    def length(self, clock: Clock) -> float:
+        return 12 * clock.months.mean_days * DAY / len(self.weeks)
+
+    def label(self) -> str:
+        return {4: "QS", 12: "MS"}.get(len(self.weeks), "4W")
+
+    def describe(self) -> str:
+        pattern = "-".join(map(str, self.weeks[:3])) if len(set(self.weeks)) > 1 else self.weeks[0]
+        return f"in periods of {pattern} weeks, and years of {'52 or 53' if self.earliest else 52}"
+
+    @property
+    def _offsets(self) -> np.ndarray:
+        return np.cumsum([0, *self.weeks[:-1]]) * WEEK
+
+    def _year_starts(self, years: np.ndarray, clock: Clock) -> np.ndarray:
+        if self.earliest is None:
+            return years * 52 * WEEK + self.start % (52 * WEEK)
+        month, days = self.earliest
+        earliest = (clock.months.first_day(12 * years + month) + days) * DAY
+        return earliest + (self.start - earliest) % WEEK
+
+
+Rule = Fixed | Monthly | Fiscal
 
 
 def day_of_month(days: np.ndarray, clock: Clock) -> np.ndarray:

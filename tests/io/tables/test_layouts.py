@@ -49,7 +49,19 @@ SAME_TABLE = {
     "records": '[{"date": "2024-01-13", "sales": 1.5}, {"date": "2024-01-14", "sales": 2.5},'
     '{"date": "2024-01-15", "sales": "3.5"}]',
     "records in lines": "".join(f'{{"date": "{row[:10]}", "sales": {row[11:]}}}\n' for row in ROWS.split()),
-    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32")},
+    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-32")},
+    "utf-16-be": ("\ufeff" + CLEAN).encode("utf-16-be"),
+    "a comment after a byte order mark": ("# made by hand\n" + CLEAN).encode("utf-8-sig"),
+    "a second table": CLEAN + "\ndate,returns\n2024-01-16,9\n2024-01-17,8\n",
+    "a wider second table": CLEAN + "\nTable 2: Shops\nshop,town,staff\nA,Bern,4\nB,Genf,5\n",
+    "a second table with the same names": CLEAN + "\nLast year's plan\n" + CLEAN.replace(".5", ".1"),
+    "a second table of years": CLEAN + "\nYear,Sales\n2023,400\n2024,7.5\n",
+    "a new page": CLEAN.replace("2024-01-15", "\nPage two\ndate,sales\n2024-01-15"),
+    "sentences": "Each day is marked with a date and a number\nDays with no date have time\n"
+    + CLEAN.replace(",", " "),
+    "records deep in an object": '{"data": {"rows": ['
+    + ",".join(f'{{"date": "{row[:10]}", "sales": {row[11:]}}}' for row in ROWS.split())
+    + "]}}",
     **{module.__name__: module.compress(CLEAN.encode()) for module in (gzip, bz2, lzma)},
 }
 
@@ -85,15 +97,25 @@ def test_a_zip_gives_its_one_table(read, tmp_path):
 @pytest.mark.parametrize(
     ("encoding", "name"),
     [
-        *(("cp1252", name) for name in ("Größe", "Umsatz €", "niño", "µg/m³", "café crème")),
-        *[("cp1251", "Продажи"), ("gb18030", "开盘价"), ("cp932", "平均気温です"), ("utf-8", "😀 Ã")],
-        ("cp932", "実績(万kW)"),
+        *(("cp1252", name) for name in ("Genève", "Größe", "Umsatz €", "niño", "µg/m³")),
+        *(("utf-8", name) for name in ("😀 Ã", "€", "東京")),
+        *[("utf-8-sig", "Genève"), ("utf-16", "Продажи")],
     ],
 )
 @pytest.mark.parametrize("days", [3, 900])
 def test_encodings(read_text, encoding, name, days):
     rows = "".join(f"{day:%F};5,5\n" for day in pd.date_range("2020", periods=days))
     assert read_text(f"date;{name}\n{rows}".encode(encoding)).roles.targets == (name,)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "name"), [("cp1251", "Продажи"), ("cp932", "実績"), ("utf-16-be", "Süd")]
+)
+def test_other_encodings_are_named(read_text, encoding, name):
+    content = CLEAN.replace("sales", name).encode(encoding)
+    assert read_text(content, encoding=encoding).roles.targets == (name,)
+    with pytest.raises(MorrowError, match=r"not utf-32 text.*--encoding"):
+        read_text(content, encoding="utf-32")
 
 
 def test_a_stray_zero_byte_leaves_utf8_as_it_is(read_text):
@@ -206,7 +228,8 @@ def test_a_bank_statement(read_text):
         (CLEAN.replace("01-13", "01-41"), "2024-01-41"),
         (CLEAN.replace("01-15", "01-41"), "2024-01-41"),
         (CLEAN.replace("2024-01-14", "Sunday"), "sunday"),
-        (CLEAN + "\ndate,returns\n2024-01-16,9\n2024-01-17,8\n", "second table begins at 'date . returns'"),
+        (CLEAN.replace("2024-01-15", "\nNote,closed\n2024-01-15"), "note"),
+        (CLEAN + "date,returns\n2024-01-16,9\n2024-01-17,8\n", "second table begins at 'date . returns'"),
         ("date,y,flag\n2024-01-13,7,ok\n2024-01-14,1,200,ok\n", "more cells than the header"),
         ("YYYYMM,y\n202311,1\n202312,2\n202313,3\n202401,4\n", "'2023-13' is not a date"),
         ("Year,Apr,May,Jun,Jul,Aug,Sep,Oct,Nov,Dec,Jan,Feb,Mar\n2020" + ",1" * 12, "from Apr to Mar"),
@@ -259,3 +282,132 @@ def test_monash_files(read_text):
     table = read_text(head + "A:2020-01-01 00-00-00:1,?,3\nB:2021-04-01 00-00-00:4,5\n")
     assert table.frame["time"].dt.strftime("%y-%m").tolist() == ["20-01", "20-04", "20-07", "21-04", "21-07"]
     np.testing.assert_equal(table.frame["value"].to_numpy(), [1, np.nan, 3, 4, 5])
+
+
+MONTHS = pd.date_range("2011-01-01", periods=24, freq="MS")
+YEAR_BY_MONTH = "Year," + ",".join(MONTHS[:12].strftime("%b")) + ",Total\n"
+
+
+@pytest.mark.parametrize("blank", ["", "***", "-999"])
+def test_cells_that_pad_a_year_are_no_rows(read_text, blank):
+    cells = [blank, blank, *map(str, range(3, 18)), *[blank] * 7]
+    cells[5] = blank
+    table = read_text(YEAR_BY_MONTH + f"2011,{','.join(cells[:12])},99\n2012,{','.join(cells[12:])},\n")
+    assert table.frame["time"].tolist() == list(MONTHS[2:17])
+    assert table.frame["value"].isna().tolist() == [month == MONTHS[5] for month in MONTHS[2:17]]
+    assert any("9 empty cell(s)" in note.text for note in table.notes)
+
+
+def test_each_series_has_its_own_padding(read_text):
+    lines = [("a", 2011, 12), ("a", 2012, 5), ("b", 2011, 12), ("b", 2012, 7)]
+    rows = [f"{shop},{year}" + ",1" * count + "," * (13 - count) for shop, year, count in lines]
+    frame = read_text("shop," + YEAR_BY_MONTH + "\n".join(rows)).frame
+    assert frame.groupby("shop")["time"].max().tolist() == [MONTHS[16], MONTHS[18]]
+
+
+def test_empty_periods_at_the_end_of_the_header_are_no_rows(read_text):
+    frame = read_text("shop,2020,2021,2022,2023,2024\na,1,2,3,4,\nb,5,6,7,,\n").frame
+    np.testing.assert_equal(frame["value"].to_numpy(), [1, 2, 3, 4, 5, 6, 7, np.nan])
+
+
+def test_real_rows_with_an_empty_target_stay(read_text):
+    assert len(read_text(CLEAN + "2024-01-16,\n").frame) == 4
+
+
+@pytest.mark.parametrize("total", ["FY{}", "{}", "Total {}", "{} Total", "Q4 {}"])
+@pytest.mark.parametrize("form", ["%b %Y", "%b-%y", "%Y-%m", "%F"])
+@pytest.mark.parametrize("across", [True, False])
+def test_totals_among_the_months_are_left_out(read_text, total, form, across):
+    cells = [("period", "sales")]
+    for count, month in enumerate(MONTHS):
+        cells += [(month.strftime(form), str(count))] + [(total.format(month.year), "500")] * (
+            month.month == 12
+        )
+    lines = zip(*cells, strict=True) if across else cells
+    table = read_text("\n".join(map(",".join, lines)))
+    assert list(table.times) == list(MONTHS)
+    assert table.frame[table.roles.targets[0]].tolist() == list(range(24))
+
+
+@pytest.mark.parametrize(
+    "second",
+    [
+        "shop,opened,staff\n" + "".join(f"s{n},2001-01-{n % 28 + 1:02},4\n" for n in range(60)),
+        "shop,2020,2021,2022,2023\na,1,2,3,4\n",
+        "month,returns\n" + "".join(f"{month:%F},9\n" for month in MONTHS),
+    ],
+    ids=["longer", "wide", "alike"],
+)
+def test_a_second_table_is_left_out_with_a_warning(read_text, second):
+    table = read_text("month,sales\n" + "".join(f"{month:%F},1\n" for month in MONTHS[:8]) + "\n" + second)
+    assert table.frame.to_dict("list") == {"month": list(MONTHS[:8]), "sales": [1] * 8}
+    assert any(note.warning and "second table" in note.text for note in table.notes)
+
+
+def test_a_second_table_with_years_across(read_text):
+    block = "{}\nshop,2020,2021,2022\na,{},2,3\nb,4,5,6\n\n".format
+    assert read_text(block("Sales", 1) + block("Costs", 9)).frame["value"].tolist() == [1, 2, 3, 4, 5, 6]
+
+
+@pytest.mark.parametrize(
+    ("text", "ids"),
+    [
+        (
+            '{"status": "success", "data": {"resultType": "matrix", "result": ['
+            '{"metric": {"code": "200"}, "values": [[1714557600, "1"], [1714557660, "2"]]},'
+            '{"metric": {"code": "500", "pod": "b"}, "values": [[1714557600, "NaN"], [1714557660, "4"]]}]}}',
+            ("code", "pod"),
+        ),
+        (
+            '[{"target": "a", "datapoints": [[1, 1714557600], [2, 1714557660]]},'
+            '{"target": "b", "datapoints": [[null, 1714557600], [4, 1714557660]]}]',
+            ("target",),
+        ),
+    ],
+    ids=["Prometheus", "Graphite"],
+)
+def test_a_record_for_each_series(read_text, text, ids):
+    table = read_text(text)
+    assert (table.roles.ids, table.times[0]) == (ids, pd.Timestamp("2024-05-01 10:00"))
+    np.testing.assert_equal(table.frame[table.roles.targets[0]].to_numpy(), [1, 2, np.nan, 4])
+
+
+def workbook(path, **sheets):
+    book = pytest.importorskip("openpyxl").Workbook()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return path
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [["month", "y"], *([month, 1] for month in MONTHS[:6])],
+        [["year", "y"], *([year, 1] for year in range(2000, 2006))],
+        [["shop", *range(2000, 2006)], ["a", *[1] * 6]],
+    ],
+)
+def test_the_sheet_with_dated_values_is_chosen(read, tmp_path, rows):
+    codes = [["code", "weight"], *([code, 0.5] for code in range(40))]
+    periods = [["Time", month] for month in MONTHS]
+    table = read(workbook(tmp_path / "book.xlsx", Codes=codes, Periods=periods, Data=rows))
+    assert table.frame[table.roles.targets[0]].tolist() == [1] * 6
+
+
+@pytest.mark.parametrize("rows", [[["Only words"]], [["size", "weight"], [1.5, 2.5], [3.5, 4.5]]])
+def test_an_error_names_the_sheet_that_was_chosen(read, tmp_path, rows):
+    with pytest.raises(MorrowError, match=r"The sheet '\w+' was read.*--sheet"):
+        read(workbook(tmp_path / "book.xlsx", Notes=rows))
+
+
+@pytest.mark.parametrize("place", ["Z1048576", "XFD1048576", "XFD2"])
+def test_a_stray_cell_in_a_far_corner(read, tmp_path, place):
+    book, days = pytest.importorskip("openpyxl").Workbook(), pd.date_range("2024", periods=100)
+    for row in [["date", "y"], *([day, day.day] for day in days)]:
+        book.active.append(row)
+    book.active[place] = "x"
+    book.save(path := tmp_path / "book.xlsx")
+    assert read(path).frame[["date", "y"]].to_dict("list") == {"date": list(days), "y": list(days.day)}

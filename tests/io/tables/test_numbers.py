@@ -83,3 +83,43 @@ def test_na_values_match_words_and_numbers_however_spelt(read_text):
 )
 def test_likely_sentinels_are_pointed_out(read_text, cells, warned):
     assert any(note.warning for note in read_text(table_of(cells, ",")).notes) == warned
+
+
+@pytest.mark.parametrize(
+    ("preamble", "cells", "values"),
+    [
+        ("Missing data: -999", [3, "-999.0", 4], [3, NAN, 4]),
+        ("# -1 = no data (since 2020-01-05)", [3, -1, 4], [3, NAN, 4]),
+        ("_FillValue = 8888", [3, 8888, 4], [3, NAN, 4]),
+        ("Fehlwerte sind -77.7 oder -88.8", [3, -77.7, -88.8], [3, NAN, NAN]),
+        ("Missing: 1.0E+30", [3, 1e30, 4], [3, NAN, 4]),
+        ("Missing if over 2 days are absent", [3, 2, 4], [3, 2, 4]),
+        ("Missing: -9", [3, -9, -12], [3, -9, -12]),
+        ("", [3, 4, 5, -999, -9999], [3, 4, 5, NAN, NAN]),
+        ("", [0, 400, 900, -999, -999], [0, 400, 900, NAN, NAN]),
+        ("", [3, 4, 5, 9999.9], [3, 4, 5, NAN]),
+        ("", [3, 4, 5, 9.96921e36], [3, 4, 5, NAN]),
+        ("", [0, 400, 900, -999], [0, 400, 900, -999]),
+        ("", [-800, 400, 900, -999], [-800, 400, 900, -999]),
+        ("", [3, 4, 5, 999], [3, 4, 5, 999]),
+        ("", [3000, 4000, 5000, 9999], [3000, 4000, 5000, 9999]),
+    ],
+)
+def test_a_declared_or_unmistakable_sentinel_is_missing(read_text, preamble, cells, values):
+    table = read_text(f"{preamble}\n{table_of(cells, ',')}")
+    np.testing.assert_equal(table.frame["y"].to_numpy(), values)
+    assert any("is read as missing" in note.text for note in table.notes) == np.isnan(values).any()
+
+
+def test_with_na_values_no_other_sentinel_is_guessed(read_text):
+    assert read_text(table_of([3, 4, 5, -999]), na_values=[]).frame["y"].tolist() == [3, 4, 5, -999]
+
+
+@pytest.mark.parametrize("cells", [["25%", "0.25", "0.3"], ["25 %", "30 %", "0,25"], ["120%", "1.2"]])
+def test_percentages_beside_fractions_are_refused(read_text, cells):
+    with pytest.raises(MorrowError, match="fraction or a percentage"):
+        read_text(table_of(cells))
+
+
+def test_a_percentage_may_lack_its_sign(read_text):
+    assert read_text(table_of(["25%", "30", "0"])).frame["y"].tolist() == [25, 30, 0]

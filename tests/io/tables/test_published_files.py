@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -28,6 +29,8 @@ AS_SAVED = {
 def test_a_file_as_saved_reads_as_expected(shared, read, name):
     folder = shared / "data" / "as-saved"
     expected = json.loads((folder / "expected.json").read_text(encoding="utf-8"))[name]
+    if name == "gistemp_year_by_month.csv":  # the six cells that pad its last year are no rows
+        expected |= {"series_length": 1674, "last_timestamp": "2019-06-01T00:00:00", "missing_values": 0}
     table = read(folder / name, **AS_SAVED[name])
     frame, column = table.frame, expected["value_column"]
     if table.roles.ids:
@@ -89,3 +92,22 @@ def test_a_zipped_event_list(shared):
     rows = read_rows(shared / "data/events/uber-raw-data-apr14.csv.zip", ReadOptions())
     assert len(rows.frame) == 564_516
     assert rows.frame.iloc[0].tolist() == [pd.Timestamp("2014-04-01 00:11"), 40.769, -73.9549, "B02512"]
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "last", "freq", "series", "total"),
+    [
+        ("about_sheets_first.xlsx", "2018-01-01", "2024-08-01", "MS", 3, 521.2),
+        ("declared_sentinel.csv", "2023-01-01", "2024-08-22", "D", 1, 15697.33),
+        ("epi_weeks.csv", "2013-09-29", "2016-03-20", "W-SUN", 2, 52195),
+        ("prometheus_matrix.json", "2024-05-01 10:00:00.825", "2024-05-01 13:19:00.825", "min", 2, 2435.6),
+        ("station_provisional.txt", "2018-01-01", "2024-08-01", "MS", 5, 1210.3),
+        ("years_quarters_months.csv", "2018-01-01", "2024-08-01", "MS", 1, 311.7),
+    ],
+)
+def test_simulated_values_in_the_forms_of_publishers(read, name, first, last, freq, series, total):
+    table = read(Path(__file__).parent / "files" / name)
+    assert (table.times.min(), table.times.max()) == (pd.Timestamp(first), pd.Timestamp(last))
+    assert (table.calendar.freq, (len(table.bounds) - 1) * len(table.roles.targets)) == (freq, series)
+    assert table.frame[table.roles.targets[0]].sum() == pytest.approx(total)
+    assert [note for note in table.notes if note.warning] == []

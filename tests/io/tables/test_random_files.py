@@ -8,6 +8,7 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pytest
+from xlsxwriter.utility import xl_rowcol_to_cell
 
 from morrow._core.errors import MorrowError
 from morrow._io.output import write_table
@@ -102,14 +103,14 @@ def zipped(**members):
     return buffer.getvalue()
 
 
-FAR_CELL = '<sheetData><row><c r="A1"><v>1</v></c></row><row><c r="XFD1048576"><v>1</v></c></row></sheetData>'
+DIAGONAL = "".join(f'<c r="{xl_rowcol_to_cell(at, at)}"><v>1</v></c>' for at in range(8000))
 SECONDS = "".join(f"2024-01-01 00:00:{second:02},1\n" for second in range(60))
 PAST_LIMITS = {
     "50,000": lambda: "date" + ",x" * 60_000 + "\n2024-01-01" + ",1" * 60_000,
     "100,000 characters": lambda: f"date,y,note\n2024-01-01,1,{'x' * 200_000}\n",
     "unpacked size": lambda: gzip.compress(b"0" * (1 << 20)) * 10_000,
     "unpacked size passes": lambda: zipped(table=b"0" * (130 << 20)),
-    "50,000,000 cells": lambda: zipped(**{"[Content_Types].xml": "", "xl/worksheets/sheet1.xml": FAR_CELL}),
+    "50,000,000 cells": lambda: zipped(**{"[Content_Types].xml": "", "xl/worksheets/sheet1.xml": DIAGONAL}),
     "40,001 cells": lambda: f"date,y\n{SECONDS * 20}{',' * 40_000}1\n",
     "9999-01-01": lambda: f"date,y\n{SECONDS}9999-01-01 00:00:00,1\n",
 }
@@ -125,3 +126,9 @@ def test_what_is_no_table(read, tmp_path):
     for data, cause in [(tmp_path / "absent.csv", "no file"), (tmp_path, "Cannot read"), ([1, 2], "a list")]:
         with pytest.raises(MorrowError, match=cause):
             read(data)
+
+
+@pytest.mark.parametrize("url", ["https://example.invalid/sales.csv", "s3://bucket/sales"])
+def test_a_url_is_refused_as_such(read, url):
+    with pytest.raises(MorrowError, match=r"does not read URLs\. Download"):
+        read(url)

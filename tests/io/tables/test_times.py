@@ -115,6 +115,18 @@ def test_spellings(read_text, times, form):
         ("Jahr;Quartal", ["2023;4", "2024;1", "2024;2"], "2023-10-01", "QS"),
         ("year;quarter", ["2023;Q4", "2024;Q1", "2024;Q2"], "2023-10-01", "QS"),
         ("YEAR;WEEK", ["2020;52", "2020;53", "2021;1"], "2020-12-21", "W-MON"),
+        ("YEAR;WEEK", ["2014;52", "2014;53", "2015;1"], "2014-12-21", "W-SUN"),
+        ("YEAR;WEEK", ["2015;51", "2015;52", "2016;1"], "2015-12-20", "W-SUN"),
+        ("Week", [202552, 202553, 202601], "2025-12-21", "W-SUN"),
+        ("when", ["2008-W51", "2008-W52", "2008-W53"], "2008-12-14", "W-SUN"),
+        ("when", ["2022-W52", "2022-W53", "2023-W01"], "2022-12-18", "W-SUN"),
+        ("when", ["FY19 Q4", "FY20 Q1", "FY20 Q2"], "2019-10-01", "QS"),
+        ("when", ["Q4 FY19", "Q1 FY20", "Q2 FY20"], "2019-10-01", "QS"),
+        ("when", ["FY19Q4", "FY20Q1", "FY20Q2"], "2019-10-01", "QS"),
+        ("when", ["FY2019-20 Q4", "FY2020-21 Q1", "FY2020-21 Q2"], "2019-10-01", "QS"),
+        ("when", ["FY19 P12", "FY20 P01", "FY20 P02"], "2019-12-01", "MS"),
+        ("when", ["FY19", "FY20", "FY21"], "2019-01-01", "YS"),
+        ("FY;Quarter", ["FY19;Q4", "FY20;Q1", "FY20;Q2"], "2019-10-01", "QS"),
         ("YEAR;DOY", ["2023;365", "2024;1", "2024;2"], "2023-12-31", "D"),
         (
             "#YY;MM;DD;hh;mm",
@@ -198,3 +210,35 @@ def test_timezone_keeps_both_copies_of_a_doubled_hour(read, order):
 def test_times_that_the_zone_never_had_are_refused(read_text):
     with pytest.raises(MorrowError, match="skipped 2023-03-26 02:00"):
         read_text(table_of(pd.date_range("2023-03-25", periods=60, freq="h")), timezone="Europe/Berlin")
+
+
+@pytest.mark.parametrize(
+    ("header", "form"),
+    [
+        ("Date;Time;AM/PM", "%F;%I:%M;%p"),
+        ("Date;Hour;Half", "%F;%I;%p"),
+        ("Date;Hour;Minute;x", "%F;%I;%M;%p"),
+        ("Year;Month;Day;Hour;Period", "%Y;%m;%d;%I;%p"),
+        ("When;Meridiem", "%F %I:%M;%p"),
+        ("When;Meridiem", "%F %H:%M;%p"),
+    ],
+)
+@pytest.mark.parametrize("times", [HOURS, HOURS[8::12]], ids=["hourly", "twice a day"])
+def test_am_and_pm_in_a_column_of_their_own(read_text, header, form, times):
+    table = read_text(table_of(times.strftime(form), header))
+    assert (times_of(table), list(table.frame)[1:]) == (list(times), ["y"])
+
+
+def test_am_and_pm_beside_dates_alone_are_halves_of_days(read_text):
+    text = table_of(HOURS[::12].strftime("%F;%p"), "date;shift")
+    assert times_of(read_text(text)) == list(HOURS[::12])
+    assert read_text(text, id="shift").calendar.freq == "D"
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [(["2019-W53", "2020-W53", "2021-W53"], "week 53 to each"), (["FY19 Jul", "FY19 Aug"], "calendar year")],
+)
+def test_periods_whose_dates_are_unknown_are_refused(read_text, cells, cause):
+    with pytest.raises(MorrowError, match=cause):
+        read_text(table_of(cells))

@@ -13,18 +13,20 @@ from pandas.api.types import is_string_dtype
 from morrow._core.errors import MorrowError
 from morrow._core.notes import Note
 from morrow._io.options import ReadOptions
+from morrow._io.tables.formats.body import RawTable
 from morrow._io.tables.numbers import TextColumn
-from morrow._io.tables.sources import Source
+from morrow._io.tables.sentinels import without_sentinels
 from morrow._io.tables.words import listed
 
 
-class Columns:
+class ColumnReader:
     """The columns of a source other than its time. Text is only examined when it is asked about."""
 
     def __init__(
-        self, cells: dict[str, pd.Series], source: Source, options: ReadOptions, notes: list[Note]
+        self, cells: dict[str, pd.Series], raw: RawTable, options: ReadOptions, notes: list[Note]
     ) -> None:
-        self.cells, self.typed, self._separator = cells, source.typed, source.separator
+        self.cells, self.typed, self._separator = cells, raw.typed, raw.separator
+        self._sentinels = raw.sentinels
         self._options, self._notes = options, notes
         self._texts: dict[str, TextColumn] = {}
         self._ranks: dict[str, tuple[np.ndarray, pd.Index]] = {}
@@ -71,6 +73,11 @@ class Columns:
             )
         return pd.Index(seen)
 
+    def values(self, names: list[str], guess: bool) -> dict[str, pd.Series]:
+        """`as_values` of each, without the sentinels that are declared or, with `guess`, unmistakable."""
+        columns = {name: self.as_values(name) for name in names}
+        return without_sentinels(columns, self._sentinels, guess, self._notes)
+
     def as_values(self, name: str) -> pd.Series:
         """Numbers where the column holds them, with NaN for what is missing; otherwise labels."""
         options, text = self._options, self._text(name)
@@ -105,7 +112,7 @@ class Columns:
         return self._texts.get(name)
 
     def _numbers(self, text: TextColumn) -> pd.Series:
-        decimal = None if text.decimal else self._options.decimal or self._decimal
+        decimal = (self._options.decimal or self._decimal) if text.needs_decimal else None
         return pd.Series(text.numbers(decimal, self._separator, self._notes), copy=False)
 
     @cached_property

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from morrow._io.tables import words
-from morrow._io.tables.columns import Columns
+from morrow._io.tables.columns import ColumnReader
 
 _LAYOUT_IDS = ("unique_id", "item_id")  # Nixtla's and AutoGluon's
 _MAX_SUCCESSIVE = 20  # more runs than this are the days or weeks of one series
@@ -45,7 +45,7 @@ def is_called_id(name: str) -> bool:
 class IdSearch:
     """Looks among the columns `free` for the fewest that leave one row per series and time."""
 
-    def __init__(self, columns: Columns, times: pd.Series, free: list[str]) -> None:
+    def __init__(self, columns: ColumnReader, times: pd.Series, free: list[str]) -> None:
         self._columns, self._free, self._rows = columns, free, len(times)
         self._times = ranked(times)
         self._steps = int(self._times.max()) + 1
@@ -83,7 +83,8 @@ class IdSearch:
         """The columns of labels that could name series that follow one another without overlapping."""
         labels = [name for name in self._free[:_MAX_CANDIDATES] if self._columns.is_label(name)]
         few = [name for name in labels if 1 < self._count([name]) <= _MAX_SUCCESSIVE]
-        return [name for name in few if self._are_unbroken([name])]
+        named = [name for name in few if "" not in self._columns.ranked(name)[1]]  # and no mere remark
+        return [name for name in named if self._are_unbroken([name])]
 
     def likeliest(self) -> list[str]:
         """For a message: the columns that come nearest to telling the series apart."""

@@ -3,7 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,6 +17,7 @@ from morrow._core.notes import Note
 from morrow._io.tables.words import MISSING, MONTH_NUMBERS, plain
 
 _SAMPLE = 150
+_USUAL_MARKS = ("", "NA", "N/A", "null", "NULL", "NaN", "nan")
 _SCALES = {"k": 3, "K": 3, "M": 6, "B": 9, "bn": 9}
 _TRUTH = {"true": True, "false": False, "wahr": True, "falsch": False, "vrai": True, "faux": False}
 _GAPS = " \u00a0\u202f\u2009'’"
@@ -28,9 +31,10 @@ _SPELLINGS = {  # by decimal mark; groups of two are Indian lakhs
     mark: re.compile(rf"(?:\d*|[1-9]\d{{0,2}}(?:(?:[{group}]\d\d)*[{group}]\d{{3}})+)(?:[{mark}]\d*)?")
     for mark, group in {".": "," + _GAPS, ",": "." + _GAPS}.items()
 }
+_TRUE_POINT = r"\.(\d{0,2}|\d{4,})($|[eE])|(^|[-+])(0?|\d{4,})\."
 _QUALITY_FLAG = re.compile(r"[bcdefnprsu]{1,3}|[EPR]|[*#]+")
 # Beside bare numbers, these change the size or the sign, so they are no unit that was sometimes left off.
-_WEIGHTY = re.compile(r"(?i)(?:k|m|bn|mn|md|tsd|mi[lo]|mill|mrd|cr|dr|db)\.?|[千万億].*|[a-z]+illion")
+_WEIGHTY = re.compile(r"(?i)(?:k|m|bn|mn|md|tsd|mi[lo]|mill|mrd|cr|dr|db)\.?|[千万億].*|[a-z]+illion|‰|bps?")
 _TO_ASCII = str.maketrans("−–－▲△＋．，％￥０１２３４５６７８９", "-----+.,%¥0123456789")
 
 
@@ -55,12 +59,13 @@ def as_text(column: pd.Series) -> pa.Array | pa.ChunkedArray:
     """The column in Arrow's strings, with "" for an absent value."""
     if not isinstance(column.dtype, pd.StringDtype):
         column = column.astype("string")
-    return pa.array(column, from_pandas=True).fill_null("")
+    text = pa.array(column.array, from_pandas=True)
+    return text.fill_null("") if text.null_count else text
 
 
-def sample(column: pd.Series) -> list[str]:
+def sample(column: pd.Series, size: int = _SAMPLE) -> list[str]:
     """Some distinct cells that are not missing, from all along the column."""
-    spread = column.array[:: len(column) // _SAMPLE] if len(column) > 2 * _SAMPLE else column.array
+    spread = column.array[:: len(column) // size] if len(column) > 2 * size else column.array
     return _present(spread.tolist()) or _present(column.unique().tolist())
 
 
@@ -69,16 +74,47 @@ def _present(values: list[object]) -> list[str]:
     return [cell for cell in cells if not is_missing(cell)]
 
 
+class _PlainNumbers(NamedTuple):
+    text: pa.Array
+    values: np.ndarray
+    pointed: bool  # whether some cell is no integer
+
+
+def _cast(text: pa.Array) -> pa.Array | None:
+    # A cast goes on to the end even once it has failed, so the first cells say which is worth trying.
+    head = "".join(filter(None, text[:10].to_pylist()))
+    if re.search(r"[^-+.\deE]", head):
+        return None
+    for dtype in (pa.float64(),) if "." in head else (pa.int64(), pa.float64()):
+        with suppress(pa.ArrowInvalid):
+            return text.cast(dtype)
+    return None
+
+
+def _proves_point(text: pa.Array) -> bool:
+    """Whether a point in these plain numbers cannot be one that groups thousands."""
+    quick = any(re.search(_TRUE_POINT, cell or "") for cell in text[:20].to_pylist())
+    return quick or bool(pc.any(pc.match_substring_regex(text, _TRUE_POINT)).as_py())
+
+
 class TextColumn:
     """One column of text, which is numbers only if every cell that is not missing can be read one way."""
 
     def __init__(self, column: pd.Series, na_values: Iterable[str] = ()) -> None:
         self.name, self.column, self.marks = str(column.name), column, frozenset(na_values)
-        self.cells = [cell for cell in sample(column) if cell not in self.marks]
-        self.sampled = [parts for cell in self.cells[:_SAMPLE] if (parts := split_number(cell))]
+
+    @cached_property
+    def cells(self) -> list[str]:
+        return [cell for cell in sample(self.column) if cell not in self.marks]
+
+    @cached_property
+    def sampled(self) -> list[re.Match[str]]:
+        return [parts for cell in self.cells[:_SAMPLE] if (parts := split_number(cell))]
 
     @property
     def mostly_numbers(self) -> bool:
+        if self._plain is not None:
+            return True
         if not self.cells:  # an empty column, or a label that elsewhere stands for a missing number
             return not any(cell.lower() in ("x", "none", "nil") for cell in self._encoded[1])
         units = Counter(parts["unit"] for parts in self.sampled)
@@ -89,16 +125,26 @@ class TextColumn:
 
     @property
     def is_truth(self) -> bool:
-        return bool(self.cells) and all(cell.lower() in _TRUTH for cell in self.cells)
+        return self._plain is None and bool(self.cells) and all(cell.lower() in _TRUTH for cell in self.cells)
 
     @property
     def is_code(self) -> bool:
         """Leading zeros mark a label, such as 007."""
+        if self._plain is not None:
+            text, values, pointed = self._plain
+            return not pointed and pc.sum(pc.starts_with(text, "0")).as_py() > np.count_nonzero(values == 0)
         return any(re.fullmatch(r"0\d+", cell) for cell in self.cells)
+
+    @property
+    def needs_decimal(self) -> bool:
+        """Whether the column may hold a point or a comma, and does not show which is the decimal mark."""
+        return not self.decimal and (self._plain is None or self._plain.pointed)
 
     @cached_property
     def decimal(self) -> str | None:
         """The decimal mark, if some cell can be read with only one."""
+        if self._plain is not None:
+            return "." if self._plain.pointed and _proves_point(self._plain.text) else None
         proof = _proven_mark(self.sampled)
         if proof or not self.mostly_numbers or not any(re.search("[.,]", cell) for cell in self.cells):
             return proof
@@ -106,10 +152,9 @@ class TextColumn:
 
     def numbers(self, decimal: str | None, separator: str | None, notes: list[Note]) -> np.ndarray:
         """The values. `decimal` and `separator` only settle cells such as 1,234."""
-        if self.decimal == "." or all(cell.lstrip("-").isdigit() for cell in self.cells):
-            values = self._cast()
-            if values is not None:
-                return values
+        pointed = decimal == "." or (decimal is None and separator == ",")
+        if self._plain is not None and (pointed or not self.needs_decimal):
+            return self._plain.values
         mark = self.decimal or _proven_mark(self._parts.values()) or decimal or self._guess(separator, notes)
         if stray := self._stray(mark):
             raise MorrowError(
@@ -121,6 +166,7 @@ class TextColumn:
             notes.append(Note(f"In {self.name!r}, '<x' is read as half of x.", "na_values", warning=True))
         codes, distinct = self._encoded
         read = {cell: _value(parts, mark) if parts else float(cell) for cell, parts in self._parts.items()}
+        self._check_percentages(read)
         values = np.array([read.get(cell, np.nan) for cell in distinct], dtype=float)
         whole = np.all((np.abs(values) < 2**53) & (values == np.round(values)))
         return (values.astype(np.int64) if whole and not self.decimal else values)[codes]
@@ -134,15 +180,28 @@ class TextColumn:
             return pd.Series(truth[codes], dtype="boolean" if truth.isna().any() else bool)
         return self.column.mask(np.array(absent)[codes]) if any(absent) else self.column
 
-    def _cast(self) -> np.ndarray | None:
-        """Arrow's exact and quick reading of plain numbers."""
+    @cached_property
+    def _plain(self) -> "_PlainNumbers | None":
+        """Arrow's exact and quick reading, where every cell is a number as programs write them."""
         text = as_text(self.column)
-        empty = pc.is_in(text, pa.array(["", "NA", *self.marks], text.type))
-        text = pc.if_else(empty, None, text) if pc.any(empty).as_py() else text
-        try:
-            return np.asarray(text.cast(pa.float64() if self.decimal else pa.int64()))
-        except pa.ArrowInvalid:
-            return None
+        if self.marks or pc.min(pc.binary_length(text)).as_py() == 0 or (values := _cast(text)) is None:
+            text = pc.if_else(pc.is_in(text, pa.array([*_USUAL_MARKS, *self.marks], text.type)), pa.NA, text)
+            values = _cast(text) if text.null_count < len(text) else None
+        return (
+            None if values is None else _PlainNumbers(text, np.asarray(values), values.type == pa.float64())
+        )
+
+    def _check_percentages(self, values: dict[str, float]) -> None:
+        """Beside 25%, 30 has lost its sign, but 0.3 may be either."""
+        units = {cell: parts["unit"] for cell, parts in self._parts.items() if parts}
+        if percentages := [abs(values[cell]) for cell, unit in units.items() if unit == "%"]:
+            small = max(1.0, max(percentages) / 20)
+            bare = (cell for cell, unit in units.items() if unit != "%" and 0 < abs(values[cell]) <= small)
+            if fraction := next(bare, None):
+                raise MorrowError(
+                    f"The column {self.name!r} has cells with % beside {fraction}, which may be a "
+                    "fraction or a percentage. Write all of them with %, or all without."
+                )
 
     @cached_property
     def _encoded(self) -> tuple[np.ndarray, list[str]]:

@@ -12,10 +12,13 @@ from morrow._core.errors import MorrowError
 from morrow._core.notes import Note
 from morrow._io.options import ReadOptions
 from morrow._io.tables import tidy
-from morrow._io.tables.columns import Columns
-from morrow._io.tables.ids import IdSearch, numbered
+from morrow._io.tables.columns import ColumnReader
+from morrow._io.tables.formats.body import RawTable
+from morrow._io.tables.formats.workbooks import naming_sheet
+from morrow._io.tables.ids import IdSearch, numbered, ranked
+from morrow._io.tables.reshape import finest_periods
 from morrow._io.tables.roles import Roles, check_names, default_targets, named, recalled, remember
-from morrow._io.tables.sentinels import note_sentinels
+from morrow._io.tables.sentinels import note_likely_sentinels
 from morrow._io.tables.sources import load
 from morrow._io.tables.tidy import Keyed
 from morrow._io.tables.times.column import read_times
@@ -49,12 +52,17 @@ class Rows:
 def read_rows(data: object, options: ReadOptions) -> Rows:
     """The rows as they come, with numbers and times parsed. Named columns other than time may be absent."""
     notes: list[Note] = []
-    source = load(data, options, notes)
-    found = timed(source.frame, options, notes)
+    raw = load(data, options, notes)
+    with naming_sheet(raw.sheet):
+        return _rows(raw, options, notes)
+
+
+def _rows(raw: RawTable, options: ReadOptions, notes: list[Note]) -> Rows:
+    found = timed(raw.frame, options, notes)
     # With the time as the target, no other column has to be numbers.
     options = replace(found.options, target=found.options.target or (found.time,))
     ids = tuple(name for name in options.id or () if name in found.columns)
-    frame = _parsed(found, Columns(found.columns, source, options, notes), ids).frame
+    frame = _parsed(found, ColumnReader(found.columns, raw, options, notes), ids).frame
     for name in [name for name in found.columns if plain(name) == "cutoff"]:
         cutoffs = read_times(found.columns[name], options, [])
         if options.timezone and cutoffs.dtype.kind == "M":
@@ -67,18 +75,24 @@ def read_table(data: object, options: ReadOptions, *, calendar: Calendar | None 
     """A path ("-" is standard input) or a frame as a clean table. A `calendar` is used, and not inferred."""
     notes: list[Note] = []
     options = recalled(data, options)
-    source = load(data, options, notes)
-    found = timed(source.frame, options, notes, counted=bool(calendar and not calendar.dated))
+    raw = load(data, options, notes)
+    with naming_sheet(raw.sheet):
+        return _table(raw, options, calendar, notes)
+
+
+def _table(raw: RawTable, options: ReadOptions, calendar: Calendar | None, notes: list[Note]) -> Table:
+    frame = finest_periods(raw.frame, options, notes)
+    found = timed(frame, options, notes, counted=bool(calendar and not calendar.dated))
     options = found.options
     check_names(options, list(found.columns), found.time)
-    columns, taken = Columns(found.columns, source, options, notes), set(named(options))
+    columns, taken = ColumnReader(found.columns, raw, options, notes), set(named(options))
     free = [name for name in found.columns if name not in taken]
     search = cache(lambda: IdSearch(columns, found.times, [*(options.id or ()), *free]))
     ids, lattice = options.id, None
     if ids is None:
-        ids, lattice = _infer_ids(search(), source.ids, options.aggregate is not None, notes)
+        ids, lattice = _infer_ids(search(), raw.ids, options.aggregate is not None, notes)
 
-    rows = _parsed(found, columns, ids, lattice).sorted(ids)
+    rows = _parsed(found, columns, ids, lattice, guess=options.na_values is None).sorted(ids)
     free = [name for name in free if name not in ids]
     roles = Roles(
         time=found.time,
@@ -90,6 +104,8 @@ def read_table(data: object, options: ReadOptions, *, calendar: Calendar | None 
         lattice=lattice,
     )
     _check_values(rows.frame, roles, notes)
+    if len(rows.frame) > len(frame):  # time ran across the header
+        rows = _without_padding(rows, roles, len(frame), notes)
     if options.aggregate is None:
         rows = tidy.without_repeats(rows, roles, lambda: search().likeliest(), notes)
     rows, calendar = _on_calendar(rows, roles, options, calendar, notes)
@@ -113,9 +129,13 @@ def _infer_ids(
 
 
 def _parsed(
-    found: Timed, columns: Columns, ids: tuple[str, ...], lattice: tuple[str, str] | None = None
+    found: Timed,
+    columns: ColumnReader,
+    ids: tuple[str, ...],
+    lattice: tuple[str, str] | None = None,
+    guess: bool = False,
 ) -> Keyed:
-    """Ids, time and values, in the order of the file."""
+    """Ids, time and values, in the order of the file. With `guess`, a sentinel need not be declared."""
     keys, ranks = {}, []
     for name in ids:
         keys[name], rank = columns.as_place(name) if lattice else columns.as_id(name)
@@ -123,10 +143,24 @@ def _parsed(
     series, times = numbered(ranks, len(found.times)), found.times
     if found.options.timezone and times.dtype.kind == "M":
         times = in_zone(times, series, found.options.timezone)
-    values = {name: columns.as_values(name) for name in found.columns if name not in ids}
+    values = columns.values([name for name in found.columns if name not in ids], guess)
     arrays = {name: column.array for name, column in (keys | {found.time: times} | values).items()}
     frame = pd.DataFrame(arrays, copy=columns.typed)
     return Keyed(frame, series, pd.Index(times.array, copy=False), found.time)
+
+
+def _without_padding(rows: Keyed, roles: Roles, lines: int, notes: list[Note]) -> Keyed:
+    """`rows` came from a table of so many `lines`, whose empty ends only fill out its rectangle."""
+    observed = rows.observed(roles.targets)
+    # Where each line is a whole series, an empty cell below a period that others have is a real gap.
+    wrapped = len(rows.bounds) - 1 < lines
+    ranks = pd.Series(ranked(rows.times))
+    valued = ranks.where(observed).groupby(rows.series * wrapped)
+    padding = (ranks < valued.transform("min")) | (ranks > valued.transform("max"))
+    if padding.any():
+        text = f"{padding.sum():,} empty cell(s) before the first value or after the last are no rows."
+        notes.append(Note(text))
+    return rows.take(np.flatnonzero(~padding))
 
 
 def _check_values(frame: pd.DataFrame, roles: Roles, notes: list[Note]) -> None:
@@ -134,7 +168,7 @@ def _check_values(frame: pd.DataFrame, roles: Roles, notes: list[Note]) -> None:
     for name in roles.targets:
         if np.isnan(values[name]).all():
             raise MorrowError(f"The target {name!r} has no values. Fill it in, or choose another (--target).")
-    note_sentinels(values, notes)
+    note_likely_sentinels(values, notes)
 
 
 def _on_calendar(
@@ -150,10 +184,5 @@ def _on_calendar(
         tidy.note_skipped_hour(rows, calendar, notes)
         if options.freq and not options.aggregate:
             tidy.check_steps(rows, calendar)
-    if options.aggregate and binning:
-        steps = calendar.times(calendar.floor(rows.times)).astype(rows.times.dtype)
-        rows = replace(rows, frame=rows.frame.assign(**{roles.time: steps}), times=steps).sorted()
-        rows = tidy.merged(rows, options.aggregate, roles)
-    if options.missing == "zero":
-        rows = tidy.with_zeros(rows, calendar, roles, notes)
-    return rows, calendar
+    how = options.aggregate if binning else None
+    return tidy.on_steps(rows, calendar, roles, options, how, notes), calendar

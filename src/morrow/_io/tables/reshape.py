@@ -1,17 +1,50 @@
-"""Tables with time running across the header become long rows."""
+"""Tables that are laid out for the eye: with time across the header, or years' totals among the months."""
 
 import re
+from collections import Counter
 from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
 from morrow._core.errors import MorrowError
+from morrow._core.notes import Note
 from morrow._io.options import ReadOptions
 from morrow._io.tables import words
-from morrow._io.tables.cells import Kind, kind
+from morrow._io.tables.cells import JUDGED_COLUMNS, Kind, kind
 from morrow._io.tables.numbers import sample
+from morrow._io.tables.times.dates import period_months
 from morrow._io.tables.times.stamps import time_of_day
+
+
+def finest_periods(frame: pd.DataFrame, options: ReadOptions, notes: list[Note]) -> pd.DataFrame:
+    """`frame` without the columns or rows of years and quarters that sum up its shorter periods."""
+    dated = {name: label for name in frame.columns if (label := _date_label(name))}
+    if coarse := _coarse(list(dated.values()), notes):
+        return frame.drop(columns=[name for name, label in dated.items() if label in coarse])
+    for name in [options.time] if options.time in frame else frame.columns[:JUDGED_COLUMNS]:
+        if frame[name].dtype.kind == "O" and _may_mix_periods(frame[name]):
+            cells = frame[name].dropna().unique().tolist()
+            coarse = _coarse(cells, notes)
+            return frame[~frame[name].isin(coarse)].reset_index(drop=True) if coarse else frame
+    return frame
+
+
+def _may_mix_periods(column: pd.Series) -> bool:
+    """Whether a column holds periods or days. Times of day are never summed up by the year."""
+    cells = sample(column, 20)
+    return sum(kind(cell) is Kind.DATE and ":" not in cell for cell in cells) > len(cells) / 3
+
+
+def _coarse(labels: list[str], notes: list[Note]) -> set[str]:
+    """Among distinct `labels`, the quarters and longer periods that shorter ones outnumber."""
+    lengths = period_months(labels) or []
+    counts = Counter(max(1, months) for months in lengths)
+    if len(counts) < 2 or counts[finest := min(counts)] < max(counts.values()):
+        return set()
+    coarse = [label for label, months in zip(labels, lengths, strict=True) if months > finest]
+    notes.append(Note(f"Only the shortest periods are read, and not {words.listed(coarse)}.", "time"))
+    return set(coarse)
 
 
 def lengthen(frame: pd.DataFrame, options: ReadOptions) -> tuple[pd.DataFrame, str] | None:

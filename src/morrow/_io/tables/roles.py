@@ -73,7 +73,8 @@ def default_targets(
     frame: pd.DataFrame, time: str, free: list[str], series: np.ndarray, notes: list[Note]
 ) -> tuple[str, ...]:
     """The numeric columns among `free` that measure something. `frame` is sorted by `series`."""
-    numeric = [name for name in free if _has_numbers(frame[name])]
+    columns = dict(frame.items())
+    numeric = [name for name in free if _has_numbers(columns[name])]
     if not numeric:
         raise MorrowError(
             f"There is no column of numbers to forecast among {listed(list(frame.columns))}. Name one as "
@@ -82,7 +83,7 @@ def default_targets(
     if _LAYOUT_TARGETS.get(time) in numeric:
         targets = [_LAYOUT_TARGETS[time]]
     else:
-        targets = [name for name in numeric if _is_measured(frame[name], series)] or numeric
+        targets = [name for name in numeric if _is_measured(columns[name], series)] or numeric
     chosen = set(targets)
     others = [name for name in numeric if name not in chosen]
     left_out = f", and not {listed(others)}" if others else ""

@@ -6,11 +6,12 @@ import io
 import json
 import lzma
 import os
+import re
 import sys
 import zipfile
 import zlib
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -24,9 +25,10 @@ from pyarrow import feather, parquet
 from morrow._core.errors import MorrowError
 from morrow._core.notes import Note
 from morrow._io.options import ReadOptions
+from morrow._io.tables.formats.body import RawTable
 from morrow._io.tables.formats.text import read_text, to_utf8
 from morrow._io.tables.formats.tsf import is_tsf, read_tsf
-from morrow._io.tables.formats.workbooks import check_extent, read_workbook
+from morrow._io.tables.formats.workbooks import read_workbook
 from morrow._io.tables.limits import check_columns, check_unpacked
 from morrow._io.tables.times.stamps import is_stamp
 
@@ -37,21 +39,11 @@ _DAMAGE = (
 )
 
 
-@dataclass(frozen=True)
-class Source:
-    """`typed` is False where every cell came as text. `ids` are those that the format itself declares."""
-
-    frame: pd.DataFrame
-    typed: bool = True
-    separator: str | None = None
-    ids: tuple[str, ...] | None = None
-
-
-def load(data: object, options: ReadOptions, notes: list[Note]) -> Source:
+def load(data: object, options: ReadOptions, notes: list[Note]) -> RawTable:
     if isinstance(data, str | os.PathLike):
         source = _load_file(os.fspath(data), options, notes)
     else:
-        source = Source(_to_pandas(data))
+        source = RawTable(_to_pandas(data))
     check_columns(source.frame.shape[1])
     frame = _plain_frame(source.frame, notes)
     if frame.empty:
@@ -59,7 +51,12 @@ def load(data: object, options: ReadOptions, notes: list[Note]) -> Source:
     return replace(source, frame=frame)
 
 
-def _load_file(path: str, options: ReadOptions, notes: list[Note]) -> Source:
+def _load_file(path: str, options: ReadOptions, notes: list[Note]) -> RawTable:
+    if re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", path):
+        raise MorrowError(
+            "Morrow does not read URLs. Download or export the data, and give the file's path; "
+            "or pipe it to standard input, which is called '-'."
+        )
     file = Path(path).expanduser()
     try:
         if path != "-":
@@ -76,28 +73,27 @@ def _load_file(path: str, options: ReadOptions, notes: list[Note]) -> Source:
         raise MorrowError(f"{path} is damaged or cut short ({reason}). Save or download it again.") from error
 
 
-def _parse(content: bytes, options: ReadOptions, notes: list[Note]) -> Source:
+def _parse(content: bytes, options: ReadOptions, notes: list[Note]) -> RawTable:
     """Go by the content, since endings lie: many a site's .xls is text."""
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        return Source(read_workbook(content, options, notes), typed=False)
+        return read_workbook(content, options, notes)
     if content.startswith(b"PAR1"):
         file = parquet.ParquetFile(pa.BufferReader(content))
         check_columns(file.metadata.num_columns)
         check_unpacked(file.metadata.num_rows * file.metadata.num_columns // 8, len(content))
-        return Source(file.read().to_pandas(date_as_object=False))
+        return RawTable(file.read().to_pandas(date_as_object=False))
     if content.startswith(b"ARROW1"):
-        return Source(feather.read_table(pa.BufferReader(content)).to_pandas(date_as_object=False))
+        return RawTable(feather.read_table(pa.BufferReader(content)).to_pandas(date_as_object=False))
     content = to_utf8(content, options.encoding, notes)
     start = b"".join(content[:1000].split())
     if not start:
         raise MorrowError("The file is empty. Check that this is the file you meant.")
     if start.startswith((b"[{", b'{"', b"[]")):
-        return Source(_read_json(content), separator=",")
+        return replace(_read_json(content), separator=",")
     if is_tsf(content):
         frame, ids = read_tsf(content)
-        return Source(frame, ids=ids)
-    frame, separator = read_text(content, options, notes)
-    return Source(frame, typed=False, separator=separator)
+        return RawTable(frame, ids=ids)
+    return read_text(content, options, notes)
 
 
 def _unpacked(content: bytes) -> bytes:
@@ -118,7 +114,6 @@ def _zip_member(content: bytes) -> bytes:
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         check_unpacked(sum(member.file_size for member in archive.infolist()), len(content))
         if {"[Content_Types].xml", "content.xml"} & set(archive.namelist()):
-            check_extent(archive)
             return content
         files = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
         asides = (".", "readme", "licen", "metadat")
@@ -132,24 +127,46 @@ def _zip_member(content: bytes) -> bytes:
     if member.startswith(b"PK\x03\x04"):
         with zipfile.ZipFile(io.BytesIO(member)) as book:
             check_unpacked(sum(part.file_size for part in book.infolist()), len(content))
-            check_extent(book)
     return member
 
 
-def _read_json(content: bytes) -> pd.DataFrame:
-    """A list of records, alone or inside an object; an object of columns; or one record a line."""
+def _read_json(content: bytes) -> RawTable:
+    """A list of records, alone or inside objects; an object of columns; or one record a line."""
     lines = content.strip().splitlines()
     if len(lines) > 1 and lines[0].rstrip().endswith(b"}") and lines[0].startswith(b"{"):
-        return pd.DataFrame([json.loads(line) for line in lines if line.strip()])
-    parsed = json.loads(content)
-    if isinstance(parsed, dict):
-        lists = [
-            part for part in parsed.values() if isinstance(part, list) and part and isinstance(part[0], dict)
-        ]
-        parsed = lists[0] if len(lists) == 1 else parsed
-    if isinstance(parsed, list) and not all(isinstance(record, dict) for record in parsed):
+        records = [json.loads(line) for line in lines if line.strip()]
+    elif isinstance(records := json.loads(content), dict):
+        if len(lists := _record_lists(records)) != 1:
+            return RawTable(pd.DataFrame(records))
+        records = lists[0]
+    if not all(isinstance(record, dict) for record in records):
         raise ValueError("not every item is a record")
-    return pd.json_normalize(parsed) if isinstance(parsed, list) else pd.DataFrame(parsed)
+    field = next((name for record in records[:20] for name in record if _is_points(record[name])), None)
+    return RawTable(pd.json_normalize(records)) if field is None else _series_records(records, field)
+
+
+def _record_lists(parent: dict[str, Any]) -> list[list[Any]]:
+    """The lists of records that lie least deep in an object."""
+    parts = parent.values()
+    lists = [part for part in parts if isinstance(part, list) and part and isinstance(part[0], dict)]
+    return lists or [found for part in parts if isinstance(part, dict) for found in _record_lists(part)]
+
+
+def _is_points(part: object) -> bool:
+    pairs = part if isinstance(part, list) else []
+    return bool(pairs) and all(isinstance(pair, list) and len(pair) == 2 for pair in pairs)
+
+
+def _series_records(records: list[dict[str, Any]], field: str) -> RawTable:
+    """A record for each series, with its labels and, under `field`, pairs of a time and a value."""
+    points = [record.pop(field, None) or [] for record in records]
+    labels = pd.json_normalize(records).fillna("").astype(str)
+    labels.columns = [name.removeprefix("metric.") for name in labels.columns]  # where Prometheus has them
+    order = [field, "time"] if field == "datapoints" else ["time", field]  # Graphite puts the value first
+    values = pd.DataFrame([pair for pairs in points for pair in pairs], columns=order)
+    rows = labels.iloc[np.repeat(np.arange(len(points)), [*map(len, points)])].reset_index(drop=True)
+    rows = rows.rename(columns={name: f"{name}_" for name in order})
+    return RawTable(pd.concat([rows, values], axis=1), ids=tuple(rows.columns))
 
 
 def _to_pandas(data: Any) -> pd.DataFrame:

@@ -37,10 +37,15 @@ def _set(text: str) -> frozenset[str]:
     return frozenset(plain(text).split())
 
 
-YEAR = _set("year yr yyyy yy jahr année an año ano anno jaar år rok год 年 年度 fiscalyear calendaryear")
-QUARTER = _set("quarter qtr q quartal trimestre kwartaal kvartal")
+YEAR = _set(
+    "year yr yyyy yy jahr année an año ano anno jaar år rok год 年 年度 "
+    "fiscalyear calendaryear fy epiyear mmwryear"
+)
+QUARTER = _set("quarter qtr q quartal trimestre kwartaal kvartal fiscalquarter fq")
 MONTH = _set("month mnth mo mon mm monat mois mes mese maand månad месяц 月 monthname")
-WEEK = _set("week wk kw woche kalenderwoche semaine semana settimana isoweek weekofyear weeknumber")
+WEEK = _set(
+    "week wk kw woche kalenderwoche semaine semana settimana isoweek weekofyear weeknumber epiweek mmwrweek"
+)
 DAY = _set("day dy dd da tag jour día giorno dag день 日 dayofmonth")
 DAY_OF_YEAR = _set("doy dayofyear yday")
 HOUR = _set("hour hr hh he hourending hourofday stunde heure hora ora uur час 時")
@@ -68,6 +73,8 @@ PLACE = LATITUDE | LONGITUDE | _set("elevation altitude")
 TOTAL = _set(
     "total totals subtotal sum summe gesamt insgesamt gesamtergebnis totale totaal average mean 合计"
 )
+# Cut at its spaces, a sentence has these as cells, and a header has not.
+SENTENCE = _set("the is are was were has have with this ist sind wird werden est sont")
 
 MONTH_NUMBERS = {
     name: number
@@ -90,6 +97,9 @@ MONTH_NUMBERS = {
     )
     for name in _set(names)
 }
+AFTERNOON = dict.fromkeys(_set("am a.m. a.m vorm. 午前 上午"), False) | dict.fromkeys(
+    _set("pm p.m. p.m nachm. 午後 下午"), True
+)
 # Words that a date may hold and that add nothing to it.
 DATE_FILLER = _set(
     "monday tuesday wednesday thursday friday saturday sunday mon tue tues wed thu thur thurs fri sat sun "

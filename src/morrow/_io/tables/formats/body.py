@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -12,11 +13,30 @@ from morrow._core.errors import MorrowError
 from morrow._core.notes import Note
 from morrow._io.tables import words
 from morrow._io.tables.cells import JUDGED_COLUMNS, Kind, Row, filled, fits, is_comment, kind, kinds
-from morrow._io.tables.formats.header import Layout
+from morrow._io.tables.formats.header import Layout, is_timeline
 from morrow._io.tables.limits import check_cell_length, check_columns
 
 _FOOTER_ROWS = 500
 _ANY_PADDING = 5_000_000
+
+
+@dataclass(frozen=True)
+class RawTable:
+    """A table as its format gives it, before anything is read from its cells.
+
+    Attributes:
+        typed: False where every cell came as text.
+        ids: the id columns, where the format declares them.
+        sentinels: the numbers that the file declares to mean "missing".
+        sheet: the sheet that was chosen among several.
+    """
+
+    frame: pd.DataFrame
+    typed: bool = True
+    separator: str | None = None
+    ids: tuple[str, ...] | None = None
+    sentinels: tuple[float, ...] = ()
+    sheet: str | None = None
 
 
 def pad(rows: Sequence[Row]) -> pa.Table:
@@ -25,16 +45,20 @@ def pad(rows: Sequence[Row]) -> pa.Table:
     if width * len(rows) > max(_ANY_PADDING, 10 * sum(map(len, rows))):
         raise MorrowError(f"One row has {width:,} cells, far more than the others. Correct or remove it.")
     columns = {str(at): [row[at] if at < len(row) else "" for row in rows] for at in range(width)}
-    return pa.table({name: pa.array(cells, pa.string()) for name, cells in columns.items()})
+    return pa.table({name: pa.array(cells, pa.large_string()) for name, cells in columns.items()})
 
 
-def cut_body(cells: pa.Table, layout: Layout, notes: list[Note]) -> pd.DataFrame:
+def cut_body(cells: pa.Table, layout: Layout, notes: list[Note]) -> RawTable:
     """The rows from `layout.start` on as a frame of text, without those that hold no data."""
     with ThreadPoolExecutor(pa.cpu_count()) as threads:
         cells = pa.table(list(threads.map(_trimmed, cells.columns)), cells.column_names)
+    cells = cells.slice(0, _second_table(cells, layout, notes))
     cells = _without_asides(cells.slice(0, _end(cells, layout, notes)), layout, notes)
-    used = [pc.any(pc.not_equal(column, "")).as_py() for column in cells.columns]
-    names = [*layout.header, *[""] * len(used)][: len(used)]
+    names = [*layout.header, *[""] * cells.num_columns][: cells.num_columns]
+    used = [
+        bool(name) or pc.any(pc.not_equal(column, "")).as_py()
+        for name, column in zip(names, cells.columns, strict=True)
+    ]
     if layout.header and any(used[len(layout.header) :]) and not _are_remarks(cells, len(layout.header)):
         extra = used.index(True, len(layout.header))
         row = _rows(cells.filter(pc.not_equal(cells.column(extra), "")).slice(0, 1))[0]
@@ -42,9 +66,11 @@ def cut_body(cells: pa.Table, layout: Layout, notes: list[Note]) -> pd.DataFrame
             f"The row {' | '.join(row)[:100]!r} has more cells than the header has names. Put quotes around "
             "values that hold the separator, or give separator or header (--separator, --header)."
         )
-    kept = [at for at, name in enumerate(names) if name or used[at]]
+    kept = [at for at, is_used in enumerate(used) if is_used]
     frame = cells.select(kept).to_pandas()
-    return frame.set_axis([names[at] or f"column_{at + 1}" for at in kept], axis=1)
+    # pandas finds a column much sooner among objects than among Arrow's strings.
+    frame.columns = pd.Index([names[at] or f"column_{at + 1}" for at in kept], dtype=object)
+    return RawTable(frame, typed=False, sentinels=layout.sentinels)
 
 
 def _are_remarks(cells: pa.Table, width: int) -> bool:
@@ -57,7 +83,7 @@ def _are_remarks(cells: pa.Table, width: int) -> bool:
 def _trimmed(column: pa.ChunkedArray) -> pa.Array:
     """In one piece, since pandas would join the pieces anew each time that it picks rows."""
     check_cell_length(pc.max(pc.binary_length(column)).as_py() or 0)
-    return pc.utf8_trim_whitespace(column).cast(pa.large_string()).combine_chunks()
+    return pc.utf8_trim_whitespace(column).combine_chunks()
 
 
 def _rows(cells: pa.Table) -> list[Row]:
@@ -66,7 +92,61 @@ def _rows(cells: pa.Table) -> list[Row]:
 
 def _is_total(row: Row) -> bool:
     label = next((cell for cell in row if cell), "")
-    return kind(label) is Kind.TEXT and words.mentions(label, words.TOTAL)
+    return kind(label) is not Kind.DATE and words.mentions(label, words.TOTAL)
+
+
+def _odd_rows(cells: pa.Table, layout: Layout) -> np.ndarray:
+    """The few rows that need a closer look, since their key is unlike a date or a number."""
+    keys = cells.column(layout.key)
+    if pc.all(pc.and_(pc.greater_equal(keys, "0"), pc.less(keys, ":"))).as_py():  # each starts with a digit
+        return np.array([], int)
+    return np.flatnonzero(np.asarray(pc.match_substring_regex(keys, r"(?i)^(\D*|#.*|.*(total|sum).*)$")))
+
+
+def _second_table(cells: pa.Table, layout: Layout, notes: list[Note]) -> int | None:
+    """The row of names that begins another table, set off from the first by an empty row or a title."""
+    if not len(odd := _odd_rows(cells, layout)):
+        return None
+    near = np.unique(np.clip(odd[:, None] + np.arange(-1, 4), 0, len(cells) - 1))
+    rows = dict(zip(near.tolist(), _rows(cells.take(near)), strict=True))
+    for at in np.union1d(odd, odd + 1).tolist():
+        above, below = rows.get(at - 1), [rows.get(at + step, ()) for step in (1, 2)]
+        values = next((row for row in below if Kind.NUMBER in kinds(row)), None)
+        if (
+            above
+            and values
+            and filled(above) < 2
+            and _begins_table(rows[at], any(above), values, cells, layout)
+        ):
+            names = " | ".join(filter(None, rows[at]))[:60]
+            notes.append(Note(f"A second table begins at {names!r}, and is left out.", warning=True))
+            return at
+    return None
+
+
+def _begins_table(names: Row, titled: bool, values: Row, cells: pa.Table, layout: Layout) -> bool:
+    """Whether `names`, with the row `values` below, is more than a remark or the header of a new page."""
+    seen = set(kinds(names)) - {Kind.EMPTY}
+    if filled(names) < 2 or not (seen == {Kind.TEXT} or is_timeline(names)) or not layout.header:
+        return False
+    if _repeats_header(names, layout):
+        return titled and _labels(values) == _labels(_rows(cells.slice(0, 1))[0])
+    goes_on = fits(values, layout.key, layout.anchor)
+    return (
+        not goes_on
+        or names[0] == layout.header[0] != ""
+        or is_timeline(names)
+        or any(words.mentions(name, words.TIME) for name in names[: layout.key + 1])
+    )
+
+
+def _repeats_header(row: Row, layout: Layout) -> bool:
+    return all(cell in name for cell, name in zip(row, layout.header, strict=False))
+
+
+def _labels(row: Row) -> list[str]:
+    """What tells a row from the others of its table."""
+    return [cell for at, cell in enumerate(row) if at == 0 or kind(cell) in (Kind.TEXT, Kind.DATE)]
 
 
 def _end(cells: pa.Table, layout: Layout, notes: list[Note]) -> int:
@@ -95,14 +175,13 @@ def _end(cells: pa.Table, layout: Layout, notes: list[Note]) -> int:
 
 def _without_asides(cells: pa.Table, layout: Layout, notes: list[Note]) -> pa.Table:
     """Drop empty rows, comments, subtotals and repeats of the header. Other odd rows are refused later."""
-    keys = cells.column(layout.key)
-    if pc.all(pc.and_(pc.greater_equal(keys, "0"), pc.less(keys, ":"))).as_py():  # each starts with a digit
+    odd = _odd_rows(cells, layout)
+    if not len(odd):
         return cells
-    odd = np.flatnonzero(np.asarray(pc.match_substring_regex(keys, r"(?i)^(\D*|#.*|.*(total|sum).*)$")))
     dropped, asides = [], 0
     for at, row in zip(odd, _rows(cells.take(odd)), strict=True):
         repeat = bool(layout.header) and row[layout.key] == [*layout.header, *row][layout.key] != ""
-        if repeat and not all(cell in name for cell, name in zip(row, layout.header, strict=False)):
+        if repeat and not _repeats_header(row, layout):
             raise MorrowError(
                 f"A second table begins at {' | '.join(row)[:100]!r}. Save each table as a file of its own."
             )

@@ -1,13 +1,12 @@
 """Delimited text to a frame of text cells."""
 
-import codecs
 import csv
 import io
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from charset_normalizer import from_bytes
@@ -17,63 +16,33 @@ from morrow._core.errors import MorrowError
 from morrow._core.notes import Note
 from morrow._io.options import ReadOptions
 from morrow._io.tables.cells import Kind, Row, kind
-from morrow._io.tables.formats.body import cut_body, pad
+from morrow._io.tables.formats.body import RawTable, cut_body, pad
 from morrow._io.tables.formats.header import HEAD_ROWS, find_layout
 from morrow._io.tables.limits import MAX_CELL_LENGTH, check_cell_length, check_columns
 
 _HEAD_BYTES = 8 << 20
-# What spreadsheets save. A few accented letters fit several alike, and then the first of these is likeliest.
-# Nearly any bytes are gb18030, Japanese too, so its common part comes first and the rest later.
-_ENCODINGS = [
-    *("utf_16", "utf_16_le", "utf_16_be", "utf_32"),
-    *("cp1252", "gb2312", "cp932", "gb18030", "cp1251", "cp1250"),
-]
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252"]
 
 
 def to_utf8(content: bytes, encoding: str | None, notes: list[Note]) -> bytes:
+    if encoding is None:
+        # Digits drown the signs of any language, so no text is sampled: the first that fits wins.
+        match = from_bytes(
+            content, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+        ).best()
+        encoding = match.encoding if match else "UTF-8"
+    if encoding == "cp1252":
+        notes.append(Note("The text is read as cp1252.", "encoding"))
     try:
-        if encoding is None and not _is_wide(content) and _is_utf8(content):
-            return content.removeprefix(codecs.BOM_UTF8)
-        encoding = encoding or _encoding(content, notes)
         return content.decode(encoding).removeprefix("\ufeff").encode()
     except UnicodeError:
-        raise MorrowError(f"The file is not {encoding} text. Give another encoding (--encoding).") from None
-
-
-def _is_wide(content: bytes) -> bool:
-    """UTF-16 and UTF-32 are full of zero bytes. A stray one proves nothing."""
-    return content[:100].count(0) > 4
-
-
-def _is_utf8(content: bytes) -> bool:
-    return content.isascii() or content.decode(errors="ignore").encode() == content
-
-
-def _encoding(content: bytes, notes: list[Note]) -> str:
-    lines = content[:_HEAD_BYTES].splitlines(keepends=True)  # a sea of digits would drown the evidence
-    telling = b"".join(lines[:10] + [line for line in lines[10:] if not line.isascii()])
-    matches = from_bytes(
-        content[:4096] if _is_wide(content) else telling,
-        cp_isolation=_ENCODINGS,
-        preemptive_behaviour=False,
-    )
-    if not matches:
         raise MorrowError(
-            "The file is no table in a known format. If it is text, give its encoding (--encoding)."
-        )
-    best = [
-        name
-        for match in matches
-        if match.chaos < matches[0].chaos + 0.01
-        for name in match.could_be_from_charset
-    ]
-    encoding = min(best, key=_ENCODINGS.index)
-    notes.append(Note(f"The text is read as {encoding}.", "encoding"))
-    return encoding
+            f"The file is not {encoding} text, nor a table in a known format. Give its encoding (--encoding)."
+        ) from None
 
 
-def read_text(content: bytes, options: ReadOptions, notes: list[Note]) -> tuple[pd.DataFrame, str]:
-    """The table in UTF-8 `content`, and its separator."""
+def read_text(content: bytes, options: ReadOptions, notes: list[Note]) -> RawTable:
+    """The table in UTF-8 `content`."""
     lines = content[:_HEAD_BYTES].splitlines(keepends=True)
     lines = lines[: min(HEAD_ROWS, max(1, len(lines) - (len(content) > _HEAD_BYTES)))]
     head = [line.decode(errors="ignore") for line in lines]
@@ -95,7 +64,7 @@ def read_text(content: bytes, options: ReadOptions, notes: list[Note]) -> tuple[
         cells = pad(list(_parse(io.StringIO(str(body, "utf-8"), newline=""), separator)))
     if quotes:
         _check_quotes(cells, separator)
-    return cut_body(cells, layout, notes), separator
+    return replace(cut_body(cells, layout, notes), separator=separator)
 
 
 def _with_whole_names(head: list[str]) -> list[str]:
@@ -139,7 +108,7 @@ def _parse(lines: list[str] | io.StringIO, separator: str) -> Iterator[Row]:
         for row in csv.reader(spaced, delimiter=separator, skipinitialspace=separator != " "):
             if separator == " " and row[:1] == ["#"]:  # the mark of a comment is no column
                 row[:2] = [" ".join(row[:2])]
-            yield [cell.strip() for cell in row]
+            yield list(map(str.strip, row))
     except csv.Error as error:
         check_cell_length(MAX_CELL_LENGTH + ("field limit" in str(error)))
         raise MorrowError(f"The text cannot be read as a table: {error}. Save it again as CSV.") from None
@@ -150,9 +119,9 @@ def _parse_tidy(body: memoryview, separator: str, width: int, quoted: bool) -> p
     try:
         return arrow_csv.read_csv(
             pa.BufferReader(body),
-            arrow_csv.ReadOptions(column_names=names, block_size=max(1 << 22, 1000 * width)),
-            arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=quoted),
-            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+            arrow_csv.ReadOptions(column_names=names, block_size=max(1 << 22, 20_000 * width)),
+            arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=quoted, ignore_empty_lines=False),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
         )
     except pa.ArrowInvalid:
         return None

@@ -93,7 +93,10 @@ def _dated_column(frame: pd.DataFrame, free: list[str]) -> str | None:
 def _is_dated(column: pd.Series) -> bool:
     if column.dtype.kind != "O":
         return column.dtype.kind == "M"
-    cells, called = sample(column)[:20], is_called(str(column.name), words.TIME - {"t", "data"})
+    called = is_called(str(column.name), words.TIME - {"t", "data"})
+    if not called and all(is_quantity(str(column.array[at])) for at in (0, -1)):
+        return False
+    cells = sample(column, 20)[:20]
     dates = sum(not is_quantity(cell) and stamps.is_stamp(cell) for cell in cells)
     return 2 * dates > len(cells) or (called and (dates > 0 or _is_month_dot_year(column)))
 

@@ -21,7 +21,7 @@ _FIELDS = {
     "n": r"(?P<count>\d\d?)",
     "z": r"(?P<next>\d{4}|\d\d)",
     "Q": "(?P<unit>[qwh])",
-    "M": "m",
+    "M": "[mp]",
 }
 _REMARK = r"(?: [^\W\d]{2}.*| [^\W\d])?"  # "May 27, 2019Memorial Day"
 _DAY_FIRST, _MONTH_FIRST, _YEAR_FIRST, _TWO_YEARS = "d m y", "m d y", "y m d", "Y z"
@@ -30,11 +30,16 @@ _FORMATS = {
     for layout in [
         *(_YEAR_FIRST, _DAY_FIRST, _MONTH_FIRST, "d b y", "b d y", "Y b d", "Y j"),
         *(_TWO_YEARS, "Y m", "Y M m", "m Y", "b y", "Y b", "Y Q n", "Q n y", "n Q y", "Y n Q", "Y"),
+        *("Y z Q n", "Q n Y z", "Y z M m", "M m Y"),
     ]
 }
 _UNTIL = re.compile(r"(?<=.{6})(?:\s+(?:-|to|bis|au)\s+|\s*[–—]\s*|(?<=\d{4}-\d\d-\d\d)/)(?=.{6}).*")
 # A mark for a provisional figure, or the ending of an ordinal, as in "2e trimestre".
 _IDLE = re.compile(r"\((?:[a-z]|(?:prov|prel|vorl|est)\w*)\.?\)$|(?<=\d)\.?(?:e|eme|o)(?= trim)")
+_FISCAL = re.compile(r"(?<![a-z])fy ?'?(\d{4}|\d\d)(?!\d)")
+# Ways to number weeks: the weekday that begins one (Monday is 0), and the day of January in week 1.
+_ISO_WEEKS, _EPIDEMIOLOGICAL_WEEKS = (0, 4), (6, 4)
+_OTHER_WEEKS = ((6, 1), (0, 1), (6, 7), (0, 7))
 _ERA = re.compile(r"^(?:(令和|平成|昭和)|([rhs])(?=\d+\.\d+\.\d+$))(\d\d?|元)")
 _YEAR_BEFORE_ERA = {"令和": 2018, "r": 2018, "平成": 1988, "h": 1988, "昭和": 1925, "s": 1925}
 
@@ -44,6 +49,7 @@ def _tokens(text: str) -> str:
     """Numbers and words between single spaces, with a month's name as @ and its number."""
     text = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", _UNTIL.sub("", text))
     text = _ERA.sub(_western_year, _IDLE.sub("", plain(text)))
+    text = _FISCAL.sub(lambda year: f" {full_year(year[1])} ", text)
     found = re.findall(r"\d+|[^\W\d_]+", text)
     return " ".join(
         f"@{MONTH_NUMBERS[token]}" if token in MONTH_NUMBERS else PERIOD_LETTERS.get(token, token)
@@ -56,24 +62,33 @@ def _western_year(era: re.Match[str]) -> str:
     return str(_YEAR_BEFORE_ERA[era[1] or era[2]] + int(era[3].replace("元", "1")))
 
 
+def _fields(text: str, layout: str) -> dict[str, str]:
+    match = _FORMATS[layout].fullmatch(_tokens(text))
+    return match.groupdict() if match else {}
+
+
 def _read(text: str, layout: str) -> date | None:
-    if not (match := _FORMATS[layout].fullmatch(_tokens(text))):
+    if not (fields := _fields(text, layout)):
         return None
-    fields = match.groupdict()
     year, count = full_year(fields["year"]), int(fields.get("count", 0))
     try:
-        if "next" in fields:
-            return date(year, 1, 1) if int(fields["next"]) in (year + 1, (year + 1) % 100) else None
+        if "next" in fields and int(fields["next"]) not in (year + 1, (year + 1) % 100):
+            return None
         if "yearday" in fields:
             day = date(year, 1, 1) + timedelta(int(fields["yearday"]) - 1)
             return day if day.year == year else None
         if fields.get("unit") == "w":
-            return date.fromisocalendar(year, count, 1)
+            return _week_start(year, count, _ISO_WEEKS) if 1 <= count <= 53 else None
         if "unit" in fields:
             return date(year, (count - 1) * (3 if fields["unit"] == "q" else 6) + 1, 1)
         return date(year, int(fields.get("month", 1)), int(fields.get("day", 1)))
     except (ValueError, OverflowError):
         return None
+
+
+def _week_start(year: int, week: int, numbering: tuple[int, int]) -> date:
+    within_first = date(year, 1, numbering[1])
+    return within_first + timedelta(7 * (week - 1) - (within_first.weekday() - numbering[0]) % 7)
 
 
 def full_year(digits: str) -> int:
@@ -86,6 +101,23 @@ def is_date(text: str) -> bool:
     is_row = re.search(r"[;|\t]|^[\d./-]+,\S", text)  # several cells, cut at the wrong separator
     is_key = re.fullmatch(r"(?!fy)\D+\d{4}", text) and _tokens(text).isdigit()  # order #2001 is no year
     return not (is_row or is_key) and any(_read(text, layout) for layout in _FORMATS)
+
+
+def period_months(texts: Sequence[str]) -> list[int] | None:
+    """The months that each text spans, or 0 if it is shorter or no date; None if one format fits all."""
+    if any(all(_read(text, layout) for text in texts) for layout in _FORMATS):
+        return None
+    return [
+        min((_months(text, layout) for layout in _FORMATS if _read(text, layout)), default=0)
+        for text in texts
+    ]
+
+
+def _months(text: str, layout: str) -> int:
+    fields = _fields(text, layout)
+    if "day" in fields or "yearday" in fields:
+        return 0
+    return {"w": 0, "q": 3, "h": 6}[fields["unit"]] if "unit" in fields else 1 if "month" in fields else 12
 
 
 def read_dates(texts: Sequence[str], name: str, dayfirst: bool | None, notes: list[Note]) -> np.ndarray:
@@ -109,7 +141,54 @@ def read_dates(texts: Sequence[str], name: str, dayfirst: bool | None, notes: li
     if layout in (_DAY_FIRST, _MONTH_FIRST):
         order = "day" if layout == _DAY_FIRST else "month"
         notes.append(Note(f"Dates such as {texts[0]} are read {order} first.", "dayfirst"))
+    if _FISCAL.search(texts[0]):
+        _note_fiscal(texts[0], layout, name, notes)
+    if _fields(texts[0], layout).get("unit") == "w":
+        weeks = [
+            (full_year(week["year"]), int(week["count"]))
+            for week in (_fields(text, layout) for text in texts)
+        ]
+        return _week_starts(weeks, name, notes)
     return readings[layout]
+
+
+def _note_fiscal(text: str, layout: str, name: str, notes: list[Note]) -> None:
+    if "b" in layout:
+        raise MorrowError(
+            f"In the column {name!r}, {text!r} does not say which calendar year the month is in. "
+            "Write the months as 2024-12."
+        )
+    notes.append(Note("Fiscal years are dated as if they began in January.", "time"))
+
+
+def _week_starts(weeks: list[tuple[int, int]], name: str, notes: list[Note]) -> np.ndarray:
+    """The first days of pairs of year and week. Which years have a week 53 shows how weeks are numbered."""
+    long = {year for year, week in weeks if week == 53}
+    given = set(weeks)
+    short = {year for year, week in weeks if week == 52 and (year + 1, 1) in given} - long
+
+    def has_53(year: int, numbering: tuple[int, int]) -> bool:
+        return _week_start(year, 53, numbering) < _week_start(year + 1, 1, numbering)
+
+    possible = [
+        numbering
+        for numbering in (_ISO_WEEKS, _EPIDEMIOLOGICAL_WEEKS, *_OTHER_WEEKS)
+        if all(has_53(year, numbering) for year in long)
+    ]
+    if not possible:
+        raise MorrowError(
+            f"In the column {name!r}, no way of numbering whole weeks gives a week 53 to each of "
+            f"{', '.join(map(str, sorted(long)[:8]))}. Give each week's first day as the time instead."
+        )
+    usual = [numbering for numbering in possible if numbering not in _OTHER_WEEKS]
+    best = min(usual or possible, key=lambda numbering: sum(has_53(year, numbering) for year in short))
+    if best != _ISO_WEEKS:
+        day = "Sunday" if best[0] else "Monday"
+        text = (
+            f"Going by week 53, weeks are not ISO's: they begin on {day}, and week 1 holds {best[1]} January."
+        )
+        notes.append(Note(text, "time", warning=not usual))
+    return np.array([_week_start(year, week, best) for year, week in weeks], "datetime64[D]")
 
 
 def _with_named_period(texts: Sequence[str], name: str) -> Sequence[str]:

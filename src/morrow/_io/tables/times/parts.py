@@ -7,6 +7,7 @@ from morrow._core.errors import MorrowError
 from morrow._core.notes import Note
 from morrow._io.options import ReadOptions
 from morrow._io.tables import words
+from morrow._io.tables.cells import JUDGED_COLUMNS
 from morrow._io.tables.numbers import is_missing, sample
 from morrow._io.tables.times.dates import full_year, is_date
 from morrow._io.tables.times.stamps import bare_numbers, read_stamps, time_of_day
@@ -15,7 +16,7 @@ from morrow._io.tables.words import is_called
 Found = tuple[pd.Series, list[str]]  # the times, and the columns that they came from
 _PARTS = {
     "year": words.YEAR,
-    "month": words.MONTH | {"period"},
+    "month": words.MONTH | {"period", "fiscalperiod"},
     "day": words.DAY,
     "yearday": words.DAY_OF_YEAR,
     "week": words.WEEK,
@@ -80,29 +81,48 @@ def is_clock(column: pd.Series) -> bool:
 
 
 def with_time_of_day(frame: pd.DataFrame, found: Found, free: list[str], notes: list[Note]) -> Found:
-    """Add a column of clock times, or of hours and minutes, to dates that it tells apart."""
+    """Add columns of clock times, of hours and minutes, or of AM and PM, to dates that they tell apart."""
     dates, used = found
+    if dates.dtype.kind != "M" or dates.dt.tz is not None:
+        return found
+    halves = [name for name in free[:JUDGED_COLUMNS] if _is_half_day(frame[name])][:1]
     after = frame.columns.get_loc(used[-1]) + 1
     beside = [name for name in frame.columns[after : after + 1] if name in free and is_clock(frame[name])]
     clocks = [name for name in free if is_called(name, words.CLOCK)] + beside
-    if (
-        not clocks
-        or dates.dtype.kind != "M"
-        or dates.dt.tz is not None
-        or (dates > dates.dt.normalize()).any()
-    ):
+    if not (clocks or halves):
         return found
+    if (dates > dates.dt.normalize()).any():
+        return (_in_half_day(dates, frame[halves[0]]), used + halves) if halves else found
     for name in clocks:
         if (seconds := _seconds(frame[name])) is None:
             continue
         minutes = [] if is_clock(frame[name]) else _minute_column(frame, free, name)
         seconds = seconds + sum(60 * frame[other].astype(float) for other in minutes)
         times = dates.ffill() + (1e6 * seconds).round().to_numpy(float).astype("timedelta64[us]")
+        times = _in_half_day(times, frame[halves[0]]) if halves else times
         if times.nunique() > dates.nunique() or len(dates) <= 2:
             if seconds.max() == 86_400:
                 notes.append(Note(f"In {name!r}, hour 24 is the midnight that ends the day.", "time"))
-            return times, [*used, name, *minutes]
+            return times, [*used, name, *minutes, *halves]
+    if halves and (times := _in_half_day(dates, frame[halves[0]])).nunique() > 1.5 * dates.nunique():
+        return times, used + halves
     return found
+
+
+def _is_half_day(column: pd.Series) -> bool:
+    """Whether a column holds AM and PM. One of them alone may be Armenia, or a pollutant."""
+    if column.dtype.kind != "O" or words.plain(str(column.iloc[0])) not in words.AFTERNOON:
+        return False
+    cells = sample(column.drop_duplicates())
+    return {words.AFTERNOON.get(words.plain(cell)) for cell in cells} == {False, True}
+
+
+def _in_half_day(times: pd.Series, halves: pd.Series) -> pd.Series:
+    """Times of a 12-hour clock, or of a 24-hour one that is labelled all the same, with their AM or PM."""
+    if (times.dt.hour > 12).any():
+        return times
+    afternoon = halves.map(lambda cell: words.AFTERNOON.get(words.plain(str(cell)))).astype(float)
+    return times + (12 * (afternoon - (times.dt.hour == 12))).to_numpy().astype("timedelta64[h]")
 
 
 def _minute_column(frame: pd.DataFrame, free: list[str], hour: str) -> list[str]:
