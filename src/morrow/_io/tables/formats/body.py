@@ -98,7 +98,8 @@ def _is_total(row: Row) -> bool:
 def _odd_rows(cells: pa.Table, layout: Layout) -> np.ndarray:
     """The few rows that need a closer look, since their key is unlike a date or a number."""
     keys = cells.column(layout.key)
-    if pc.all(pc.and_(pc.greater_equal(keys, "0"), pc.less(keys, ":"))).as_py():  # each starts with a digit
+    starts_with_digit = pc.and_(pc.greater_equal(keys, "0"), pc.less(keys, ":"))
+    if pc.all(pc.and_not(starts_with_digit, pc.ends_with(keys, "otal"))).as_py():  # far quicker than a regex
         return np.array([], int)
     return np.flatnonzero(np.asarray(pc.match_substring_regex(keys, r"(?i)^(\D*|#.*|.*(total|sum).*)$")))
 
