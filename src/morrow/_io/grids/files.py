@@ -310,7 +310,7 @@ def write_grid(dataset: xr.Dataset, path: str | os.PathLike[str]) -> None:
 
 def _netcdf(dataset: xr.Dataset) -> memoryview:
     """A file's bytes. HDF5 must not write them itself: it crashes when the disk refuses one."""
-    for holder in (dataset, *dataset.variables.values()):
+    for holder in _attribute_holders(dataset):
         for name in _RESERVED_NAMES.intersection(holder.attrs):
             holder.attrs[free_name(f"{name}_", holder.attrs)] = holder.attrs.pop(name)
     unfilled = {name: {"_FillValue": None} for name in dataset.indexes if dataset[name].dtype.kind == "f"}
@@ -320,9 +320,13 @@ def _netcdf(dataset: xr.Dataset) -> memoryview:
 def _with_attributes(dataset: xr.Dataset, convert: Callable[[Any], Any]) -> xr.Dataset:
     """A copy, in which the values of all attributes have passed through `convert`."""
     dataset = dataset.copy()
-    for holder in (dataset, *dataset.variables.values()):
+    for holder in _attribute_holders(dataset):
         holder.attrs = {as_text(str(name)): convert(value) for name, value in holder.attrs.items()}
     return dataset
+
+
+def _attribute_holders(dataset: xr.Dataset) -> list[xr.Dataset | xr.Variable]:
+    return [dataset, *dataset.variables.values()]
 
 
 def as_text(value: Any) -> Any:
