@@ -204,3 +204,60 @@ def test_counts_are_never_negative_and_gaps_are_masked(name):
     result = forecast(name, {"a": counts})
     assert np.isfinite(result).all()
     assert result.min() >= 0
+
+
+def shops(count=3):
+    days, rng = np.arange(200), np.random.default_rng(1)
+    week = np.array([0.85, 0.8, 0.85, 0.95, 1.2, 1.45, 0.9])[days % 7]
+    return {f"s{k}": rng.poisson(100 * (k + 1) * week).astype(float) for k in range(count)}
+
+
+def newcomer(kind):
+    days, ordinary = np.arange(200), shops()["s1"][::-1]
+    rare = (np.random.default_rng(2).random(200) < 0.05).astype(float)
+    return {
+        "jumps": np.where(days >= 160, ordinary, rare),
+        "explodes": np.exp(0.1 * days),
+        "collapses": np.where(days >= 170, rare, 100 * ordinary),
+        "starts late": ordinary[:30],
+        "holds 1e8": np.where(days == 180, 1e8, ordinary),
+    }[kind]
+
+
+@cache
+def among_their_own(name):
+    """A grid keeps its size, so there the newcomer takes the place of an ordinary cell."""
+    series = shops(12) if name == "unist" else shops()
+    return series, morrow.fit(data_for(name, series), HORIZON, model=name, **QUICK)
+
+
+@pytest.mark.parametrize("kind", ["jumps", "explodes", "collapses", "starts late", "holds 1e8"])
+def test_no_series_harms_another(name, kind):
+    series, model = among_their_own(name)
+    others = list(series)[:11]
+    crowded = {key: series[key] for key in others} | {"z": newcomer(kind)}
+    alone = by_series(model.forecast(), others)[: len(others), :, [0, 5]]
+    for result in (by_series(model.forecast(data_for(name, crowded)), others), forecast(name, crowded)):
+        np.testing.assert_allclose(result[: len(others), :, [0, 5]], alone, rtol=0.1)
+
+
+def test_the_mean_is_plausible_beside_the_quantiles(name):
+    rng = np.random.default_rng(0)
+    skewed = {"rare": 5.0 * (rng.random(200) < 0.06), "skewed": rng.lognormal(0, 1.5, 200)}
+    series = shops() | skewed | {kind: newcomer(kind) for kind in ("jumps", "starts late", "holds 1e8")}
+    for result in (
+        forecast(name, series),
+        by_series(among_their_own(name)[1].forecast(data_for(name, series)), series),
+    ):
+        mean, low, high = result[..., 0], result[..., 1], result[..., -1]
+        assert ((low <= mean) & (mean <= high))[:3].all()
+        largest = np.array([values.max() for values in series.values()])[:, None]
+        assert (mean >= 2 * low - high - 0.1 * low).all()
+        assert (mean <= 2 * high - low + 0.1 * largest).all()
+
+
+def test_a_series_that_runs_away_is_forecast_near_its_last_values(name):
+    values = np.exp(0.05 * np.arange(300))
+    result = by_series(fitted(name).forecast(data_for(name, {"a": values})), "a")
+    assert (result[0, 0, [0, 5]] > 0.5 * values[-1]).all()
+    assert (result[0, 0, [0, 5]] < 2 * values[-1]).all()

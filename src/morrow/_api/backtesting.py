@@ -142,9 +142,9 @@ def backtest_data(
     chosen = [resolve(one) for one in models]
     refuse_model_file(data)
     at_least("refit", int(refit), 0)
-    source = load(data, reading, fitting.holidays)
+    source = load(data, reading, fitting.holidays).without_absurd_values()
     tell(source.notes, fitting.progress)
-    panel, notes = source.panel, list[Note]()
+    panel, notes, told = source.panel, list[Note](), len(source.notes)
     steps, skipped = steps_in(horizon, panel), steps_in(gap, panel, "gap", low=0)
     if cutoffs is None:
         at_least("windows", windows, 1)
@@ -158,6 +158,8 @@ def backtest_data(
         raise MorrowError("cutoffs replaces windows and step. Give one or the other.")
     if future is not None and not supplied(panel.schema):
         raise MorrowError("future holds known covariates, but none is named. Add known, or leave future out.")
+    source = source.seasoned(fitting.season, panel.until(origins[0]))
+    tell(source.notes[told:], fitting.progress)
     plan = None if future is None else read_plan(source, future, reading, notes)
     fits = fits_for(chosen, skipped + steps, fitting)
     if output is not None:
@@ -193,7 +195,7 @@ def model_names(models: Sequence[Model]) -> dict[Model, str]:
 def concluded(replayed: Replay, options: FitOptions, notes: list[Note], realised: bool) -> Backtest:
     source: Source = replayed.source
     for name, forecaster in replayed.forecasters.items():
-        notes += fit_notes(forecaster, source.panel) if name != SeasonalNaive.name else []
+        notes += fit_notes(forecaster, source, options.context) if name != SeasonalNaive.name else []
     if realised:
         notes += realised_notes(source.panel)
     if replayed.skipped:

@@ -19,6 +19,7 @@ from morrow._core.errors import MorrowError
 from morrow._core.files import Location, files_of
 from morrow._core.notes import Note
 from morrow._core.panel import Panel
+from morrow._core.windows import Windows
 from morrow._io.options import ReadOptions
 from morrow._io.source import Source, load, load_like
 from morrow._storage.checkpoints import checkpoint_folder, reserved
@@ -90,6 +91,10 @@ def fit_data(
         source = load_like(data, start.source.panel, start.source.layout, reading)
     else:
         source = load(data, reading, fitting.holidays)
+    if start and not start.general and fitting.season not in (None, source.panel.calendar.cycles):
+        raise MorrowError("init keeps the seasons that it was fitted with. Leave season or init out.")
+    source = source.without_absurd_values()
+    source = source if start and not start.general else source.seasoned(fitting.season)
     steps = steps_in(horizon, source.panel)
     tell(source.notes, fitting.progress)
     check(source, reading, steps)
@@ -153,7 +158,10 @@ def pretrain_data(
         raise MorrowError("There is nothing to pretrain on. Give one data set or more.")
     with reserved(output):
         budget = Budget.starting_now(fitting.seconds(), fitting.steps)
-        sources = [load(one, reading, fitting.holidays) for one in sets]
+        sources = [
+            load(one, reading, fitting.holidays).without_absurd_values().seasoned(fitting.season)
+            for one in sets
+        ]
         chosen = resolve(model or ("unist" if all(x.panel.grid for x in sources) else "patchtst"), settings)
         if output is not None:
             check_restorable(chosen)
@@ -197,9 +205,17 @@ def new_task(panel: Panel, horizon: int, options: FitOptions, budget: Budget) ->
     return Task(train=panel, horizon=horizon + panel.calendar.slack, context=options.context, run=run)
 
 
-def fit_notes(forecaster: Forecaster, panel: Panel) -> list[Note]:
+def fit_notes(forecaster: Forecaster, source: Source, context: int | None) -> list[Note]:
     """What the fit did not use or could not check."""
-    ensemble, notes = forecaster.ensemble, []
+    ensemble, panel, notes = forecaster.ensemble, source.panel, []
+    if len(erratic := forecaster.set_aside):
+        names = source.names(Windows.last(panel)[np.array(erratic)])
+        text = f"{len(erratic)} series changed scale far more than the rest, and so were not learned from"
+        notes.append(Note(f"{text.replace('were', 'was') if len(erratic) == 1 else text}: {names}."))
+    for member in ensemble.members:  # some round it down to whole seasons
+        if context and member.context + (getattr(member.model, "season", None) or 1) <= context:
+            text = f"{member.model.name} reads {member.context:,} steps, not the {context:,} asked for."
+            notes.append(Note(text, "context", warning=True))
     for role in ("known", "past", "static"):
         names = getattr(panel.schema, role)
         if names and not any(getattr(member.shape, role).width for member in ensemble.members):
@@ -248,7 +264,7 @@ def _choose(model: str | Model | None, start: Fitted | None, frozen: tuple[str, 
 
 
 def _noted(source: Source, forecaster: Forecaster, options: FitOptions, budget: Budget) -> Source:
-    notes = fit_notes(forecaster, source.panel)
+    notes = fit_notes(forecaster, source, options.context)
     if budget.interrupt.is_set():
         notes.append(Note("The fit was interrupted. This is the best model so far.", warning=True))
     tell(notes, options.progress)

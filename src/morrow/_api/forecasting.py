@@ -13,13 +13,13 @@ from morrow._api.telling import tell
 from morrow._api.totals import count_totals, totals
 from morrow._core.errors import MorrowError
 from morrow._core.files import Location
-from morrow._core.forecast import quantile_levels
+from morrow._core.forecast import Forecast, quantile_levels
 from morrow._core.notes import Note
 from morrow._core.windows import Windows
 from morrow._io.options import ReadOptions
 from morrow._io.output import check_holds
 from morrow._io.source import Source, load, load_like, with_future
-from morrow._scoring.streaming import batches, predict_all
+from morrow._scoring.streaming import batches
 from morrow.models._fitted import Fitted
 from morrow.models._forecaster import Forecaster
 
@@ -67,8 +67,8 @@ def history(fitted: Fitted, data: Any, options: ReadOptions) -> Source:
         return replace(fitted.source, notes=[])
     panel = fitted.source.panel
     if fitted.general and not any(member.shape.known.width for member in fitted.forecaster.ensemble.members):
-        return load(data, options)
-    return load_like(data, panel, fitted.source.layout, fitted.reading_with(options))
+        return load(data, options).without_absurd_values().seasoned(None)
+    return load_like(data, panel, fitted.source.layout, fitted.reading_with(options)).without_absurd_values()
 
 
 def ready(fitted: Fitted, source: Source, future: Any) -> Source:
@@ -93,7 +93,12 @@ def pieces(fitted: Fitted, source: Source, request: Request) -> Iterator[Any]:
     size = max(1, _PIECE_ROWS // (panel.channels * fitted.horizon))
     for start in range(0, panel.items, size):
         items = np.arange(start, min(start + size, panel.items))
-        forecast = predict_all(forecaster, Windows.at(panel, items, panel.lengths[items]))
+        windows = Windows.at(panel, items, panel.lengths[items])
+        checked = [forecaster.checked(batch) for batch in batches(forecaster, windows)]
+        forecast = Forecast.concatenate((part for part, _ in checked), len(windows))
+        if len(lost := windows[np.concatenate([lost for _, lost in checked])]):
+            text = "left all that the model knows, so the last value is repeated. Fit again on these data"
+            tell([Note(f"{len(lost)} series {text}: {source.names(lost)}.", warning=True)])
         if request.total is None:
             piece = source.layout.present(panel, items, forecast.at(levels), fitted.horizon)
         else:
@@ -122,12 +127,7 @@ def _fallback_notes(forecaster: Forecaster, source: Source) -> list[Note]:
     notes = []
     for problem, affected in problems.items():
         if count := int(affected.sum()):
-            shown = windows[affected][:5]
-            keys = source.layout.keys(panel, shown.item, shown.channel)
-            keys = keys.drop(columns="variable") if panel.variables == 1 and keys.shape[1] > 1 else keys
-            names = ", ".join(" ".join(map(str, row)) for row in keys.itertuples(index=False))
-            text = (
-                f"{count} series {'has' if count == 1 else 'have'} {problem}: {names}{', …' * (count > 5)}."
-            )
+            verb, names = "has" if count == 1 else "have", source.names(windows[affected])
+            text = f"{count} series {verb} {problem}: {names}."
             notes.append(Note(text, warning=True))
     return notes

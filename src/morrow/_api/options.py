@@ -74,11 +74,19 @@ class FitOptions(RunOptions):
     """What to forecast, beside how to train."""
 
     quantiles: tuple[float, ...] = _option(DECILES, "The quantiles to forecast. Default: 0.1, 0.2 … 0.9.")
+    season: tuple[int, ...] | None = _option(
+        None, "The steps in a season, or in several. Default: the calendar's, or detected if time is a count."
+    )
     holidays: str | None = _option(None, "A country or region whose holidays matter, such as DE or AU-VIC.")
     logs: str | None = _option(None, "A folder for TensorBoard logs.")
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "quantiles", quantile_levels(self.quantiles))
+        if self.season is not None:
+            given = self.season if isinstance(self.season, list | tuple) else [self.season]
+            if not given:
+                raise MorrowError("season is empty. Give a number of steps, or 1 for no season.")
+            object.__setattr__(self, "season", [whole_number(plain(length)) for length in given])
         object.__setattr__(
             self, "logs", os.fspath(self.logs) if isinstance(self.logs, os.PathLike) else self.logs
         )

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from morrow.models import Model
 
 _KINDS = {"dayfirst": bool, "progress": bool, "header": int, "context": int, "steps": int, "seed": int}
-_LISTS = (*LISTS, "quantiles")
+_LISTS = (*LISTS, "quantiles", "season")
 
 File = Annotated[str, typer.Argument(metavar="FILE", help="A table or a grid; - is standard input.")]
 Horizon = Annotated[

@@ -12,6 +12,7 @@ from morrow._core.calendar_rules import Fixed, Monthly, Rule, locate
 from morrow._core.calendar_text import parse_duration
 from morrow._core.errors import MorrowError
 
+MAX_SEASON = 25_000
 FIELDS = ("year", "month", "day", "weekday", "hour", "minute", "second", "day_of_year", "week")
 
 
@@ -25,6 +26,13 @@ class Calendar:
 
     rule: Rule
     clock: Clock
+    cycles: tuple[int, ...] | None = None  # seasons that were given or detected, in place of its own
+
+    def __post_init__(self) -> None:
+        if not all(1 <= cycle <= MAX_SEASON for cycle in self.cycles or ()):
+            raise MorrowError(
+                f"A season must be from 1 to {MAX_SEASON:,} steps; got {list(self.cycles or ())}."
+            )
 
     def ticks(self, times: pd.Index) -> tuple[np.ndarray, np.ndarray]:
         """Each time's tick, and whether the time is on the calendar and not between two of its stamps."""
@@ -109,8 +117,8 @@ class Calendar:
     def seasons(self) -> tuple[int, ...]:
         """The steps in each natural cycle, shortest first."""
         step, year = self._step, 12 * self._month
-        if not self.dated:
-            return ()
+        if self.cycles is not None or not self.dated:
+            return tuple(sorted(set(self.cycles or ()) - {1}))
         if step > DAY:
             counts = [round(self._steps_over(year))]
         elif step == DAY or self.steps_per_day == 1:
@@ -123,8 +131,8 @@ class Calendar:
 
     @property
     def season(self) -> int:
-        """The steps in the shortest cycle, or 1 if there is none."""
-        return next(iter(self.seasons), 1)
+        """The steps in the first cycle that was given, or else in the shortest; 1 if there is none."""
+        return next(iter(self.cycles or self.seasons), 1)
 
     def steps_in(self, duration: str) -> int:
         """The steps that cover a duration such as "2d". Closed hours and days do not count."""

@@ -30,6 +30,7 @@ class Panel:
         static: [items, sites or 1, covariates].
         grid: (height, width), for a grid.
         negative_before: [items, channels]; whether rows that were cut from the front went below zero.
+        erratic: [series]; those that are forecast, but neither learned from nor validated on.
         muted: The name of a covariate that windows read as missing throughout.
         precut: Whether each item is one ready-cut example, whose only horizon is its last rows.
     """
@@ -45,6 +46,7 @@ class Panel:
     lengths: np.ndarray
     grid: tuple[int, int] | None = None
     negative_before: np.ndarray | None = None
+    erratic: np.ndarray | None = None
     muted: str | None = None
     precut: bool = False
 

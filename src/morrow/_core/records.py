@@ -36,7 +36,7 @@ def conform(name: str, value: Any, hint: Any) -> Any:
     """`value` as exactly the type `hint`, with lists as tuples and mappings as dataclasses."""
     try:
         return _convert(value, hint)
-    except TypeError:
+    except (TypeError, OverflowError):
         raise MorrowError(f"{name} must be {describe(hint)}; got {value!r}.") from None
 
 
@@ -65,7 +65,7 @@ def _convert(value: Any, hint: Any) -> Any:
         if value in parts:
             return parts[parts.index(value)]
     elif origin is tuple:
-        if isinstance(value, list | tuple):
+        if isinstance(value, list | tuple) or np.ndim(value) == 1:
             kinds = [parts[0]] * len(value) if parts[-1] is ... else parts
             if len(kinds) == len(value):
                 return tuple(map(_convert, value, kinds))

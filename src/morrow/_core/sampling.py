@@ -9,7 +9,7 @@ from morrow._core.windows import Frames, Windows
 _STAKE_STEPS, _STAKE_SERIES = 64, 50_000
 _LEAST_STAKE = 0.05
 _HELD_SHARE = 0.12
-_VALIDATION_VALUES = 250_000
+_VALIDATION_VALUES, _MOST_VALUES = 250_000, 400_000
 _VALIDATION_WINDOWS = 12_000
 _VALIDATION_ORIGINS = 400
 
@@ -38,18 +38,31 @@ class Sampler:
             self._high = np.repeat(panel.lengths - horizon, panel.channels)
             self._low = np.maximum(self._high, first.ravel() + 1)
         counts = np.maximum(self._high - self._low + 1, 0)
+        if panel.erratic is not None and counts[~panel.erratic].any():
+            counts[panel.erratic] = 0
         self.count = int(counts.sum())
-        # Long series count for more, but do not drown the rest.
-        self._cumulative = np.cumsum(np.sqrt(counts) * _stakes(panel))
+        # A long series does not drown the rest, and a short one's few windows are not drawn over and over.
+        typical = np.median(counts[counts > 0]) if self.count else 1
+        self._cumulative = np.cumsum(counts / np.sqrt(np.maximum(counts, typical)) * _stakes(panel))
 
     def windows(self, rng: np.random.Generator, size: int) -> Windows:
         series = np.searchsorted(self._cumulative, rng.random(size) * self._cumulative[-1], side="right")
+        return self._placed(series, rng.random(size), rng)
+
+    def stratified(self, rng: np.random.Generator, size: int) -> Windows:
+        """As `windows`, but spread evenly over series and time, so that a regression owes little to luck."""
+        points = (rng.permutation(size) + rng.random(size)) / size * self._cumulative[-1]
+        series = np.searchsorted(self._cumulative[:-1], points, side="right")
+        before = np.append(0, self._cumulative)[series]
+        return self._placed(series, (points - before) / (self._cumulative[series] - before), rng)
+
+    def _placed(self, series: np.ndarray, uniform: np.ndarray, rng: np.random.Generator) -> Windows:
         item, channel = np.divmod(series, self.panel.channels)
         low, high = self._low[series], self._high[series]
-        position = rng.random(size) ** (1 / (1 + self.recency))
+        position = uniform ** (1 / (1 + self.recency))
         origin = low + (position * (high - low + 1)).astype(np.int64)
         moved = origin + (self.panel.lengths[item] - origin) % self.panel.calendar.steps_per_day
-        origin = np.where((rng.random(size) < self.aligned) & (moved <= high), moved, origin)
+        origin = np.where((rng.random(len(series)) < self.aligned) & (moved <= high), moved, origin)
         return Windows(self.panel, item, origin, channel)
 
     def frames(self, rng: np.random.Generator, size: int) -> Frames:
@@ -66,6 +79,8 @@ def _stakes(panel: Panel) -> np.ndarray | float:
     blocks = (ends[start : start + size].lagged(lags) for start in range(0, panel.items, size))
     deviations = (np.abs(values - observed_mean(values, 1, keepdims=True)) for values in blocks)
     spread = filled(np.concatenate([observed_mean(block, 1) for block in deviations]))
+    if panel.erratic is not None:
+        spread[panel.erratic.reshape(spread.shape)] = 0
     typical = spread.mean(axis=1, keepdims=True)
     return (_LEAST_STAKE + spread / np.where(typical > 0, typical, 1)).ravel()
 
@@ -78,11 +93,14 @@ def hold_out(panel: Panel, horizon: int) -> tuple[Panel, Windows]:
     held = _held_steps(panel, horizon)
     train = panel.until(panel.lengths - held)
     room = np.maximum(held - horizon, 0)
-    usable = np.flatnonzero((held > 0) & (panel.first_observed < train.lengths[:, None]).any(axis=1))
+    judged = panel.first_observed < train.lengths[:, None]
+    if panel.erratic is not None and (judged.ravel() > panel.erratic).any():
+        judged &= ~panel.erratic.reshape(judged.shape)
+    usable = np.flatnonzero((held > 0) & judged.any(axis=1))
     if not len(usable):
         return panel, Windows.at(panel, usable, usable)
 
-    budget = int(np.clip(_VALIDATION_VALUES // horizon, 500, _VALIDATION_WINDOWS))
+    budget = min(max(_VALIDATION_VALUES // horizon, min(500, _MOST_VALUES // horizon)), _VALIDATION_WINDOWS)
     count = int(np.clip(budget // (len(usable) * panel.channels), 4, _VALIDATION_ORIGINS))
     back = _steps_back(int(room.max()), count, panel.calendar.steps_per_day)
     rng = np.random.default_rng(0)
@@ -91,7 +109,7 @@ def hold_out(panel: Panel, horizon: int) -> tuple[Panel, Windows]:
     row, column = np.nonzero(back <= room[usable, None])
     item = usable[row]
     windows = Windows.at(panel, item, train.lengths[item] + room[item] - back[column])
-    windows = windows[windows.age() > 0]
+    windows = windows[(windows.age() > 0) & judged[windows.item, windows.channel]]
     if len(windows) > 4 * budget and panel.grid:  # a band of the map for each origin, which few tiles cover
         run = 2 * budget // len(back)
         starts = np.linspace(0, len(windows) - run, len(back)).astype(np.int64)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,11 @@ from morrow._core.calendar import Calendar
 from morrow._core.forecast import Forecast
 from morrow._core.notes import Note
 from morrow._core.panel import Panel
+from morrow._core.seasonality import with_seasons
+from morrow._core.windows import Windows
+
+_NAMED = 5
+_LARGEST = 1e100
 
 Saved = tuple[dict[str, Any], dict[str, np.ndarray]]
 
@@ -142,6 +147,37 @@ class Source:
     panel: Panel
     layout: Layout
     notes: list[Note]
+
+    def names(self, windows: Windows) -> str:
+        """The first few of these series, for a message."""
+        keys = self.layout.keys(self.panel, windows.item[:_NAMED], windows.channel[:_NAMED])
+        keys = keys.drop(columns="variable") if self.panel.variables == 1 and keys.shape[1] > 1 else keys
+        shown = ", ".join(" ".join(map(str, row)) for row in keys.itertuples(index=False))
+        return shown + ", …" * (len(windows) > _NAMED)
+
+    def seasoned(self, given: tuple[int, ...] | None, seen: Panel | None = None) -> "Source":
+        """With the seasons that are `given`, or else, where time is a count, those that `seen` shows."""
+        panel, notes = with_seasons(self.panel, given, seen)
+        return Source(panel, self.layout, [*self.notes, *notes])
+
+    def without_absurd_values(self) -> "Source":
+        """Squares and sums of such values overflow. They stand for "missing" wherever they are met."""
+        targets, channels = self.panel.targets, self.panel.channels
+        if (
+            targets.dtype.itemsize < 8
+            or not max(np.fmax.reduce(targets, None), -np.fmin.reduce(targets, None)) > _LARGEST
+        ):
+            return self
+        absurd = np.abs(targets) > _LARGEST
+        row, channel = np.nonzero(absurd.reshape(-1, channels))
+        series = np.unique((np.searchsorted(self.panel.offsets, row, side="right") - 1) * channels + channel)
+        names = self.names(Windows.last(self.panel)[series])
+        note = Note(
+            f"{len(row):,} value(s) beyond {_LARGEST:g} are taken as missing, in: {names}.", warning=True
+        )
+        return Source(
+            replace(self.panel, targets=np.where(absurd, np.nan, targets)), self.layout, [*self.notes, note]
+        )
 
 
 def free_name(name: str, taken: Collection[object]) -> str:

@@ -15,7 +15,7 @@ class Predicts(Protocol):
     @property
     def horizon(self) -> int: ...
     @property
-    def context(self) -> int: ...
+    def footprint(self) -> int: ...
     @property
     def joint(self) -> bool: ...
     def predict(self, windows: Windows) -> Forecast: ...
@@ -23,7 +23,7 @@ class Predicts(Protocol):
 
 def batches(predictor: Predicts, windows: Windows) -> Iterator[Windows]:
     """Consecutive runs of `windows`. A joint predictor gets each run of one item and origin whole."""
-    size = max(1, _BATCH_VALUES // (predictor.context + 8 * predictor.horizon))
+    size = max(1, _BATCH_VALUES // predictor.footprint)
     starts = np.arange(0, len(windows), size)
     if predictor.joint:
         changes = np.flatnonzero(np.diff(windows.item, prepend=-1) | np.diff(windows.origin, prepend=-1))

@@ -16,7 +16,7 @@ from safetensors import SafetensorError
 from morrow._core.errors import MorrowError
 from morrow._core.files import atomic
 
-FORMAT = 1
+FORMAT = 2
 _MANIFEST, _ARRAYS = "manifest.json", "arrays.safetensors"
 _MAX_MANIFEST = 1 << 28
 _MAX_EXPANSION = 20  # Morrow stores without compression; this leaves room for a file that was zipped again

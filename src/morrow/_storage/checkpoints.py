@@ -99,7 +99,7 @@ def _fingerprint(model: Model, tasks: Sequence[Task], layouts: Sequence[Layout])
         panel, run = task.train, task.run
         add((task.horizon, task.context, task.freeze, run.seed, run.budget.steps), {})
         stored = ("targets", "known", "past", "static", "offsets", "starts", "lengths")
-        add((panel.schema, panel.calendar.to_json(), panel.grid), {x: getattr(panel, x) for x in stored})
+        add((panel.schema, panel.calendar, panel.grid), {x: getattr(panel, x) for x in stored})
         add(*layout.to_saved())
         for saved in (member.save() for member in starting_members(task)):
             add((saved.model, saved.options, saved.shape), saved.arrays)

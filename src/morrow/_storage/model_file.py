@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -60,6 +60,7 @@ class _Manifest:
     layout: dict[str, Any]
     reading: dict[str, Any]
     notes: tuple[Note, ...]
+    seasons: tuple[int, ...] | None = None  # since format 2
 
 
 def save(fitted: Fitted, path: str | os.PathLike[str]) -> None:
@@ -90,6 +91,7 @@ def save(fitted: Fitted, path: str | os.PathLike[str]) -> None:
         layout=layout,
         reading=asdict(fitted.reading),
         notes=tuple(fitted.source.notes),
+        seasons=panel.calendar.cycles,
     )
     groups = {
         "history": {name: getattr(panel, name) for name in _PANEL_ARRAYS},
@@ -136,7 +138,7 @@ def _assemble(manifest: _Manifest, arrays: Mapping[str, np.ndarray]) -> Fitted:
     def group(name: str) -> dict[str, Any]:
         return {key.partition("/")[2]: array for key, array in arrays.items() if key.startswith(f"{name}/")}
 
-    calendar = Calendar.from_json(manifest.calendar)
+    calendar = replace(Calendar.from_json(manifest.calendar), cycles=manifest.seasons)
     panel = Panel(schema=manifest.schema, calendar=calendar, grid=manifest.grid, **group("history"))
     calibration = Calibration(quantile_levels(manifest.calibrated_levels), **group("calibration"))
     horizons = {len(calibration.covariance), *(member.shape.horizon for member in manifest.members)}

@@ -11,7 +11,7 @@ from morrow._core.forecast import DECILES, Forecast, normal_scores
 from morrow._core.sampling import Sampler
 from morrow._core.windows import Windows
 from morrow.models._base import Model, Predictor, Saved, Task
-from morrow.models._scaling import Scale, as_forecast
+from morrow.models._scaling import Scale, as_forecast, within_reach
 from morrow.models._shape import Shape
 
 _PENALTIES = np.array([3e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 10.0])
@@ -134,7 +134,7 @@ class _ByPhase(Predictor):
                 return self  # better than what there is time for
             phases = 1
         size = min(max(affordable, 8), phases * min(_MOST_WINDOWS, 8 + _VALUES_AT_ONCE // self.features.cost))
-        windows = sampler.windows(np.random.default_rng(task.run.seed), 3 * min(size, sampler.count))
+        windows = sampler.stratified(np.random.default_rng(task.run.seed), 3 * min(size, sampler.count))
         _, distinct = np.unique(np.stack([windows.series, windows.origin]), axis=1, return_index=True)
         windows = windows[np.sort(distinct)[:size]]
         phase = _phase(windows, phases)
@@ -144,7 +144,8 @@ class _ByPhase(Predictor):
     def _solve(self, windows: Windows) -> tuple[np.ndarray, np.ndarray]:
         """One phase's weights, and its leave-one-out errors, which also choose the penalty."""
         scale, features = self.features.of(windows)
-        labels = np.asinh(scale.labels(windows.labels(self.horizon)))
+        history = scale.inputs(windows.history(self.context))
+        labels = np.asinh(within_reach(scale.labels(windows.labels(self.horizon)), history))
         usable = np.isfinite(labels).any(axis=1)
         if usable.sum() < 4:
             return self.weights[0], self.errors[0]

@@ -113,6 +113,10 @@ class Predictor(ABC):
         """The furthest that `predict` looks back."""
         return self.shape.context
 
+    @property
+    def footprint(self) -> int:
+        return self.shape.footprint
+
     @abstractmethod
     def predict(self, windows: Windows) -> Forecast:
         """The mean and the deciles, in float64 and in order: finite wherever the context holds a value."""

@@ -15,6 +15,7 @@ from morrow.models._base import Model, Predictor, Task
 from morrow.models._ensemble import Ensemble, blend, choose_weights
 
 _SLOW_WINDOWS = 256
+_SCORING_SHARE, _SCORING_SECONDS = 0.15, 0.7  # of the contest's time, or at least so long, for each entry
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Contest:
         self.task, self.validation = task, task.validation
         self.entries: list[Entry] = []
         self.absent: list[Standing] = []
+        self.allowance = max(_SCORING_SHARE * task.run.budget.remaining(), _SCORING_SECONDS)
         self.reserve = 0.0  # the longest that scoring an entry has taken, to be set aside for the next
 
     def enter(self, model: Model, budget: Budget, init: Predictor | None = None) -> Entry:
@@ -64,9 +66,7 @@ class Contest:
     def record(self, predictor: Predictor, name: str, started: float, budget: Budget) -> Entry:
         forecast, loss, scoring = None, None, time.monotonic()
         if self.validation:
-            forecast = (
-                self._sample(predictor, budget) if predictor.slow else self.validation.forecast(predictor)
-            )
+            forecast = self._sample(predictor, budget) if predictor.slow else self._whole(predictor)
             loss = self.validation.loss(forecast)
             if not np.isfinite(loss):
                 raise MorrowError(f"{name} gave forecasts that are not finite. Look for extreme values.")
@@ -74,6 +74,14 @@ class Contest:
         self.entries.append(Entry(Standing(name, loss), predictor, forecast, seconds))
         self.reserve = ranks.largest(max(self.reserve, time.monotonic() - scoring))
         return self.entries[-1]
+
+    def _whole(self, predictor: Predictor) -> Forecast:
+        """Forecast every window, once the contest is narrowed to as many as there is time for."""
+        assert self.validation
+        size = -int(ranks.largest(-self.validation.affordable(predictor, self.allowance)))
+        if size < len(self.validation.windows):
+            self._narrow(self.validation.sample(size, predictor.joint))
+        return self.validation.forecast(predictor)
 
     def _sample(self, predictor: Predictor, budget: Budget) -> Forecast:
         """Forecast windows in random order while time lasts, and narrow the contest to those."""
@@ -85,13 +93,16 @@ class Contest:
             parts.append(self.validation[order[done : done + size]].forecast(predictor))
             done, left = done + size, budget.remaining()
             size = 8 if math.isinf(left) else int(min(8, 0.8 * size * left / max(before - left, 1e-3)))
-        kept = order[:done]
+        self._narrow(order[:done])
+        return Forecast.concatenate(parts, len(order[:done]))
+
+    def _narrow(self, kept: np.ndarray) -> None:
+        assert self.validation
         self.validation = self.validation[kept]
         for k, entry in enumerate(self.entries):
             forecast = entry.forecast and entry.forecast[kept]
             standing = replace(entry.standing, loss=self.validation.loss(forecast) if forecast else None)
             self.entries[k] = replace(entry, standing=standing, forecast=forecast)
-        return Forecast.concatenate(parts, len(kept))
 
     def attempt(self, model: Model, budget: Budget, init: Predictor | None = None) -> Entry | None:
         """As `enter`, but a failure or a lack of time becomes a note in the standings."""

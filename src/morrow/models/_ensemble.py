@@ -29,6 +29,10 @@ class Ensemble(Predictor):
         self.members, self.weights = tuple(members), tuple(weights)
         self.joint = any(member.joint for member in members)
 
+    @property
+    def footprint(self) -> int:
+        return self.context + 8 * self.horizon  # each member cuts a batch to its own size
+
     def predict(self, windows: Windows) -> Forecast:
         return blend([predict_all(member, windows) for member in self.members], self.weights)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from morrow._core.arrays import observed_mean
+from morrow._core.erratic import erratic_series
 from morrow._core.errors import MorrowError
 from morrow._core.forecast import Forecast
 from morrow._core.panel import Panel
@@ -14,6 +15,7 @@ from morrow._core.sampling import hold_out
 from morrow._core.windows import Windows
 from morrow._scoring.fallback import VOLATILITY, repeat_last
 from morrow._scoring.validation import Validation
+from morrow._training import ranks
 from morrow._training.run import Budget
 from morrow.models._auto import Auto
 from morrow.models._base import Model, Predictor, Task
@@ -22,8 +24,10 @@ from morrow.models._calibration import Calibration
 from morrow.models._contest import Contest, Standing, Verdict
 from morrow.models._ensemble import Ensemble, blend, starting_members
 from morrow.models._network import NetworkModel
+from morrow.models._safeguards import lost_track, widened_over_gaps, with_plausible_mean
 
 _FEWEST_VALUES = 4
+_ANY_CONTEXT = 1024
 _UPDATE_SHARE = 0.25
 _IMPORTANCE_WINDOWS = 600
 
@@ -35,6 +39,7 @@ class Forecaster:
     Attributes:
         volatility: A typical step's change as a share of the level; all that a series of one value can go by.
         importance: For each covariate, the share by which the validation loss rises without it.
+        set_aside: The numbers of the series that the fit found too erratic to learn from.
     """
 
     ensemble: Ensemble
@@ -42,6 +47,7 @@ class Forecaster:
     volatility: float
     standings: tuple[Standing, ...] = ()
     importance: dict[str, float | None] = field(default_factory=dict)
+    set_aside: tuple[int, ...] = ()
 
     @property
     def horizon(self) -> int:
@@ -50,6 +56,10 @@ class Forecaster:
     @property
     def context(self) -> int:
         return self.ensemble.context
+
+    @property
+    def footprint(self) -> int:
+        return self.ensemble.footprint
 
     @property
     def joint(self) -> bool:
@@ -61,13 +71,23 @@ class Forecaster:
         return self.calibration.apply(blend(forecasts, self.ensemble.weights), windows.never_negative())
 
     def predict(self, windows: Windows) -> Forecast:
-        forecast = self.calibration.apply(self.ensemble.predict(windows), windows.never_negative())
-        if len(starved := np.flatnonzero(self.starved(windows))):
-            walk = repeat_last(windows[starved], self.horizon, self.volatility)
+        return self.checked(windows)[0]
+
+    def checked(self, windows: Windows) -> tuple[Forecast, np.ndarray]:
+        """The forecast, and for each window whether the model had lost track of its series."""
+        forecast = self._modelled(windows)
+        starved = self.starved(windows)
+        lost = lost_track(forecast, windows, self._modelled) & ~starved
+        forecast = with_plausible_mean(widened_over_gaps(forecast, windows), windows, self.context)
+        if len(rows := np.flatnonzero(starved | lost)):
+            walk = repeat_last(windows[rows], self.horizon, self.volatility)
             assumed = Calibration.assumed(self.horizon, self.calibration.levels)
-            plain = assumed.apply(walk, windows[starved].never_negative())
-            forecast.mean[starved], forecast.quantiles[starved] = plain.mean, plain.quantiles
-        return forecast
+            plain = assumed.apply(walk, windows[rows].never_negative())
+            forecast.mean[rows], forecast.quantiles[rows] = plain.mean, plain.quantiles
+        return forecast, lost
+
+    def _modelled(self, windows: Windows) -> Forecast:
+        return self.calibration.apply(self.ensemble.predict(windows), windows.never_negative())
 
     def starved(self, windows: Windows) -> np.ndarray:
         """[windows]: where a member's context holds too few values, so that the last one is repeated."""
@@ -80,7 +100,10 @@ class Forecaster:
 
 def fit_forecaster(model: Model, task: Task, levels: tuple[float, ...]) -> Forecaster:
     """`task.train` is all the data, and `task.init`, if any, an Ensemble."""
+    task = replace(task, train=replace(task.train, erratic=erratic_series(task.train)))
     panel, budget = task.train, task.run.budget
+    if task.context and not task.init:  # steps that no series has would teach nothing, and cost time
+        task = replace(task, context=min(task.context, max(int(panel.lengths.max()), _ANY_CONTEXT)))
     _check_start(model, task)
     held = with_validation(task)
     update_steps = (budget.steps or 0) // 5 if held.validation else 0
@@ -98,6 +121,7 @@ def fit_forecaster(model: Model, task: Task, levels: tuple[float, ...]) -> Forec
 def pretrain_forecaster(model: Model, tasks: Sequence[Task], levels: tuple[float, ...]) -> Forecaster:
     """The intervals are calibrated on the first data set."""
     run = replace(tasks[0].run, budget=tasks[0].run.budget.share(0.92), name=model.name)
+    tasks = [replace(task, train=replace(task.train, erratic=erratic_series(task.train))) for task in tasks]
     held = [replace(with_validation(task), run=run) for task in tasks]
     return calibrate(model._pretrain(held), held[0], levels)
 
@@ -150,7 +174,8 @@ def _finish(verdict: Verdict, panel: Panel, levels: tuple[float, ...], budget: B
     if validation and verdict.forecast:
         calibration = Calibration.measured(verdict.forecast, validation, levels)
     importance = _importance(ensemble, validation, panel.schema.covariates, budget)
-    return Forecaster(ensemble, calibration, _volatility(panel), standings, importance)
+    set_aside = () if panel.erratic is None else tuple(np.flatnonzero(panel.erratic).tolist())
+    return Forecaster(ensemble, calibration, _volatility(panel), standings, importance, set_aside)
 
 
 def _importance(
@@ -158,8 +183,10 @@ def _importance(
 ) -> dict[str, float | None]:
     """None for a covariate that there was no time or no data to measure."""
     importance: dict[str, float | None] = dict.fromkeys(names)
-    if validation and names and not any(member.slow for member in ensemble.members):
+    if validation and names and budget.remaining() > 0 and not any(m.slow for m in ensemble.members):
         sample = validation.thinned(_IMPORTANCE_WINDOWS, ensemble.joint)
+        size = sample.affordable(ensemble, max(budget.remaining() / 2, 0.2))
+        sample = sample.thinned(-int(ranks.largest(-size)), ensemble.joint)
         whole = sample.score(ensemble)
         for name in names:
             if budget.remaining() > 0:

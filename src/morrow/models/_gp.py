@@ -15,6 +15,7 @@ from morrow.models._scaling import Scale, as_forecast, seasonally_filled
 from morrow.models._shape import Shape
 
 _LONGEST = 384
+_MOST_WEIGHTS = 500_000  # context × horizon, for each kernel
 _SETTINGS = 11
 _WINDOWS, _ROUNDS = 2000, 20
 _SECONDS = 0.3  # with less time left than this, the settings stay as they are
@@ -36,7 +37,9 @@ class GP(Model):
     def _fit(self, task: Task) -> Predictor:
         season = task.train.calendar.season
         usual = max(2, min(max(8 * season, 64), task.train.typical_length // 2))
-        shape = Shape.of(task.train, task.horizon, min(task.context or usual, _LONGEST))
+        shape = Shape.of(
+            task.train, task.horizon, min(task.context or usual, _LONGEST, _MOST_WEIGHTS // task.horizon)
+        )
         return _Mixture(self, shape, np.zeros(_SETTINGS)).updated(task)
 
     def _restore(self, saved: Saved) -> Predictor:

@@ -96,6 +96,16 @@ class Transformer(PaperModel):
         scale, *inputs = self._history(shape, windows)
         return scale, [*inputs, windows.clock(shape.context, shape.horizon)]
 
+    def _products(self, shape: Shape) -> float:
+        config, decoded = self._network_config(shape), (self.label or 0) + shape.horizon
+        sparse = config.encoder_attention != "full"
+        encoder, decoder = (
+            steps * (min(steps, 200) if sparse else steps) for steps in (shape.context, decoded)
+        )
+        pairs = config.layers * encoder + config.decoder_layers * (decoder + decoded * shape.context)
+        steps = config.layers * shape.context + 2 * config.decoder_layers * decoded
+        return config.width * (pairs + steps * (4 * config.width + 2 * config.hidden))
+
     def _recipe(self, shape: Shape, task: Task) -> Recipe:
         config = self._network_config(shape)
         sites = task.train.channels // shape.variables if self._joint else 1

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, ClassVar, Self
 import numpy as np
 
 from morrow._core.arrays import Array, beside, filled, namespace, single
-from morrow._core.calendar import FIELDS
+from morrow._core.calendar import FIELDS, Calendar
+from morrow._core.errors import MorrowError
 from morrow._core.panel import Panel
 from morrow._core.sampling import Sampler
 from morrow._core.windows import Windows
@@ -79,6 +80,7 @@ class LagNet(NetworkModel):
         return LagNetwork(sizes, shape.static.width, tables, waves, self.width, self.dropout)
 
     def _inputs(self, shape: Shape, windows: Windows) -> tuple[Scale, Sequence[Array]]:
+        self._check_step(shape, windows.panel.calendar)
         history, period = windows.history(shape.context), (self.periods or (1,))[0]
         xp, before = namespace(history), self._covariate_context(shape)
         lag = period * max(1, min(shape.horizon // 2, shape.context // 4) // period)
@@ -102,6 +104,16 @@ class LagNet(NetworkModel):
             shape.past.encode(windows.past(before)),
             xp.concat(constants, axis=1),
         )
+
+    def _check_step(self, shape: Shape, calendar: Calendar) -> None:
+        """Its weights belong to the periods that it learned, so it cannot take up other data's."""
+        period = (self.periods or (1,))[0]
+        same_seasons = calendar.seasons == shape.seasons or period in (1, calendar.season)
+        if not (same_seasons and calendar.step_seconds == shape.step_seconds):
+            raise MorrowError(
+                f"This lagnet learned from data of another step, with a season of {period}, and these come "
+                f"{calendar.describe()}. Fit it on data of this step, or pretrain patchtst, which takes any."
+            )
 
     def _recipe(self, shape: Shape, task: Task) -> Recipe:
         """A few dozen passes over the values are all it can take before it learns them by heart."""

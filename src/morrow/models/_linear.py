@@ -1,5 +1,6 @@
 """Closed-form ridge regression on normalised windows."""
 
+import math
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import ClassVar, Literal
@@ -11,7 +12,8 @@ from morrow._core.forecast import DECILES, Forecast, normal_scores
 from morrow._core.sampling import Sampler
 from morrow._core.windows import Windows
 from morrow.models._base import Model, Predictor, Saved, Task, option
-from morrow.models._scaling import Scale, as_forecast, seasonally_filled
+from morrow.models._limits import check_affordable
+from morrow.models._scaling import Scale, as_forecast, seasonally_filled, within_reach
 from morrow.models._shape import Shape
 
 _PENALTIES = (1e-4, 1e-3, 1e-2, 0.1, 0.5, 2.0, 10.0, 100.0)
@@ -21,6 +23,8 @@ _LONGEST = 720
 _WINDOWS = 16_000
 _VALUES = 12_000_000
 _PAST_STEPS = 4
+_PRODUCTS_A_SECOND = 1e10
+_OUTLIER = 10.0  # typical changes
 
 Anchor = Literal["last", "season", "mean"]
 
@@ -42,6 +46,8 @@ class Linear(Model):
 
     def _fit(self, task: Task) -> Predictor:
         shape = Shape.of(task.train, task.horizon, task.context or _context(task), self._covariates)
+        # The weights of each anchor, their changes and their errors are all held at once.
+        check_affordable(self.name, task, memory=80 * math.prod(_sizes(shape)["weights"]))
         return _Ridge(self, shape, _untrained(shape)).updated(task)
 
     def _restore(self, saved: Saved) -> Predictor:
@@ -73,11 +79,10 @@ class _Ridge(Predictor):
         shape, sampler = self.shape, Sampler(task.train, self.context, self.horizon, recency=0.5)
         if not sampler.count:
             return self
-        values = (self.context + self.horizon) * (1 + shape.known.width)
-        hurry = min(1.0, 0.1 + task.run.budget.remaining() / 2)
-        size = min(2 * sampler.count, max(200, int(hurry * min(_WINDOWS, _VALUES // values))))
-        training = _Examples(shape, sampler.windows(np.random.default_rng(task.run.seed), size))
-        held = task.validation.thinned(2000) if task.validation else None
+        values = (self.context + self.horizon) * (1 + shape.known.width + shape.past.width // 2)
+        size = _sample_size(shape, values, 2 * sampler.count, task.run.budget.remaining())
+        training = _Examples(shape, sampler.stratified(np.random.default_rng(task.run.seed), size))
+        held = task.validation.thinned(min(2000, 1 + _VALUES // values)) if task.validation else None
         judged = _Examples(shape, held.windows, held.scale) if held else None
         effects = np.zeros(shape.known.width, "f4")
         for _ in range(2 if len(effects) else 0):  # the effects and the weights each improve the other
@@ -85,6 +90,22 @@ class _Ridge(Predictor):
         model, weights = _solve(self.model, training, effects, judged)
         learned = {"weights": weights, "effects": effects, "offsets": training.offsets(weights, effects)}
         return _Ridge(model, shape, {name: array.astype(float) for name, array in learned.items()})
+
+
+def _sample_size(shape: Shape, values: int, most: int, seconds: float) -> int:
+    """How many windows, of so many `values` each, memory holds and a solution has time for."""
+    hurry, features = min(1.0, 0.1 + seconds / 2), _sizes(shape)["weights"][0]
+    size = min(most, max(min(200, 8 + _VALUES // values), int(hurry * min(_WINDOWS, _VALUES // values))))
+
+    def products(size: int) -> float:
+        rank = min(size, features)
+        return (size * features * (rank + 4 * shape.horizon) + 4000 * size * shape.horizon + 5 * rank**3) * (
+            3 if shape.known.width else 1
+        )
+
+    while size > 16 and products(size) > _PRODUCTS_A_SECOND * np.clip(seconds, 0.5, 20):
+        size = size * 3 // 4
+    return size
 
 
 class _Examples:
@@ -95,7 +116,9 @@ class _Examples:
 
     def __init__(self, shape: Shape, windows: Windows, unit: np.ndarray | None = None) -> None:
         scale, self.features, self.known = _design(shape, windows)
-        self.shape, self.labels = shape, scale.labels(windows.labels(shape.horizon))
+        self.shape, history = shape, self.features[:, : shape.context]
+        self.labels = within_reach(scale.labels(windows.labels(shape.horizon)), history)
+        self.bound = np.maximum(_OUTLIER, 2 * np.abs(history).max(axis=1, keepdims=True))
         self.seen = np.isfinite(self.labels)
         size = filled(observed_mean(self.labels**2, 1), np.inf)
         typical = np.median(size[np.isfinite(size)]) if self.seen.any() else 1.0
@@ -120,17 +143,21 @@ class _Examples:
         return np.linalg.solve(gram + damping, surprise @ residual).astype("f4")
 
     def offsets(self, weights: np.ndarray, effects: np.ndarray) -> np.ndarray:
-        """The residuals' mean and deciles at each step ahead."""
+        """The residuals' mean and deciles at each step ahead.
+
+        For the mean, each window's residuals are clipped to what its history makes plausible, and weigh
+        less the wider that is. A rare sale then still counts, but no window can move the mean far.
+        """
         features, labels = self.adjusted(effects)
-        residuals, offsets = (
-            (labels - features @ weights.astype("f4"))[:4000],
-            _untrained(self.shape)["offsets"],
+        residuals, bound = (labels - features @ weights.astype("f4"))[:4000], self.bound[:4000]
+        seen = np.isfinite(residuals)
+        mean = filled(residuals / bound).clip(-1, 1).sum(axis=0) / np.maximum(
+            (seen / bound).sum(axis=0), 1e-9
         )
-        for step, column in enumerate(residuals.T):
-            if len(column := column[np.isfinite(column)]) >= 10:
-                bounds = np.quantile(column, (0.001, *DECILES, 0.999))
-                offsets[step] = [column.clip(bounds[0], bounds[-1]).mean(), *bounds[1:-1]]
-        return offsets
+        ranks = np.round(np.outer(DECILES, np.maximum(seen.sum(axis=0) - 1, 0))).astype(int)
+        deciles = np.take_along_axis(np.sort(residuals, axis=0), ranks, axis=0)
+        enough = seen.sum(axis=0)[:, None] >= 10
+        return np.where(enough, np.vstack([mean, deciles]).T, _untrained_offsets(self.shape))
 
 
 def _solve(
@@ -138,32 +165,44 @@ def _solve(
 ) -> tuple[Linear, np.ndarray]:
     """The weights, with the penalty and the anchor that do best on `judged`."""
     features, labels = training.adjusted(effects)
-    priors = {
-        anchor: _prior(training.shape, anchor) for anchor in ([model.anchor] if model.anchor else _ANCHORS)
-    }
-    labels = np.where(training.seen, labels, features @ next(iter(priors.values())).astype("f4"))
+    shape = training.shape
+    last_season = slice(shape.context - _season(shape), shape.context)
+    anchors = [model.anchor] if model.anchor else list(_ANCHORS)
+    labels = np.where(training.seen, labels, _anchored(shape, anchors[0], features[:, last_season]))
     weighted = (features * training.weight).astype(float)
-    gram, moment = weighted.T @ weighted, weighted.T @ (labels * training.weight)
-    spectrum, basis = np.linalg.eigh(gram)
-    gaps = {anchor: basis.T @ (moment - gram @ prior) for anchor, prior in priors.items()}
+    spectrum, basis = _principal_axes(weighted)
+    moment = weighted.T @ (labels * training.weight)
+    # An anchor repeats only the last season, so only those columns of the Gram matrix are needed.
+    newest = weighted.T @ weighted[:, last_season]
+    gaps = {anchor: basis.T @ (moment - _anchored(shape, anchor, newest)) for anchor in anchors}
 
     def change(anchor: str, penalty: float) -> np.ndarray:
         return gaps[anchor] / (np.maximum(spectrum, 0) + penalty)[:, None]
 
-    anchor, penalty = next(iter(priors)), model.penalty or 10 * len(gram) / len(features)
+    anchor, penalty = anchors[0], model.penalty or 10 * features.shape[1] / len(features)
     if judged is not None and judged.seen.any():
         features, labels = judged.adjusted(effects)
-        rotated, errors = features @ basis, {name: labels - features @ p for name, p in priors.items()}
+        rotated = features @ basis
+        errors = {name: labels - _anchored(shape, name, features[:, last_season]) for name in anchors}
         losses = {
             (name, strength): np.nansum(
                 ((errors[name] - rotated @ change(name, strength)) * judged.weight) ** 2
             )
-            for name, strength in product(priors, [model.penalty] if model.penalty else _PENALTIES)
+            for name, strength in product(anchors, [model.penalty] if model.penalty else _PENALTIES)
         }
         close = [choice for choice, loss in losses.items() if loss <= _TIE * min(losses.values())]
         anchor, penalty = max(close, key=lambda choice: (choice[1], -losses[choice]))
     chosen = replace(model, anchor=anchor, penalty=penalty)  # type: ignore[arg-type]
-    return chosen, priors[anchor] + basis @ change(anchor, penalty)
+    return chosen, _prior(shape, anchor) + basis @ change(anchor, penalty)
+
+
+def _principal_axes(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The eigenvalues and eigenvectors of `rows.T @ rows`, by way of the smaller of the two Gram matrices."""
+    if len(rows) >= rows.shape[1]:
+        return np.linalg.eigh(rows.T @ rows)
+    spectrum, basis = np.linalg.eigh(rows @ rows.T)
+    kept = spectrum > 1e-12 * spectrum[-1]
+    return spectrum[kept], rows.T @ (basis[:, kept] / np.sqrt(spectrum[kept]))
 
 
 def _design(shape: Shape, windows: Windows) -> tuple[Scale, Array, Array]:
@@ -209,6 +248,12 @@ def _sizes(shape: Shape) -> dict[str, tuple[int, ...]]:
     }
 
 
+def _anchored(shape: Shape, anchor: str, last_season: np.ndarray) -> np.ndarray:
+    """What the prior's weights make of rows that end in `last_season` [n, season]: [n, horizon]."""
+    slots = np.arange(shape.horizon) % _season(shape) if anchor == "season" else np.full(shape.horizon, -1)
+    return last_season[:, slots] * (anchor != "mean")
+
+
 def _prior(shape: Shape, anchor: str) -> np.ndarray:
     """The weights that repeat the last value, the last season, or the window's mean."""
     weights, steps = np.zeros(_sizes(shape)["weights"]), np.arange(shape.horizon)
@@ -219,6 +264,10 @@ def _prior(shape: Shape, anchor: str) -> np.ndarray:
 
 
 def _untrained(shape: Shape) -> dict[str, np.ndarray]:
+    weights, effects = _prior(shape, "season"), np.zeros(shape.known.width)
+    return {"weights": weights, "effects": effects, "offsets": _untrained_offsets(shape)}
+
+
+def _untrained_offsets(shape: Shape) -> np.ndarray:
     growth = np.sqrt(1 + np.arange(shape.horizon) // _season(shape))
-    offsets = growth[:, None] * np.concatenate([[0], normal_scores(DECILES)])
-    return {"weights": _prior(shape, "season"), "effects": np.zeros(shape.known.width), "offsets": offsets}
+    return growth[:, None] * np.concatenate([[0], normal_scores(DECILES)])

@@ -56,6 +56,10 @@ class NetworkModel(Model):
     def _recipe(self, shape: Shape, task: Task) -> Recipe:
         """The defaults; `learning_rate` and `batch_size` override them."""
 
+    def _products(self, shape: Shape) -> float:
+        """Roughly the multiplications for one window, where they grow faster than the weights do."""
+        return 0.0
+
     def _sampler(self, shape: Shape, panel: Panel) -> Sampler:
         return Sampler(panel, shape.context, shape.horizon)
 
@@ -69,7 +73,7 @@ class NetworkModel(Model):
         """The predictor that training begins from: a new one, or a copy of `task.init`."""
         kind = self._predictor_class()
         if task.init is None:
-            return kind.new(*self._plan(task), task.run)
+            return kind.planned(*self._plan(task), task)
         if task.init.horizon != task.horizon:
             zoned = (
                 "" if task.train.calendar.slack == 0 else " A zone whose clocks change takes an hour more."
@@ -106,7 +110,7 @@ class NetworkModel(Model):
         """The network reads no covariates, which differ from one data set to the next."""
         model, shape = max(map(self._plan, tasks), key=lambda plan: plan[1].context)
         shape = replace(shape, known=Columns(), past=Columns(), static=Columns())
-        return self._predictor_class().new(model, shape, tasks[0].run).pretrained(tasks)
+        return self._predictor_class().planned(model, shape, tasks[0]).pretrained(tasks)
 
     def _restore(self, saved: Saved) -> Predictor:
         return self._predictor_class().restored(self, saved)

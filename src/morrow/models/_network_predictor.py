@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,15 +13,22 @@ from morrow._core.arrays import Array
 from morrow._core.errors import MorrowError, unknown
 from morrow._core.forecast import DECILES, Forecast
 from morrow._core.windows import Frames, Windows
-from morrow._training import devices
+from morrow._scoring.validation import Validation
+from morrow._training import devices, ranks
 from morrow._training.loop import Objective, train
 from morrow._training.run import Recipe, Run
 from morrow.models._base import Predictor, Saved, Task
+from morrow.models._limits import check_affordable
 from morrow.models._network import NetworkModel
 from morrow.models._scaling import Scale, as_forecast
 from morrow.models._shape import Shape
 
 _CPU = torch.device("cpu")
+_SMALL = 800
+_WEIGHT_SECONDS, _PRODUCT_SECONDS = 1e-7, 4e-10  # to build and to train, on one ordinary core
+_BATCH_VALUES = 1 << 21
+_STEP_SHARE, _STEP_SECONDS = 0.02, 0.5  # a training step may take that share of the time, or so long
+_CHECK_SHARE, _CHECK_SECONDS = 0.05, 0.5
 _MEAN_WEIGHT = 0.05
 _OUTLIER = 10.0  # spreads; beyond this the mean's loss grows only linearly
 
@@ -44,6 +51,24 @@ class NetworkPredictor(Predictor):
     def new(cls, model: NetworkModel, shape: Shape, run: Run) -> Self:
         with devices.private_randomness(run.seed, _CPU):
             return cls(model, shape, model._build(shape))
+
+    @classmethod
+    def planned(cls, model: NetworkModel, shape: Shape, task: Task) -> Self:
+        """As `new`, unless training it could fit neither in memory nor in the time limit."""
+        sizes, weights = [size for size in asdict(model).values() if isinstance(size, int)], 0
+        if shape.context * shape.horizon > _SMALL**2 or max(sizes, default=0) > _SMALL:
+            with torch.device("meta"):  # its first use takes seconds, which a small network is spared
+                weights = sum(parameter.numel() for parameter in model._build(shape).parameters())
+        # Each weight has a gradient, two moments, an average, a best value and a passing copy.
+        memory = 28 * weights + 200 * shape.footprint * (model.batch_size or 1)
+        on_cpu = devices.resolve(task.run.device).type == "cpu"
+        check_affordable(
+            model.name,
+            task,
+            memory,
+            on_cpu * (_WEIGHT_SECONDS * weights + _PRODUCT_SECONDS * model._products(shape)),
+        )
+        return cls.new(model, shape, task.run)
 
     @classmethod
     def restored(cls, model: NetworkModel, saved: Saved) -> Self:
@@ -106,7 +131,9 @@ class NetworkPredictor(Predictor):
         for sampler in samplers:
             sampler.panel = devices.resident(sampler.panel, self.device)
         size = self.checked_windows // len(tasks)
+        seconds = max(_CHECK_SHARE * tasks[0].run.budget.remaining(), _CHECK_SECONDS) / len(tasks)
         held = [task.validation.thinned(size, self.joint) for task in tasks if task.validation]
+        held = [one.thinned(self._agreed(one, seconds), self.joint) for one in held]
 
         def draw(rng: np.random.Generator, size: int) -> Any:
             sampler = samplers[rng.integers(len(samplers))]
@@ -116,6 +143,9 @@ class NetworkPredictor(Predictor):
             return float(np.mean([validation.score(self) for validation in held]))
 
         return Objective(draw, self.examples, self.loss, validate if held else None) if samplers else None
+
+    def _agreed(self, validation: Validation, seconds: float) -> int:
+        return -int(ranks.largest(-validation.affordable(self, seconds)))
 
     def parts(self) -> dict[str, list[nn.Parameter]]:
         """What `freeze` can name."""
@@ -147,8 +177,11 @@ class NetworkPredictor(Predictor):
 
     def recipe(self, task: Task) -> Recipe:
         recipe, model = self.model._recipe(self.shape, task), self.model
-        rate, size = model.learning_rate or recipe.learning_rate, model.batch_size or recipe.batch_size
-        return replace(recipe, learning_rate=rate, batch_size=size)
+        size = model.batch_size or min(recipe.batch_size, max(1, _BATCH_VALUES // self.footprint))
+        seconds = max(_STEP_SHARE * task.run.budget.remaining(), _STEP_SECONDS)
+        if not model.batch_size and self.device.type == "cpu" and (products := model._products(self.shape)):
+            size = int(np.clip(seconds / (_PRODUCT_SECONDS * products), 1, size))
+        return replace(recipe, learning_rate=model.learning_rate or recipe.learning_rate, batch_size=size)
 
     def freeze(self, names: tuple[str, ...]) -> None:
         self.frozen, parts = names, self.parts()

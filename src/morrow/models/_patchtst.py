@@ -133,6 +133,10 @@ class PatchTST(PaperModel):
         scale, *inputs = self._history(shape, windows)
         return scale, inputs
 
+    def _products(self, shape: Shape) -> float:
+        config = self._network_config(shape)
+        return config.layers * config.width * (shape.context // config.stride + 1) ** 2
+
     def _recipe(self, shape: Shape, task: Task) -> Recipe:
         config = self._network_config(shape)
         series = task.train.channels if self._joint else 1

@@ -9,6 +9,8 @@ from morrow._core.forecast import DECILES, Forecast
 
 _RESOLUTION = 1e-13  # below this share of the level, a deviation is rounding
 _LEAST_CHANGE = 0.01
+_FOREIGN = 10.0
+_LARGEST_LABEL = 1e9  # its square is still a float32
 
 
 @dataclass(frozen=True)
@@ -47,11 +49,22 @@ class Scale:
 
     def labels(self, values: Array) -> Array:
         """As `inputs`, but NaN throughout where the history was flat."""
-        return namespace(values).where(self.spread > 0, self.inputs(values), float("nan"))
+        scaled = (values - self.centre) / namespace(values).where(self.spread > 0, self.spread, float("nan"))
+        return single(scaled.clip(-_LARGEST_LABEL, _LARGEST_LABEL))
 
     def restore(self, outputs: Array) -> Array:
         """From normalised [n, horizon, ..., outputs] to the data's units. NaN where the history is empty."""
         return self.centre[..., None] + filled(self.spread)[..., None] * double(outputs)
+
+
+def within_reach(labels: np.ndarray, history: np.ndarray) -> np.ndarray:
+    """Normalised `labels` [n, horizon], as NaN in windows that end up far beyond anything in their history.
+
+    No weights could foresee such a leap, and in units of so calm a history it would swamp every pooled error.
+    """
+    extent = filled(np.abs(history)).max(axis=1) * (1 + labels.shape[1] / history.shape[1])
+    leaps = filled(np.abs(labels)).max(axis=1) > _FOREIGN * extent
+    return np.where(leaps[:, None], np.nan, labels)
 
 
 def seasonally_filled(values: Array, season: int) -> Array:

@@ -41,16 +41,17 @@ class Columns:
 
     def encode(self, values: Array) -> Array:
         """[..., covariates] to [..., width] in float32. What is missing stays NaN."""
-        xp, parts = namespace(values), []
-        for k, column in enumerate(self.columns):
-            value = values[..., k : k + 1]
-            if column.codes:
-                encoded = double(value == beside(np.array(column.codes, float), values)) + 0 * value
-            else:
-                # As an array, since export rounds a bare number to float32.
-                encoded = (value - beside(np.array([column.centre]), values)) / column.spread
-            parts.append(single(encoded.clip(-_FURTHEST, _FURTHEST)))
-        return xp.concat(parts, axis=-1) if parts else single(values[..., :0])
+        if not self.columns:
+            return single(values[..., :0])
+        owner = np.repeat(np.arange(len(self.columns)), [len(column.codes) or 1 for column in self.columns])
+        codes = np.array([code for column in self.columns for code in column.codes or [np.nan]], float)
+        centre, spread = np.array([(column.centre, column.spread) for column in self.columns])[owner].T
+        values = values if len(owner) == len(self.columns) else values[..., owner]
+        encoded = (values - beside(centre, values)) / beside(spread, values)
+        if not np.isnan(codes).all():
+            flags = double(values == beside(codes, values)) + 0 * values
+            encoded = namespace(values).where(beside(np.isnan(codes), values), encoded, flags)
+        return single(encoded.clip(-_FURTHEST, _FURTHEST))
 
 
 def _column(values: np.ndarray, categorical: bool) -> Column:
@@ -62,6 +63,9 @@ def _column(values: np.ndarray, categorical: bool) -> Column:
         return Column(codes=tuple(codes[np.argsort(-counts, kind="stable")[:_CATEGORY_COLUMNS]].tolist()))
     if np.isin(values, (0, 1)).all():  # a rare flag, standardised, would be an outlier
         return Column()
+    low, high = np.quantile(values, (0.01, 0.99), method="nearest")
+    if high > low:  # one absurd value would squeeze all the others into nothing
+        values = values.clip(low - _FURTHEST * (high - low), high + _FURTHEST * (high - low))
     return Column(float(values.mean()), float(values.std()) or abs(float(values[0])) or 1.0)
 
 
@@ -87,6 +91,11 @@ class Shape:
             raise MorrowError(f"The horizon must be from 1 to {MAX_HORIZON:,} steps; got {self.horizon:,}.")
         if not 1 <= self.context <= MAX_CONTEXT:
             raise MorrowError(f"The context must be from 1 to {MAX_CONTEXT:,} steps; got {self.context:,}.")
+
+    @property
+    def footprint(self) -> int:
+        """Roughly how many numbers it takes to forecast one window. Batches are sized by it."""
+        return (self.context + 8 * self.horizon) * (1 + (self.known.width + self.past.width) // 4)
 
     @classmethod
     def of(cls, panel: Panel, horizon: int, context: int, covariates: tuple[str, ...] = ()) -> "Shape":

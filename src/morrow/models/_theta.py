@@ -1,6 +1,7 @@
 """The Theta method, which needs no training and so serves series too short to learn from."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import ClassVar
 
 import numpy as np
@@ -15,6 +16,7 @@ from morrow.models._shape import Shape
 _RATES = np.array([0.02, 0.06, 0.15, 0.3, 0.5, 0.75, 0.98])
 _JUDGED = 48  # the newest steps, whose one-step errors choose the smoothing rate
 _LONGEST_SEASON = 400
+_SMOOTHED = 2400  # even at the slowest rate, older steps weigh less than rounding
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +49,7 @@ class _Smoother(Predictor):
         time = time - observed_mean(time, 1, keepdims=True)
         pattern = _pattern(values - _slope(values, time) * time, season)
         adjusted = values - pattern[:, np.arange(self.context) % season]
-        level, rate, deviation = _smooth(adjusted)
+        level, rate, deviation = _smooth(adjusted[:, -_SMOOTHED:])
         steps = beside(ahead.astype(float), values)
         mean = level + _slope(adjusted, time) / 2 * (steps + 1 / (rate + 0.05)) + pattern[:, ahead % season]
         spread = deviation * xp.sqrt(1 + steps * rate**2)
@@ -72,13 +74,18 @@ def _pattern(detrended: Array, season: int) -> Array:
     return filled(pattern * xp.where(trust > 0, trust, 0.0))
 
 
+@lru_cache(maxsize=4)
+def _decay(length: int, judged: int) -> np.ndarray:
+    """[length, rates · (judged + 1)]: each step's weight in the level at each of the newest steps."""
+    age = np.arange(length - judged, length + 1) - 1 - np.arange(length)[:, None, None]
+    return np.where(age >= 0, np.maximum((1 - _RATES[:, None]) ** np.abs(age), 1e-100), 0).reshape(length, -1)
+
+
 def _smooth(values: Array) -> tuple[Array, Array, Array]:
     """The last level, the rate and the one-step error, each [n, 1], averaged over rates by likelihood."""
     xp, length = namespace(values), values.shape[1]
     judged = min(_JUDGED, length - 1)
-    age = np.arange(length - judged, length + 1) - 1 - np.arange(length)[:, None, None]
-    decay = np.where(age >= 0, np.maximum((1 - _RATES[:, None]) ** np.abs(age), 1e-100), 0)
-    weights = beside(decay.reshape(length, -1), values)
+    weights = beside(_decay(length, judged), values)
     mass = double(~xp.isnan(values)) @ weights
     levels = (filled(values) @ weights) / xp.where(mass > 0, mass, float("nan"))
     levels = levels.reshape(-1, len(_RATES), judged + 1)

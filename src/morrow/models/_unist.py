@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from morrow._core.arrays import Array, filled, namespace, observed_mean, single
+from morrow._core.arrays import Array, filled, namespace
 from morrow._core.errors import MorrowError
 from morrow._core.panel import Panel
 from morrow._core.sampling import Sampler
@@ -16,7 +16,7 @@ from morrow.models._base import Predictor, Task, option
 from morrow.models._network import NetworkModel
 from morrow.models._scaling import Scale
 from morrow.models._shape import MAX_CONTEXT, Shape
-from morrow.models._unist_inputs import Tiling, grid_of, marks, season_lags, shared_range
+from morrow.models._unist_inputs import Tiling, cell_weights, grid_of, marks, season_lags, shared_range
 
 if TYPE_CHECKING:
     from torch import nn
@@ -183,8 +183,7 @@ class UniST(NetworkModel):
         values = windows.lagged(np.concatenate([np.arange(now, 0, -1), lags.ravel()]))
         xp, variables = namespace(values), values.shape[-1]
         scale = Scale.of(values) if self.preset == "morrow" else shared_range(values, self._range)
-        typical = observed_mean(scale.spread, 2, keepdims=True)
-        weight = single(filled(scale.spread / xp.where(typical > 0, typical, 1.0)))
+        weight = cell_weights(scale.spread)
 
         def images(block: Array, *axes: int) -> Array:
             return xp.reshape(xp.permute_dims(block, (0, 3, 1, 2)), (-1, variables, *axes, *size))

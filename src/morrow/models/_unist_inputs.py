@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from morrow._core.arrays import Array, namespace, observed_mean
+from morrow._core.arrays import Array, filled, namespace, observed_mean, single
 from morrow._core.calendar import FIELDS, Calendar
 from morrow._core.errors import MorrowError
 from morrow._core.panel import Panel
@@ -13,6 +13,7 @@ from morrow._core.windows import Frames
 from morrow.models._scaling import Scale
 
 _DAY_SECONDS = 86_400
+_DWARFS = 10.0
 _SAMPLED_VALUES = 500_000
 
 
@@ -92,6 +93,16 @@ def marks(frames: Frames, history: int, horizon: int, slots: int) -> Array:
     else:
         slot = (field["day_of_year"] - 1) * slots // 366
     return xp.stack([field["weekday"] * int(step <= _DAY_SECONDS), slot], axis=-1)
+
+
+def cell_weights(spread: Array) -> Array:
+    """Each cell's `spread` [n, 1, sites, V] over the tile's mean; one that dwarfs all gets the next's."""
+    xp, known = namespace(spread), filled(spread)
+    largest = xp.max(known, axis=2, keepdims=True)
+    second = xp.max(xp.where(known < largest, known, 0.0), axis=2, keepdims=True)
+    spread = xp.where((spread > _DWARFS * second) & (second > 0), second, spread)
+    typical = observed_mean(spread, 2, keepdims=True)
+    return single(filled(spread / xp.where(typical > 0, typical, 1.0)))
 
 
 def shared_range(values: Array, fixed: tuple[float, float] | None) -> Scale:

@@ -1,0 +1,110 @@
+"""A panel's seasons: those that the user gives, the calendar's, or else those that its values show."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from morrow._core.arrays import filled, observed_mean
+from morrow._core.notes import Note
+from morrow._core.panel import Panel
+from morrow._core.windows import Windows
+
+_LONGEST, _FEWEST_CYCLES = 1500, 2.4
+_STEPS, _VALUES = 6000, 100_000
+_FINER = 16  # frequencies looked at, for each that the length resolves
+_NEIGHBOURS = 10  # frequencies on each side, whose median is the background
+_LEAKAGE = 2e-3  # of the highest peak nearby: the least that the background is taken to be
+_HARMONICS = 24
+_COST = 4.0  # the evidence, in nats, that a harmonic must bring to count for anything
+_ENOUGH = 7.0
+
+
+def with_seasons(
+    panel: Panel, given: tuple[int, ...] | None, seen: Panel | None = None
+) -> tuple[Panel, list[Note]]:
+    """`panel` on a calendar with its seasons. Only the rows of `seen`, if given, may show what they are."""
+    notes = []
+    if given is None:
+        if panel.calendar.dated or panel.calendar.cycles is not None:
+            return panel, notes
+        given = detect_seasons(seen or panel)
+        found = (
+            f"the values repeat every {' and '.join(map(str, given))} steps" if given else "no season shows"
+        )
+        notes.append(Note(f"Time is a count, and {found}.", "season"))
+    return replace(panel, calendar=replace(panel.calendar, cycles=given)), notes
+
+
+def detect_seasons(panel: Panel) -> tuple[int, ...]:
+    """The period whose harmonics stand out most in the periodogram, after any shorter one nested in it."""
+    values = _detrended_sample(panel)
+    longest = min(_LONGEST, int(np.isfinite(values).sum(axis=1).max(initial=0) / _FEWEST_CYCLES))
+    if longest < 2:
+        return ()
+    power, evidence = _periodogram(values), _evidence(values)
+    scores, strengths = {}, {}
+    for period in range(2, longest + 1):
+        frequencies = np.arange(1, min(period // 2, _HARMONICS) + 1) / period
+        bins = np.round(frequencies * 2 * (len(power) - 1)).astype(int)
+        scores[period], strengths[period] = np.cumsum(evidence[bins] - _COST).max(), power[bins].sum()
+    best = max(scores, key=lambda period: scores[period])
+    near = [period for period in scores if abs(period - best) < 0.06 * best]
+    best = max(
+        near, key=lambda period: strengths[period]
+    )  # the evidence is flat near the top of a strong peak
+    divisors = [period for period in scores if best % period == 0 and scores[period] > _ENOUGH]
+    if not divisors:
+        return ()
+    whole = next(period for period in divisors if scores[period] > scores[best] - _ENOUGH)
+    nested = [
+        p for p in divisors if whole % p == 0 and 4 * p <= whole and 3 * strengths[p] > strengths[whole]
+    ]
+    return (max(nested, key=lambda period: scores[period]), whole) if nested else (whole,)
+
+
+def _detrended_sample(panel: Panel) -> np.ndarray:
+    """[series, steps]: the newest values of some series, without their extremes and their straight trend."""
+    windows = Windows.last(panel)
+    steps = int(np.clip(panel.lengths.max(), 2, _STEPS))
+    values = windows[:: 1 + len(windows) * steps // _VALUES].history(steps)
+    values = values[np.isfinite(values).sum(axis=1) > 2]
+    if not len(values):
+        return values
+    low, high = np.nanquantile(values, (0.02, 0.98), axis=1, keepdims=True)
+    values = _standardised(values.clip(2 * low - high, 2 * high - low))
+    time = _standardised(np.arange(steps) + 0 * values)
+    values = _standardised(1 + values - observed_mean(values * time, 1, True) * time)
+    return values[np.isfinite(values).any(axis=1)]
+
+
+def _periodogram(values: np.ndarray) -> np.ndarray:
+    """The series' mean power, from frequency 0 to one half."""
+    return (np.abs(np.fft.rfft(filled(values), _FINER * values.shape[1])) ** 2).mean(axis=0)
+
+
+def _evidence(values: np.ndarray) -> np.ndarray:
+    """For each frequency, minus the log of the chance that noise would rise so far above its neighbours."""
+    for least in (0.0, 0.8):  # flatten the spectrum, or slow drifts would look like long seasons
+        before = np.pad(values[:, :-1], ((0, 0), (1, 0)), constant_values=np.nan)
+        memory = filled(observed_mean(values * before, 1, True))
+        values = _standardised(np.where(memory > least, values - memory * before, values))
+    power = _periodogram(values)
+    padded = np.pad(power[::_FINER], _NEIGHBOURS, mode="reflect")
+    background = np.median(sliding_window_view(padded, 2 * _NEIGHBOURS + 1), axis=1)
+    background = np.interp(np.arange(len(power)) / _FINER, np.arange(len(background)), background)
+    background = np.maximum(background, _LEAKAGE * _highest_within(power, _NEIGHBOURS) + 1e-4 * power.max())
+    ratio = np.log(2) * power / (background + 1e-30)
+    ratio[power < _highest_within(power, 3) / 3] = 0  # the flank of a peak nearby
+    return _NEIGHBOURS * np.log1p(ratio / _NEIGHBOURS)  # the F distribution's tail
+
+
+def _highest_within(power: np.ndarray, frequencies: int) -> np.ndarray:
+    return sliding_window_view(np.pad(power, frequencies * _FINER), 2 * frequencies * _FINER + 1).max(axis=1)
+
+
+def _standardised(values: np.ndarray) -> np.ndarray:
+    """NaN throughout where a row is constant but for rounding."""
+    level = observed_mean(values, 1, True)
+    spread = np.sqrt(observed_mean((values - level) ** 2, 1, True))
+    return (values - level) / np.where(spread > 1e-11 * np.abs(level), spread, np.nan)
