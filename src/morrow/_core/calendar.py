@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 from morrow._core.calendar_clock import DAY, HOUR, MINUTE, SECOND, WEEK, Clock, weekday
-from morrow._core.calendar_rules import Fixed, Monthly, Rule, locate
-from morrow._core.calendar_text import parse_duration
+from morrow._core.calendar_rules import Fixed, Monthly, Rule, locate, parse_duration
 from morrow._core.errors import MorrowError
 
 MAX_SEASON = 25_000

@@ -11,8 +11,16 @@ from morrow._core.calendar import Calendar
 from morrow._core.calendar_anchors import place
 from morrow._core.calendar_clock import DAY, HOUR, MINUTE, WEEK, Clock
 from morrow._core.calendar_opening import with_opening
-from morrow._core.calendar_rules import Fiscal, Fixed, Monthly, Rule, commonest, day_of_month, locate
-from morrow._core.calendar_text import parse_freq
+from morrow._core.calendar_rules import (
+    Fiscal,
+    Fixed,
+    Monthly,
+    Rule,
+    commonest,
+    day_of_month,
+    locate,
+    parse_freq,
+)
 from morrow._core.errors import MorrowError
 from morrow._core.notes import Note
 

@@ -18,7 +18,7 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from morrow._core.errors import MorrowError
-from morrow._io.tables.limits import check_columns
+from morrow._io.tables.outline import check_columns
 
 WHOLE_CELLS = 40_000_000  # up to here a table is read whole, with everything that the table reader can do
 BATCH_ROWS = 1 << 18

@@ -12,16 +12,15 @@ from morrow._core.errors import MorrowError
 from morrow._core.notes import Note
 from morrow._io.options import ReadOptions
 from morrow._io.tables import tidy
-from morrow._io.tables.columns import ColumnReader
-from morrow._io.tables.formats.body import RawTable
-from morrow._io.tables.formats.workbooks import naming_sheet
-from morrow._io.tables.ids import IdSearch, numbered, ranked
+from morrow._io.tables.columns import ColumnReader, IdSearch, numbered, ranked
+from morrow._io.tables.formats import load
+from morrow._io.tables.numbers import note_likely_sentinels
+from morrow._io.tables.outline import RawTable
 from morrow._io.tables.reshape import finest_periods
 from morrow._io.tables.roles import Roles, check_names, default_targets, named, recalled, remember
-from morrow._io.tables.sentinels import note_likely_sentinels
-from morrow._io.tables.sources import load
+from morrow._io.tables.spreadsheets import naming_sheet
 from morrow._io.tables.tidy import Keyed
-from morrow._io.tables.times.column import read_times
+from morrow._io.tables.time_columns import read_times
 from morrow._io.tables.timing import Timed, timed
 from morrow._io.tables.words import listed, plain
 from morrow._io.tables.zones import in_zone
@@ -94,16 +93,17 @@ def _table(raw: RawTable, options: ReadOptions, calendar: Calendar | None, notes
 
     rows = _parsed(found, columns, ids, lattice, guess=options.na_values is None).sorted(ids)
     free = [name for name in free if name not in ids]
+    parsed = dict(rows.frame.items())
     roles = Roles(
         time=found.time,
         ids=ids,
-        targets=options.target or default_targets(rows.frame, found.time, free, rows.series, notes),
+        targets=options.target or default_targets(parsed, found.time, free, rows.series, notes),
         known=options.known or (),
         past=options.past or (),
         static=options.static or (),
         lattice=lattice,
     )
-    _check_values(rows.frame, roles, notes)
+    _check_values(parsed, roles, notes)
     if len(rows.frame) > len(frame):  # time ran across the header
         rows = _without_padding(rows, roles, len(frame), notes)
     if options.aggregate is None:
@@ -163,8 +163,8 @@ def _without_padding(rows: Keyed, roles: Roles, lines: int, notes: list[Note]) -
     return rows.take(np.flatnonzero(~padding))
 
 
-def _check_values(frame: pd.DataFrame, roles: Roles, notes: list[Note]) -> None:
-    values = {name: frame[name].to_numpy() for name in (*roles.targets, *roles.known, *roles.past)}
+def _check_values(columns: dict[str, pd.Series], roles: Roles, notes: list[Note]) -> None:
+    values = {name: columns[name].to_numpy() for name in (*roles.targets, *roles.known, *roles.past)}
     for name in roles.targets:
         if np.isnan(values[name]).all():
             raise MorrowError(f"The target {name!r} has no values. Fill it in, or choose another (--target).")

@@ -11,10 +11,9 @@ from morrow._core.errors import MorrowError
 from morrow._core.notes import Note
 from morrow._io.options import ReadOptions
 from morrow._io.tables import words
-from morrow._io.tables.cells import JUDGED_COLUMNS, Kind, kind
+from morrow._io.tables.dates import period_months, time_of_day
 from morrow._io.tables.numbers import sample
-from morrow._io.tables.times.dates import period_months
-from morrow._io.tables.times.stamps import time_of_day
+from morrow._io.tables.outline import JUDGED_COLUMNS, Kind, kind
 
 
 def finest_periods(frame: pd.DataFrame, options: ReadOptions, notes: list[Note]) -> pd.DataFrame:

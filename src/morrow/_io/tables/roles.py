@@ -70,14 +70,13 @@ def check_names(options: ReadOptions, columns: list[str], time: str) -> None:
 
 
 def default_targets(
-    frame: pd.DataFrame, time: str, free: list[str], series: np.ndarray, notes: list[Note]
+    columns: dict[str, pd.Series], time: str, free: list[str], series: np.ndarray, notes: list[Note]
 ) -> tuple[str, ...]:
-    """The numeric columns among `free` that measure something. `frame` is sorted by `series`."""
-    columns = dict(frame.items())
+    """The numeric columns among `free` that measure something. `columns` are sorted by `series`."""
     numeric = [name for name in free if _has_numbers(columns[name])]
     if not numeric:
         raise MorrowError(
-            f"There is no column of numbers to forecast among {listed(list(frame.columns))}. Name one as "
+            f"There is no column of numbers to forecast among {listed(list(columns))}. Name one as "
             "target (--target). To count rows, add a column of ones and give freq and aggregate='sum'."
         )
     if _LAYOUT_TARGETS.get(time) in numeric:

@@ -16,7 +16,7 @@ from morrow._core.errors import MorrowError
 from morrow._core.notes import Note
 from morrow._io.options import ReadOptions
 from morrow._io.periods import Periods
-from morrow._io.tables.ids import ranked
+from morrow._io.tables.columns import ranked
 from morrow._io.tables.roles import Roles
 from morrow._io.tables.words import listed
 from morrow._io.tables.zones import doubled_by_clock_change, skipped_by_clock_change

@@ -10,11 +10,10 @@ from morrow._core.errors import MorrowError, unknown
 from morrow._core.notes import Note
 from morrow._io.options import ReadOptions
 from morrow._io.tables import words
+from morrow._io.tables.dates import read_stamps
 from morrow._io.tables.reshape import lengthen
 from morrow._io.tables.roles import respelt
-from morrow._io.tables.times.column import find_times
-from morrow._io.tables.times.parts import Found
-from morrow._io.tables.times.stamps import read_stamps
+from morrow._io.tables.time_columns import Found, find_times
 from morrow._io.tables.words import listed
 
 

@@ -21,7 +21,12 @@ def words(name: str) -> tuple[str, ...]:
 
 def is_called(name: str, choices: frozenset[str]) -> bool:
     """Whether the whole name, less a remark in brackets, is one of `choices`."""
-    return "".join(words(re.sub(r"^#(?=\w)|\s*[(\[].*", "", name))) in choices
+    return _bare(name) in choices
+
+
+@lru_cache(maxsize=4096)
+def _bare(name: str) -> str:
+    return "".join(words(re.sub(r"^#(?=\w)|\s*[(\[].*", "", name)))
 
 
 def mentions(name: str, choices: frozenset[str]) -> bool:

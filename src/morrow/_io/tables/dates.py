@@ -1,15 +1,24 @@
-"""The date part of times written as text. One format must fit a whole column."""
+"""Dates and times of day that are written as text. One format must fit a whole column."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import date, timedelta
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from morrow._core.errors import MorrowError
 from morrow._core.notes import Note
+from morrow._io.options import ReadOptions
+from morrow._io.tables.numbers import as_text, is_missing
 from morrow._io.tables.words import DATE_FILLER, MONTH_NUMBERS, PERIOD_LETTERS, QUARTER, WEEK, mentions, plain
+from morrow._io.tables.zones import OFFSET_HOURS, with_offsets
 
 _FIELDS = {
     "Y": r"(?P<year>\d{4})",
@@ -42,6 +51,30 @@ _ISO_WEEKS, _EPIDEMIOLOGICAL_WEEKS = (0, 4), (6, 4)
 _OTHER_WEEKS = ((6, 1), (0, 1), (6, 7), (0, 7))
 _ERA = re.compile(r"^(?:(令和|平成|昭和)|([rhs])(?=\d+\.\d+\.\d+$))(\d\d?|元)")
 _YEAR_BEFORE_ERA = {"令和": 2018, "r": 2018, "平成": 1988, "h": 1988, "昭和": 1925, "s": 1925}
+_LONGEST = 100
+_DATE = r"\d{1,4}[-./]\d\d?[-./]\d{1,4}"
+_RESPELLINGS = [  # the ways to write a time of day without a colon
+    (re.compile(pattern), replacement)
+    for pattern, replacement in [
+        (r"(?<=[時分])(?=\d[分秒])", "0"),
+        (r"(\d\d?)時(\d\d)分(\d\d)秒", r" \1:\2:\3"),
+        (r"(\d\d?)時(\d\d)分", r" \1:\2"),
+        (r"(\d\d?)時", r" \1:00"),
+        (r"(?:^|(?<= ))(\d\d?) ?uhr$", r"\1:00"),
+        (r"^(\d{4})(\d\d)(\d\d)(?:$|[t :_]|(?=\d\d))", r"\1-\2-\3 "),
+        (rf"^({_DATE}[ t_]+|)(\d\d?)[.-](\d\d)[.-](\d\d)$(?<=.{{11}})", r"\1\2:\3:\4"),
+        (rf"^({_DATE}[ t_]+)(\d\d)(\d\d)(\d\d)(?!\d)", r"\1\2:\3:\4"),
+        (rf"^({_DATE}[ t_]+)(\d\d?)\.?(\d\d)(?![\d:])", r"\1\2:\3"),
+        (rf"^({_DATE}[ t_]+)(\d\d?)(?=h?$|z$|\+)h?", r"\1\2:00"),
+        (r"(?<![\d:])(\d\d?)\s?([ap]\.?m\b)", r"\1:00 \2"),
+    ]
+]
+_CLOCK = re.compile(
+    r"t?(?<![\d+])(?P<hour>\d\d?)[:h](?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:[.,]\d+)?))?(?!\d)"
+    r"\s*(?:(?P<half>[ap])\.?\s?m\b\.?)?\s*(?:\(?(?P<zone>(?!to\b|bis\b)[a-z]{1,4})\b\)?)?"
+    r"\s?(?:(?P<sign>[-+])(?P<hours>[01]?\d):?(?P<minutes>[0-5]\d)?(?![\d./-]))?"
+)
+_AFTER_CLOCK = re.compile(r"(?:[-–—/]|to\b|bis\b|[(\[]).*|[a-z_/]*")
 
 
 @lru_cache(maxsize=1 << 16)
@@ -250,3 +283,94 @@ def _lacks_year(days: np.ndarray, texts: Sequence[str]) -> bool:
     """Jan 01, Jan 02, Jan 03 are days, and not the Januaries of three years."""
     months = days.astype("datetime64[M]").astype(int)
     return not re.search(r"\d{4}", texts[0]) and 2 * np.sum(np.abs(np.diff(months)) == 12) > len(days)
+
+
+class Stamp(NamedTuple):
+    date: str
+    seconds: float | None = None
+    offset: int | None = None  # minutes east of UTC
+
+
+@lru_cache(maxsize=4096)
+def split_stamp(text: str) -> Stamp:
+    """Part a time into its date, time of day and offset. Of "from – to", the start counts."""
+    text = unicodedata.normalize("NFKC", text).lower().strip()
+    text = re.sub(r"午([前後]) ?(.*)", lambda at: f" {at[2]} {'am' if at[1] == '前' else 'pm'}", text)
+    for pattern, replacement in [] if re.search(r"[ t]\d\d?:\d\d", text) else _RESPELLINGS:
+        text = pattern.sub(replacement, text)
+    if not (clock := _CLOCK.search(text)):
+        return Stamp(text.strip())
+    before, after = text[: clock.start()].strip(), text[clock.end() :].strip()
+    hour = int(clock["hour"])
+    if hour > (12 if clock["half"] else 24):
+        return Stamp(text)
+    if clock["half"]:
+        hour = hour % 12 + 12 * (clock["half"] == "p")
+    seconds = 3600 * hour + 60 * int(clock["minute"]) + float((clock["second"] or "0").replace(",", "."))
+    offset = 60 * OFFSET_HOURS[clock["zone"]] if clock["zone"] in OFFSET_HOURS else None
+    if clock["sign"]:
+        offset = int(clock["sign"] + "1") * (60 * int(clock["hours"]) + int(clock["minutes"] or 0))
+    return Stamp(before if _AFTER_CLOCK.fullmatch(after) else f"{before} {after}", seconds, offset)
+
+
+def is_stamp(text: str) -> bool:
+    return len(text) < _LONGEST and any(map(str.isdigit, text)) and is_date(split_stamp(text).date)
+
+
+def time_of_day(text: str) -> float | None:
+    """The seconds since midnight, if `text` is a time of day and no more."""
+    text = re.sub(r"^(\d\d?)\.(\d\d)\.(\d\d)$", r"\1:\2:\3", text[:_LONGEST])
+    stamp = split_stamp(re.sub(r"^(\d\d?) ?h$", r"\1:00", text))
+    return None if stamp.date else stamp.seconds
+
+
+def read_stamps(column: pd.Series, options: ReadOptions, notes: list[Note]) -> pd.Series:
+    """The times in a column of text; NaT where a cell is missing."""
+    if iso := re.fullmatch(r"\d{4}-\d\d-\d\d(?:[ T][\d:.]+(Z|[-+]\d\d:\d\d)?)?", str(column.iloc[0])):
+        with suppress(pa.ArrowInvalid):
+            return _read_iso(as_text(column), iso[1], options, notes)
+    codes, distinct = pd.factorize(column)
+    texts = [str(text).strip() for text in distinct.tolist()]
+    present = np.flatnonzero([not is_missing(text) for text in texts])
+    if not len(present):
+        raise MorrowError(f"The column {column.name!r} is empty. Name another column as time (--time).")
+    times = _read_distinct([texts[at] for at in present], str(column.name), options, notes)
+    return pd.Series(times, index=present).reindex(codes).reset_index(drop=True)
+
+
+def _read_iso(text: pa.Array, offset: str | None, options: ReadOptions, notes: list[Note]) -> pd.Series:
+    """The usual case, which Arrow reads a hundred times as fast."""
+    times = text.cast(pa.timestamp("us", "UTC" if offset else None))
+    if offset in (None, "Z"):
+        return times.to_pandas()
+    clock = np.asarray(pc.utf8_slice_codeunits(text, 0, -6).cast(pa.timestamp("us")))
+    minutes = (clock - np.asarray(times)) // np.timedelta64(1, "m")
+    if _are_interval_ends(clock.view(np.int64) // 60_000_000, minutes):
+        return pd.Series(clock)
+    return pd.Series(with_offsets(pd.DatetimeIndex(clock), minutes, options.timezone, notes))
+
+
+def _are_interval_ends(minutes: np.ndarray, offsets: np.ndarray) -> bool:
+    """In 08:00-09:00, what looks like an offset is the end, and keeps one distance from the start."""
+    return bool(np.ptp(offsets) > 0 and np.ptp((minutes + offsets) % 1440) == 0)
+
+
+def _read_distinct(texts: list[str], name: str, options: ReadOptions, notes: list[Note]) -> pd.DatetimeIndex:
+    stamps = [split_stamp(text[:_LONGEST]) for text in texts]
+    codes, dates = pd.factorize(np.array([stamp.date for stamp in stamps], dtype=object))
+    if "" in dates:
+        raise MorrowError(f"In the column {name!r}, a time of day has no date. Add the dates to the table.")
+    days = read_dates(list(dates), name, options.dayfirst, notes)[codes]
+    micros = np.round([1e6 * (stamp.seconds or 0) for stamp in stamps]).astype("timedelta64[us]")
+    clock = pd.DatetimeIndex(days + micros)
+    offsets = np.array([stamp.offset for stamp in stamps], dtype=float)
+    given = ~np.isnan(offsets)
+    if not given.any() or _are_interval_ends(micros[given].view(np.int64) // 60_000_000, offsets[given]):
+        return clock
+    if not given.all():
+        bare = texts[given.argmin()]
+        raise MorrowError(
+            f"In the column {name!r}, some times have an offset from UTC and {bare!r} has none. "
+            "Write all of them one way."
+        )
+    return with_offsets(clock, offsets, options.timezone, notes)

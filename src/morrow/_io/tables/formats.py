@@ -1,4 +1,7 @@
-"""A file or a frame of any kind, as a pandas frame with distinct text labels and a default index."""
+"""A file of any format, or a frame, as a pandas frame with distinct text labels and a default index.
+
+A new format takes a function that returns a `RawTable`, and a line in `_FORMATS`.
+"""
 
 import bz2
 import gzip
@@ -11,9 +14,10 @@ import sys
 import zipfile
 import zlib
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 import narwhals as nw
 import numpy as np
@@ -25,18 +29,47 @@ from pyarrow import feather, parquet
 from morrow._core.errors import MorrowError
 from morrow._core.notes import Note
 from morrow._io.options import ReadOptions
-from morrow._io.tables.formats.body import RawTable
-from morrow._io.tables.formats.text import read_text, to_utf8
-from morrow._io.tables.formats.tsf import is_tsf, read_tsf
-from morrow._io.tables.formats.workbooks import read_workbook
-from morrow._io.tables.limits import check_columns, check_unpacked
-from morrow._io.tables.times.stamps import is_stamp
+from morrow._io.tables.dates import is_stamp
+from morrow._io.tables.outline import RawTable, check_columns
+from morrow._io.tables.spreadsheets import read_text, read_workbook, to_utf8
 
 _PACKINGS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 _DAMAGE = (
     *(OSError, EOFError, ValueError, LookupError, RuntimeError),
     *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, pa.ArrowException),
 )
+_TSF_STEPS = {
+    "yearly": "years",
+    "quarterly": "3_months",
+    "monthly": "months",
+    "weekly": "weeks",
+    "daily": "days",
+    "hourly": "hours",
+    "half_hourly": "30_minutes",
+    "minutely": "minutes",
+}
+_TSF_UNITS = {
+    "years": "Y",
+    "months": "M",
+    "weeks": "W",
+    "days": "D",
+    "hours": "h",
+    "minutes": "m",
+    "seconds": "s",
+}
+Reader = Callable[[bytes, ReadOptions, list[Note]], RawTable]
+MAX_BYTES = 8 << 30
+# Real tables pack to between a half and a fiftieth of their size. A file built to exhaust memory does better.
+MAX_PACKING = 200
+ANY_PACKING_BYTES = 128 << 20
+
+
+class Format(NamedTuple):
+    """`start` is a pattern for a file's first bytes. Text is turned into UTF-8 before it is matched."""
+
+    start: bytes
+    is_text: bool
+    read: Reader
 
 
 def load(data: object, options: ReadOptions, notes: list[Note]) -> RawTable:
@@ -75,25 +108,17 @@ def _load_file(path: str, options: ReadOptions, notes: list[Note]) -> RawTable:
 
 def _parse(content: bytes, options: ReadOptions, notes: list[Note]) -> RawTable:
     """Go by the content, since endings lie: many a site's .xls is text."""
-    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        return read_workbook(content, options, notes)
-    if content.startswith(b"PAR1"):
-        file = parquet.ParquetFile(pa.BufferReader(content))
-        check_columns(file.metadata.num_columns)
-        check_unpacked(file.metadata.num_rows * file.metadata.num_columns // 8, len(content))
-        return RawTable(file.read().to_pandas(date_as_object=False))
-    if content.startswith(b"ARROW1"):
-        return RawTable(feather.read_table(pa.BufferReader(content)).to_pandas(date_as_object=False))
+    if read := _reader(content, is_text=False):
+        return read(content, options, notes)
     content = to_utf8(content, options.encoding, notes)
-    start = b"".join(content[:1000].split())
-    if not start:
+    if not content[:1000].strip():
         raise MorrowError("The file is empty. Check that this is the file you meant.")
-    if start.startswith((b"[{", b'{"', b"[]")):
-        return replace(_read_json(content), separator=",")
-    if is_tsf(content):
-        frame, ids = read_tsf(content)
-        return RawTable(frame, ids=ids)
-    return read_text(content, options, notes)
+    return (_reader(content, is_text=True) or read_text)(content, options, notes)
+
+
+def _reader(content: bytes, is_text: bool) -> Reader | None:
+    fitting = (form for form in _FORMATS if form.is_text == is_text)
+    return next((form.read for form in fitting if re.match(form.start, content[:20_000])), None)
 
 
 def _unpacked(content: bytes) -> bytes:
@@ -130,19 +155,34 @@ def _zip_member(content: bytes) -> bytes:
     return member
 
 
-def _read_json(content: bytes) -> RawTable:
+def _read_parquet(content: bytes, *_: object) -> RawTable:
+    file = parquet.ParquetFile(pa.BufferReader(content))
+    check_columns(file.metadata.num_columns)
+    check_unpacked(file.metadata.num_rows * file.metadata.num_columns // 8, len(content))
+    return RawTable(file.read().to_pandas(date_as_object=False))
+
+
+def _read_feather(content: bytes, *_: object) -> RawTable:
+    return RawTable(feather.read_table(pa.BufferReader(content)).to_pandas(date_as_object=False))
+
+
+def _read_json(content: bytes, *_: object) -> RawTable:
     """A list of records, alone or inside objects; an object of columns; or one record a line."""
     lines = content.strip().splitlines()
     if len(lines) > 1 and lines[0].rstrip().endswith(b"}") and lines[0].startswith(b"{"):
         records = [json.loads(line) for line in lines if line.strip()]
     elif isinstance(records := json.loads(content), dict):
         if len(lists := _record_lists(records)) != 1:
-            return RawTable(pd.DataFrame(records))
+            return RawTable(pd.DataFrame(records), separator=",")
         records = lists[0]
     if not all(isinstance(record, dict) for record in records):
         raise ValueError("not every item is a record")
     field = next((name for record in records[:20] for name in record if _is_points(record[name])), None)
-    return RawTable(pd.json_normalize(records)) if field is None else _series_records(records, field)
+    return (
+        RawTable(pd.json_normalize(records), separator=",")
+        if field is None
+        else _series_records(records, field)
+    )
 
 
 def _record_lists(parent: dict[str, Any]) -> list[list[Any]]:
@@ -166,7 +206,50 @@ def _series_records(records: list[dict[str, Any]], field: str) -> RawTable:
     values = pd.DataFrame([pair for pairs in points for pair in pairs], columns=order)
     rows = labels.iloc[np.repeat(np.arange(len(points)), [*map(len, points)])].reset_index(drop=True)
     rows = rows.rename(columns={name: f"{name}_" for name in order})
-    return RawTable(pd.concat([rows, values], axis=1), ids=tuple(rows.columns))
+    return RawTable(pd.concat([rows, values], axis=1), separator=",", ids=tuple(rows.columns))
+
+
+def _read_tsf(content: bytes, *_: object) -> RawTable:
+    """The Monash Forecasting Archive's files: one line per series, with its start and its values."""
+    head, body = re.split(r"(?m)^@data\s*$", content.decode(), maxsplit=1)
+    kinds = dict(re.findall(r"(?m)^@attribute (\S+) (\S+)", head))
+    frequency = re.search(r"(?m)^@frequency (\S+)", head)
+    records = [line.split(":") for line in body.splitlines() if line.strip()]
+    values = [np.array(record[len(kinds)].replace("?", "nan").split(","), dtype=float) for record in records]
+    lengths = [len(series) for series in values]
+    labels = {name: np.array([record[at] for record in records]) for at, name in enumerate(kinds)}
+    starts = next((labels.pop(name) for name in kinds if kinds[name] == "date"), None)
+    if starts is None or frequency is None:
+        times = [np.arange(length) for length in lengths]
+    else:
+        times = [
+            _tsf_times(start, length, frequency[1]) for start, length in zip(starts, lengths, strict=True)
+        ]
+    columns = {name: np.repeat(cells.astype(object), lengths) for name, cells in labels.items()}
+    frame = pd.DataFrame(columns | {"time": np.concatenate(times), "value": np.concatenate(values)})
+    return RawTable(frame, ids=tuple(labels)[:1])
+
+
+def _tsf_times(start: str, length: int, frequency: str) -> np.ndarray:
+    day, clock = start.split()
+    first = np.datetime64(f"{day}T{clock.replace('-', ':')}", "us")
+    count, _, word = _TSF_STEPS.get(frequency, frequency).rpartition("_")
+    steps = (np.arange(length) * int(count or 1)).astype(f"timedelta64[{_TSF_UNITS[word]}]")
+    if word not in ("years", "months"):
+        return first + steps
+    months = first.astype("datetime64[M]") + steps
+    last_days = (months + 1).astype("datetime64[us]") - np.timedelta64(1, "D")
+    return np.minimum(months + (first - first.astype("datetime64[M]")), last_days)
+
+
+# Text in none of these formats is taken for delimited.
+_FORMATS = [
+    Format(rb"PK\x03\x04|\xd0\xcf\x11\xe0", False, read_workbook),
+    Format(rb"PAR1", False, _read_parquet),
+    Format(rb"ARROW1", False, _read_feather),
+    Format(rb'\s*(\[\s*[{\]]|\{\s*")', True, _read_json),
+    Format(rb"(?ms)(?>.*?^@attribute ).*^@data", True, _read_tsf),
+]
 
 
 def _to_pandas(data: Any) -> pd.DataFrame:
@@ -229,3 +312,12 @@ def _plain_column(column: pd.Series) -> Any:
         inferred = column.infer_objects()
         return (column.map(str, na_action="ignore") if is_object_dtype(inferred) else inferred).array
     return column.array
+
+
+def check_unpacked(size: int, packed: int) -> None:
+    limit = min(MAX_BYTES, max(ANY_PACKING_BYTES, MAX_PACKING * packed))
+    if size > limit:
+        raise MorrowError(
+            f"The unpacked size passes the limit of {limit >> 20:,} MiB for a file like this. "
+            "If it really is a table, unpack it first, or split it into a folder of Parquet files."
+        )

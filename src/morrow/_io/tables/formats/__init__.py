@@ -1,1 +1,0 @@
-"""Text files, workbooks and .tsf files to frames."""

@@ -1,1 +1,0 @@
-"""The ways in which people write time."""
