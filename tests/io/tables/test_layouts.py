@@ -411,3 +411,20 @@ def test_a_stray_cell_in_a_far_corner(read, tmp_path, place):
     book.active[place] = "x"
     book.save(path := tmp_path / "book.xlsx")
     assert read(path).frame[["date", "y"]].to_dict("list") == {"date": list(days), "y": list(days.day)}
+
+
+@pytest.mark.parametrize(("form", "yearly"), [("%b", "Total"), ("%m", "Annual"), ("M%m", "M13")])
+def test_rows_for_the_whole_year_beside_its_months_are_left_out(read_text, form, yearly):
+    rows = [f"{month.year},{month.strftime(form)},1\n" for month in MONTHS]
+    table = read_text("".join(["year,period,y\n", *rows[:12], f"2011,{yearly},12\n", *rows[12:]]))
+    assert table.frame.to_dict("list") == {"time": list(MONTHS), "y": [1] * 24}
+
+
+def test_a_table_of_labels_below_one_of_years(read_text):
+    years = "".join(f"{year},1\n" for year in range(2000, 2008))
+    assert read_text(f"year,y\n{years}\nregion,share\nNorth,4\nSouth,5\n").frame["y"].tolist() == [1] * 8
+
+
+def test_a_footer_may_declare_a_sentinel(read_text):
+    table = read_text(CLEAN.replace("2.5", "-1") + "\nMissing values are -1\n")
+    np.testing.assert_equal(table.frame["sales"].to_numpy(), [1.5, np.nan, 3.5])

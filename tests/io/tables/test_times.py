@@ -242,3 +242,8 @@ def test_am_and_pm_beside_dates_alone_are_halves_of_days(read_text):
 def test_periods_whose_dates_are_unknown_are_refused(read_text, cells, cause):
     with pytest.raises(MorrowError, match=cause):
         read_text(table_of(cells))
+
+
+def test_am_and_pm_may_be_a_covariate(read_text):
+    table = read_text(table_of(HOURS.strftime("%F %H:%M;%p"), "date;half"), known="half")
+    assert (times_of(table), table.frame["half"][12]) == (list(HOURS), "PM")

@@ -279,7 +279,9 @@ def cut_body(cells: pa.Table, outline: Outline, notes: list[Note]) -> RawTable:
     with ThreadPoolExecutor(pa.cpu_count()) as threads:
         cells = pa.table(list(threads.map(_trimmed, cells.columns)), cells.column_names)
     cells = cells.slice(0, _second_table(cells, outline, notes))
-    cells = _without_asides(cells.slice(0, _end(cells, outline, notes)), outline, notes)
+    end = _end(cells, outline, notes)
+    sentinels = outline.sentinels + declared_sentinels(map(" ".join, _rows(cells.slice(end))))
+    cells = _without_asides(cells.slice(0, end), outline, notes)
     names = [*outline.header, *[""] * cells.num_columns][: cells.num_columns]
     used = [
         bool(name) or pc.any(pc.not_equal(column, "")).as_py()
@@ -296,7 +298,7 @@ def cut_body(cells: pa.Table, outline: Outline, notes: list[Note]) -> RawTable:
     frame = cells.select(kept).to_pandas()
     # pandas finds a column much sooner among objects than among Arrow's strings.
     frame.columns = pd.Index([names[at] or f"column_{at + 1}" for at in kept], dtype=object)
-    return RawTable(frame, typed=False, sentinels=outline.sentinels)
+    return RawTable(frame, typed=False, sentinels=sentinels)
 
 
 def _are_remarks(cells: pa.Table, width: int) -> bool:
@@ -334,6 +336,7 @@ def _second_table(cells: pa.Table, outline: Outline, notes: list[Note]) -> int |
     """The row of names that begins another table, set off from the first by an empty row or a title."""
     if not len(odd := _odd_rows(cells, outline)):
         return None
+    first = _rows(cells.slice(0, 1))[0]
     near = np.unique(np.clip(odd[:, None] + np.arange(-1, 4), 0, len(cells) - 1))
     rows = dict(zip(near.tolist(), _rows(cells.take(near)), strict=True))
     for at in np.union1d(odd, odd + 1).tolist():
@@ -343,7 +346,7 @@ def _second_table(cells: pa.Table, outline: Outline, notes: list[Note]) -> int |
             above
             and values
             and filled(above) < 2
-            and _begins_table(rows[at], any(above), values, cells, outline)
+            and _begins_table(rows[at], any(above), values, first, outline)
         ):
             names = " | ".join(filter(None, rows[at]))[:60]
             notes.append(Note(f"A second table begins at {names!r}, and is left out.", warning=True))
@@ -351,19 +354,21 @@ def _second_table(cells: pa.Table, outline: Outline, notes: list[Note]) -> int |
     return None
 
 
-def _begins_table(names: Row, titled: bool, values: Row, cells: pa.Table, outline: Outline) -> bool:
-    """Whether `names`, with the row `values` below, is more than a remark or the header of a new page."""
-    seen = set(kinds(names)) - {Kind.EMPTY}
-    if filled(names) < 2 or not (seen == {Kind.TEXT} or is_timeline(names)) or not outline.header:
+def _begins_table(names: Row, titled: bool, values: Row, first: Row, outline: Outline) -> bool:
+    """Whether `names`, above the row `values`, is more than a remark or the header of a new page.
+
+    `first` is the first row of data.
+    """
+    is_names = set(kinds(names)) - {Kind.EMPTY} == {Kind.TEXT} or is_timeline(names)
+    if filled(names) < 2 or not is_names or not outline.header:
         return False
     if _repeats_header(names, outline):
-        return titled and _labels(values) == _labels(_rows(cells.slice(0, 1))[0])
-    goes_on = fits(values, outline.key, outline.anchor)
-    return (
-        not goes_on
-        or names[0] == outline.header[0] != ""
-        or is_timeline(names)
-        or any(words.mentions(name, words.TIME) for name in names[: outline.key + 1])
+        return titled and _labels(values) == _labels(first)
+    keys = slice(outline.key + 1)
+    if kinds(values)[keys] != kinds(first)[keys] or is_timeline(names):
+        return True
+    return names[0] == outline.header[0] != "" or any(
+        words.mentions(name, words.TIME) for name in names[keys]
     )
 
 

@@ -21,11 +21,27 @@ def finest_periods(frame: pd.DataFrame, options: ReadOptions, notes: list[Note])
     dated = {name: label for name in frame.columns if (label := _date_label(name))}
     if coarse := _coarse(list(dated.values()), notes):
         return frame.drop(columns=[name for name, label in dated.items() if label in coarse])
+    frame = _without_yearly_rows(frame, notes)
     for name in [options.time] if options.time in frame else frame.columns[:JUDGED_COLUMNS]:
         if frame[name].dtype.kind == "O" and _may_mix_periods(frame[name]):
             cells = frame[name].dropna().unique().tolist()
             coarse = _coarse(cells, notes)
             return frame[~frame[name].isin(coarse)].reset_index(drop=True) if coarse else frame
+    return frame
+
+
+def _without_yearly_rows(frame: pd.DataFrame, notes: list[Note]) -> pd.DataFrame:
+    """Beside a column of years, that of months or quarters may also hold "Total", or a month 13."""
+    names = frame.columns[:JUDGED_COLUMNS].tolist()
+    if not any(words.is_called(name, words.YEAR) for name in names):
+        return frame
+    for name in names:
+        if frame[name].dtype.kind == "O" and words.is_called(name, words.MONTH | words.QUARTER | {"period"}):
+            cells = frame[name].dropna().unique().tolist()
+            yearly = [cell for cell in cells if words.mentions(cell, words.TOTAL | words.WHOLE_YEAR)]
+            if 0 < len(yearly) < len(cells) / 2:
+                notes.append(Note(f"Rows whose {name!r} is {words.listed(yearly)} are left out.", "time"))
+                return frame[~frame[name].isin(yearly)].reset_index(drop=True)
     return frame
 
 

@@ -47,7 +47,8 @@ def find_times(frame: pd.DataFrame, options: ReadOptions, notes: list[Note]) -> 
     if not (found := from_parts(frame, free, options, notes) if in_parts else None):
         name = name or _numbered_column(frame, free, options)
         found = read_times(frame[name], options, notes), [name]
-    free = [name for name in free if name not in found[1]]
+    spoken_for = {*found[1], *(options.known or ()), *(options.past or ())}
+    free = [name for name in free if name not in spoken_for]
     return with_time_of_day(frame, found, free, notes) if free else found
 
 

@@ -78,6 +78,7 @@ PLACE = LATITUDE | LONGITUDE | _set("elevation altitude")
 TOTAL = _set(
     "total totals subtotal sum summe gesamt insgesamt gesamtergebnis totale totaal average mean 合计"
 )
+WHOLE_YEAR = _set("annual year yearly jahr année m13 q05")  # labour statistics add a period to each year
 # Cut at its spaces, a sentence has these as cells, and a header has not.
 SENTENCE = _set("the is are was were has have with this ist sind wird werden est sont")
 
