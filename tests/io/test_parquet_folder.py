@@ -182,6 +182,14 @@ def test_any_kind_of_file_gives_the_same_panel_dates_and_notes(seed, tmp_path):
     assert_same_on_both_paths(frame, options, tmp_path)
 
 
+@pytest.mark.parametrize("options", [{}, {"na_values": -999}])
+def test_a_sentinel_in_a_wide_table_with_a_late_column(options, tmp_path):
+    values = np.random.default_rng(0).random((150, 2))
+    values[::6, 0], values[:70, 1] = -999, np.nan
+    frame = pd.DataFrame(values, columns=["a", "b"]).assign(date=pd.date_range("2024", periods=150))
+    assert_same_on_both_paths(frame, ReadOptions(**options), tmp_path)
+
+
 def test_more_times_than_are_remembered(tmp_path, monkeypatch):
     monkeypatch.setattr(survey, "_TIME_KEYS", 20)
     days = pd.date_range("2024-01-01", periods=150).strftime("%d/%m/%Y")

@@ -14,20 +14,24 @@ from morrow._io.columns import add_once, encode_all, find_categories
 from morrow._io.layout import Source
 from morrow._io.spans import Placer, Spans, check_same_step, find_spans
 from morrow._io.table_layout import TableLayout, library_of
-from morrow._io.tables import Table
+from morrow._io.tables import Roles, Table
 
 
 def table_schema(table: Table) -> Schema:
     roles = table.roles
-    schema = Schema(
+    return roles_schema(roles, find_categories(table.frame, (*roles.known, *roles.past, *roles.static)))
+
+
+def roles_schema(roles: Roles, categories: dict[str, tuple[str, ...]]) -> Schema:
+    return Schema(
         time=roles.time,
         targets=roles.targets,
         ids=roles.ids,
         known=roles.known,
         past=roles.past,
         static=roles.static,
+        categories=categories,
     )
-    return replace(schema, categories=find_categories(table.frame, schema.covariates))
 
 
 def table_source(data: object, table: Table, schema: Schema, fitted: Calendar | None) -> Source:

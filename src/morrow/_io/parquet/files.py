@@ -22,7 +22,7 @@ from morrow._io.tables.outline import check_columns
 
 WHOLE_CELLS = 40_000_000  # up to here a table is read whole, with everything that the table reader can do
 BATCH_ROWS = 1 << 18
-_BATCH_CELLS = 1 << 23
+_BATCH_CELLS = 1 << 24
 _SAMPLE_PLACES, _SAMPLE_ROWS = 6, 20_000
 _ENDINGS = (".parquet", ".pq", ".parq")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"

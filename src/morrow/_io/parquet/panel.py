@@ -1,6 +1,7 @@
 """The second pass over a large table: each piece goes through the rules of a small one, into one Panel."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import IO
@@ -11,7 +12,6 @@ import pyarrow as pa
 
 from morrow._core.calendar import Calendar
 from morrow._core.calendar_inference import check_span
-from morrow._core.errors import MorrowError
 from morrow._core.notes import Note
 from morrow._core.panel import Panel
 from morrow._core.schema import Schema
@@ -27,7 +27,7 @@ from morrow._io.table_panel import PanelMaker, by_series
 from morrow._io.tables import tidy
 from morrow._io.tables.zones import in_zone
 
-HELD_BYTES = 96 << 20  # of rows that wait for the rest of their piece; more go to a temporary file
+HELD_BYTES = 64 << 20  # of rows that wait for the rest of their piece; more go to a temporary file
 _ROLES = ("targets", "known", "past")
 
 
@@ -61,6 +61,7 @@ def _pieces(reading: Reading, found: Survey, file: IO[bytes]) -> Iterator[tuple[
     """
     held: dict[int, list[pa.Table]] = {}
     shelved: dict[int, list[tuple[int, int]]] = {}
+    sizes: Counter[int] = Counter()
     for at, given in enumerate(
         reading.files.batches([*reading.times.used, *reading.roles.ids, *reading.values])
     ):
@@ -74,17 +75,20 @@ def _pieces(reading: Reading, found: Survey, file: IO[bytes]) -> Iterator[tuple[
             )
             for piece, rows in _split(batch, found.piece_of(series, reading.zoned(times))):
                 held.setdefault(piece, []).append(rows)
+                sizes[piece] += rows.nbytes
         for piece in np.flatnonzero(found.last_batch == at).tolist():
             earlier = [pa.ipc.open_stream(_read(file, *place)).read_all() for place in shelved.pop(piece, [])]
+            del sizes[piece]
             if tables := earlier + held.pop(piece, []):
                 yield piece, pa.concat_tables(tables)
-        if sum(rows.nbytes for tables in held.values() for rows in tables) > HELD_BYTES:
+        if sizes.total() > HELD_BYTES:
             for piece, tables in held.items():
                 sink = pa.BufferOutputStream()
                 with pa.ipc.new_stream(sink, tables[0].schema) as writer:
                     writer.write_table(pa.concat_tables(tables).combine_chunks())
                 shelved.setdefault(piece, []).append(_append(file, memoryview(sink.getvalue())))
             held.clear()
+            sizes.clear()
 
 
 def _split(batch: pa.Table, piece: np.ndarray) -> Iterator[tuple[int, pa.Table]]:
@@ -153,8 +157,6 @@ class _Part:
 
 def _joined(parts: list[_Part], maker: PanelMaker, file: IO[bytes]) -> tuple[Panel, TableLayout]:
     """The parts' items, in order of their ids. Those that share an id are stretches of one series."""
-    if not parts:
-        raise MorrowError("The table has no rows of data. Check that this is the file or frame you meant.")
     schema, calendar = maker.schema, maker.placer.calendar
     ids = pd.concat([part.layout.ids for part in parts], ignore_index=True)
     item = ids.groupby(list(schema.ids)).ngroup().to_numpy() if schema.ids else np.zeros(len(ids), np.int64)

@@ -2,28 +2,34 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from morrow._core.calendar import Calendar
 from morrow._core.calendar_clock import Clock
 from morrow._core.calendar_inference import infer_calendar
 from morrow._core.calendar_rules import Fixed
+from morrow._core.errors import MorrowError
 from morrow._core.notes import Note
 from morrow._core.schema import Schema
 from morrow._io.columns import add_once, find_categories, labels
 from morrow._io.options import ReadOptions
 from morrow._io.parquet.files import Files
 from morrow._io.periods import Periods
-from morrow._io.tables import Roles, read_rows, read_table
+from morrow._io.table_panel import roles_schema
+from morrow._io.tables import Roles, Rows, Table, read_rows, read_table
 from morrow._io.tables.tidy import last_tick
 from morrow._io.tables.timing import report_untimed, row_times, timed
 
-PIECE_CELLS = 3 << 20
+PIECE_CELLS = 2 << 20
+_WIDEST = 200  # a wider table gets no fewer rows a piece, since each column has a cost of its own
 _MARKS_PER_PIECE = 64
 _SAMPLED_SERIES, _KEPT_TIMES, _TIME_KEYS = 20, 1_000_000, 100_000
+_COUNTED = Calendar(Fixed(1), Clock("integer"))
 _NEVER = np.iinfo(np.int64).max
 
 
@@ -42,14 +48,15 @@ class Numbering:
         """Python sees a batch's distinct rows only."""
         if not self.names:
             return np.zeros(len(batch), np.int64)
-        codes, distinct = _distinct(batch.select(self.names))
+        heads = _runs(batch := batch.select(self.names))
+        codes, distinct = _distinct(batch.take(heads))
         if not distinct.equals(self._latest[0]):
             known, keys = len(self), zip(*(column.to_pylist() for column in distinct.columns), strict=True)
             numbers = np.array([self._numbers.setdefault(key, len(self._numbers)) for key in keys])
             if len(self) > known:
                 self.keys = pa.concat_tables([self.keys, distinct.filter(numbers >= known)])
             self._latest = distinct, numbers
-        return self._latest[1].take(codes)
+        return self._latest[1].take(codes).repeat(np.diff(heads, append=len(batch)))
 
 
 class TimeReader:
@@ -67,20 +74,15 @@ class TimeReader:
         if self._typed:
             return
         self._numbering = Numbering(used, files.schema)
-        for batch in files.batches(used):
-            if len(self._numbering) < _TIME_KEYS:
-                self._numbering.of(batch)
-                self._complete = True
-            else:
-                self._complete = False
-                break
+        for batch in takewhile(lambda _: len(self._numbering) < _TIME_KEYS, files.batches(used)):
+            self._numbering.of(batch)
         self._times = self._read(self._numbering.keys, self.notes)
 
     def of(self, batch: pa.Table) -> tuple[pa.Table, pd.Index]:
         """The rows that have a time, and their times."""
         if self._typed:
             times = pd.Index(batch[self.used[0]].to_pandas(date_as_object=False), copy=False)
-        elif self._complete:
+        elif len(self._numbering) < _TIME_KEYS:
             times = self._times.take(self._numbering.of(batch))
         else:  # too many to remember, so they are read beside some of the first
             keys, (codes, distinct) = self._numbering.keys, _distinct(batch.select(self.used))
@@ -110,19 +112,26 @@ class Reading:
         frame, marks = self.files.frame([cells.select(names)]), ["", *(self.options.na_values or ())]
         # A few rows of a column of categories may all look like numbers.
         columns = {name: frame[name].mask(frame[name].isin(marks)) for name in names if name in self.texts}
-        if numbers := [name for name in names if name not in columns]:
-            frame = frame[numbers].assign(**{self.roles.time: np.zeros(len(frame), "M8[us]")})
-            options = ReadOptions(
-                time=self.roles.time,
-                target=tuple(numbers),
-                na_values=self.options.na_values,
-                decimal=self.options.decimal,
-            )
-            rows = read_rows(frame, options)
-            columns |= {name: rows.frame[name] for name in numbers}
-            for note in rows.notes:
-                add_once(notes, note)
-        return columns
+        numbers = [name for name in names if name not in columns]
+        filled = [name for name in numbers if cells[name].null_count < len(cells)]
+        for group in filter(None, (filled, sorted(set(numbers) - set(filled)))):
+            columns |= dict(self._numbers(frame[group], notes).items())
+        return {name: columns[name] for name in names}
+
+    def _numbers(self, frame: pd.DataFrame, notes: list[Note]) -> pd.DataFrame:
+        """Read as one series whose time is the row's number, which leaves only the rules for cells."""
+        time, given = self.roles.time, self.options
+        options = ReadOptions(
+            time=time, id=(), target=tuple(frame), na_values=given.na_values, decimal=given.decimal
+        )
+        read: Table | Rows
+        try:
+            read = read_table(frame.assign(**{time: np.arange(len(frame))}), options, calendar=_COUNTED)
+        except MorrowError:  # a column may be empty in these rows; any other fault is raised again
+            read = read_rows(frame.assign(**{time: np.zeros(len(frame), "M8[us]")}), options)
+        for note in read.notes:
+            add_once(notes, note)
+        return read.frame
 
     def ids(self) -> pd.DataFrame:
         """A row for each number of `series`."""
@@ -224,14 +233,8 @@ def survey(reading: Reading, calendar: Calendar | None, notes: list[Note]) -> Su
     if options.missing == "zero" and present.any():
         lasts = instants[1].max(axis=1)[present[1].any(axis=1)]
         until = last_tick(seen.times(lasts), np.arange(len(lasts)), calendar, merging=bool(binning))
-    schema = Schema(
-        time=roles.time,
-        targets=roles.targets,
-        ids=roles.ids,
-        known=roles.known,
-        past=roles.past,
-        static=roles.static,
-        categories={name: tuple(sorted(texts - {""})) for name, texts in seen.categories.items()},
+    schema = roles_schema(
+        roles, {name: tuple(sorted(texts - {""})) for name, texts in seen.categories.items()}
     )
     cuts = seen.cuts(calendar, valued[1].max(axis=1) if judged else None)
     last_batch = np.maximum.reduceat(seen.last_batch[: len(reading.series)], cuts[0])
@@ -242,7 +245,7 @@ class _Seen:
     """A few numbers for each series, and a bounded choice of the times, which are kept as *instants*."""
 
     def __init__(self, reading: Reading) -> None:
-        self.reading, self.piece_rows = reading, max(1, PIECE_CELLS // (2 + len(reading.values)))
+        self.reading, self.piece_rows = reading, max(1, PIECE_CELLS // min(2 + len(reading.values), _WIDEST))
         self.sizes, self.last_batch = np.zeros(0, np.int64), np.zeros(0, np.int64)
         self.valued = np.zeros((2, 0, len(reading.roles.targets)), np.int64)
         self.categories: dict[str, set[str]] = {name: set() for name in reading.texts}
@@ -319,6 +322,12 @@ def _latest(kept: np.ndarray, instants: np.ndarray) -> np.ndarray:
     """The newest distinct ones of both, with some to spare."""
     kept = np.append(kept, pa.array(instants).unique())
     return np.sort(pd.unique(kept))[-_KEPT_TIMES:] if len(kept) > 2 * _KEPT_TIMES else kept
+
+
+def _runs(table: pa.Table) -> np.ndarray:
+    """The rows that may differ from the one before. In a sorted file, they are few."""
+    changes = [np.asarray(pc.not_equal(column[1:], column[:-1]).fill_null(True)) for column in table.columns]
+    return np.flatnonzero(np.append(True, np.logical_or.reduce(changes)))
 
 
 def _distinct(table: pa.Table) -> tuple[np.ndarray, pa.Table]:
