@@ -19,6 +19,7 @@ DAYS = pd.date_range("2024-01-01", periods=30)
 def everything_is_large(monkeypatch):
     monkeypatch.setattr(files, "WHOLE_CELLS", 10)
     monkeypatch.setattr(files, "BATCH_ROWS", 17)
+    monkeypatch.setattr(files, "_BATCH_CELLS", 48)  # so that each pass has batches of another size
     monkeypatch.setattr(scratch, "IN_MEMORY_BYTES", 100)
     monkeypatch.setattr(survey, "PIECE_CELLS", 150)
     monkeypatch.setattr(panel, "HELD_BYTES", 1000)

@@ -62,9 +62,9 @@ def _pieces(reading: Reading, found: Survey, file: IO[bytes]) -> Iterator[tuple[
     held: dict[int, list[pa.Table]] = {}
     shelved: dict[int, list[tuple[int, int]]] = {}
     sizes: Counter[int] = Counter()
-    for at, given in enumerate(
-        reading.files.batches([*reading.times.used, *reading.roles.ids, *reading.values])
-    ):
+    read = 0
+    for given in reading.files.batches([*reading.times.used, *reading.roles.ids, *reading.values]):
+        before, read = read, read + len(given)
         batch, times = reading.times.of(given)
         if len(batch):
             series = reading.series.of(batch)
@@ -76,7 +76,7 @@ def _pieces(reading: Reading, found: Survey, file: IO[bytes]) -> Iterator[tuple[
             for piece, rows in _split(batch, found.piece_of(series, reading.zoned(times))):
                 held.setdefault(piece, []).append(rows)
                 sizes[piece] += rows.nbytes
-        for piece in np.flatnonzero(found.last_batch == at).tolist():
+        for piece in np.flatnonzero((before < found.complete_at) & (found.complete_at <= read)).tolist():
             earlier = [pa.ipc.open_stream(_read(file, *place)).read_all() for place in shelved.pop(piece, [])]
             del sizes[piece]
             if tables := earlier + held.pop(piece, []):

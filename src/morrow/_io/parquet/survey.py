@@ -179,7 +179,7 @@ class Survey:
         periods, zeros_until: As in `Scope`.
         valued: [2, series, targets]; the ticks of the first and last value, where the rules need them.
         cuts: [2, pieces]; the series and the tick at which each piece begins, in order.
-        last_batch: [pieces]; the batch after which each piece has all its rows.
+        complete_at: [pieces]; how many rows of the files to read before each piece has all of its own.
     """
 
     schema: Schema
@@ -188,7 +188,7 @@ class Survey:
     zeros_until: int | None
     valued: np.ndarray
     cuts: np.ndarray
-    last_batch: np.ndarray
+    complete_at: np.ndarray
 
     def piece_of(self, series: np.ndarray, times: pd.Index) -> np.ndarray:
         """[rows]. `times` are zoned."""
@@ -208,10 +208,10 @@ class Survey:
 def survey(reading: Reading, calendar: Calendar | None, notes: list[Note]) -> Survey:
     options, roles, seen = reading.options, reading.roles, _Seen(reading)
     judged = roles.targets if options.aggregate or options.missing == "zero" or roles.known else ()
-    for at, batch in enumerate(
-        reading.files.batches([*reading.times.used, *roles.ids, *judged, *reading.texts])
-    ):
-        seen.add(at, *reading.times.of(batch), judged)
+    read = 0
+    for batch in reading.files.batches([*reading.times.used, *roles.ids, *judged, *reading.texts]):
+        read += len(batch)
+        seen.add(read, *reading.times.of(batch), judged)
     report_untimed(reading.times.untimed, reading.files.rows, reading.times.used, notes)
 
     binning = options.aggregate and (options.freq or calendar)
@@ -237,8 +237,8 @@ def survey(reading: Reading, calendar: Calendar | None, notes: list[Note]) -> Su
         roles, {name: tuple(sorted(texts - {""})) for name, texts in seen.categories.items()}
     )
     cuts = seen.cuts(calendar, valued[1].max(axis=1) if judged else None)
-    last_batch = np.maximum.reduceat(seen.last_batch[: len(reading.series)], cuts[0])
-    return Survey(schema, calendar, periods, until, valued, cuts, last_batch)
+    complete_at = np.maximum.reduceat(seen.complete_at[: len(reading.series)], cuts[0])
+    return Survey(schema, calendar, periods, until, valued, cuts, complete_at)
 
 
 class _Seen:
@@ -246,7 +246,7 @@ class _Seen:
 
     def __init__(self, reading: Reading) -> None:
         self.reading, self.piece_rows = reading, max(1, PIECE_CELLS // min(2 + len(reading.values), _WIDEST))
-        self.sizes, self.last_batch = np.zeros(0, np.int64), np.zeros(0, np.int64)
+        self.sizes, self.complete_at = np.zeros(0, np.int64), np.zeros(0, np.int64)
         self.valued = np.zeros((2, 0, len(reading.roles.targets)), np.int64)
         self.categories: dict[str, set[str]] = {name: set() for name in reading.texts}
         self.sampled = [np.zeros((2, 0), np.int64)]  # the series and times of the first few series
@@ -254,7 +254,7 @@ class _Seen:
         self.latest = self.latest_valued = self.spread = np.zeros(0, np.int64)
         self._grain, self._random = 1, np.random.default_rng(0)
 
-    def add(self, at: int, batch: pa.Table, times: pd.Index, judged: tuple[str, ...]) -> None:
+    def add(self, read: int, batch: pa.Table, times: pd.Index, judged: tuple[str, ...]) -> None:
         if not len(batch):
             return
         series, self._dtype = self.reading.series.of(batch), times.dtype
@@ -262,7 +262,7 @@ class _Seen:
         self._make_room(len(self.reading.series))
         sizes = np.bincount(series, minlength=len(self.sizes))
         self.sizes += sizes
-        self.last_batch[sizes > 0] = at
+        self.complete_at[sizes > 0] = read
         self.latest = _latest(self.latest, instants)
         if sizes[:_SAMPLED_SERIES].any() and sum(part.shape[1] for part in self.sampled) < _KEPT_TIMES:
             self.sampled.append(np.stack([series, instants])[:, series < _SAMPLED_SERIES])
@@ -299,8 +299,8 @@ class _Seen:
 
     def _make_room(self, series: int) -> None:
         if series > len(self.sizes):
-            self.sizes, self.last_batch = (
-                np.pad(array, (0, series)) for array in (self.sizes, self.last_batch)
+            self.sizes, self.complete_at = (
+                np.pad(array, (0, series)) for array in (self.sizes, self.complete_at)
             )
             blank = np.full((series, self.valued.shape[2]), _NEVER)
             self.valued = np.concatenate([self.valued, [blank, -blank]], axis=1)
