@@ -79,13 +79,14 @@ def _table(frame: pd.DataFrame, layout: TableLayout, panel: Panel) -> pd.DataFra
     rows = _rows(panel, layout, item, pd.Index(frame[schema.time]))
     firsts = np.searchsorted(item, np.arange(panel.items))
     columns: dict[str, Any] = {}
+    targets = set(schema.targets)
     for name, column in frame.items():
-        if name in schema.ids or name in schema.static or _describes_series(column, firsts[item]):
+        if name in targets:
+            columns[name] = column.array.take(rows.given, allow_fill=True)
+        elif name in schema.ids or name in schema.static or _describes_series(column, firsts[item]):
             columns[name] = column.array.take(np.where(rows.given < 0, firsts[rows.item], rows.given))
         else:  # whole numbers stay whole beside the empty cells of added rows
-            widened = (
-                name not in schema.targets and column.dtype.kind in "biu" and len(rows.given) > len(frame)
-            )
+            widened = column.dtype.kind in "biu" and len(rows.given) > len(frame)
             columns[name] = (column.convert_dtypes() if widened else column).reindex(rows.given).array
     columns[schema.time] = rows.times
     for k, name in enumerate(schema.targets):
