@@ -17,7 +17,7 @@ from morrow._evaluation.benchmark_windows import forecasts
 from morrow._io.options import ReadOptions
 from morrow._io.source import load
 from morrow._training.run import Budget, Run
-from morrow.models._base import Task
+from morrow.models._contract import Task
 
 SIZES = {"patch": 16, "stride": 8, "padding": True, "width": 16, "heads": 4, "hidden": 128, "layers": 3}
 MODEL = morrow.models.PatchTST(**SIZES, dropout=0.3, batch_size=896)
@@ -39,7 +39,7 @@ def task(steps):
 
 def step(model=MODEL):
     """Batches are drawn and gathered within the time, and the network is built within it too."""
-    return timeit.timeit(lambda: model._fit(task(STEPS)), number=1) / STEPS
+    return timeit.timeit(lambda: model.fit(task(STEPS)), number=1) / STEPS
 
 
 def authors_step():
@@ -50,7 +50,7 @@ def windows():
     """The mean of every test window, as `morrow benchmark` forecasts them."""
     origins = np.arange(11_520, 14_400 - 96 + 1)
     tests = Frames(panel, 0 * origins, origins)
-    predictor = MODEL._fit(task(1))
+    predictor = MODEL.fit(task(1))
     return timeit.timeit(lambda: list(forecasts(predictor, tests, range(7), progress=False)), number=1)
 
 

@@ -151,7 +151,7 @@ def test_bad_requests_name_the_mend(wide, options, message):
     ("options", "limited"), [({}, True), ({"time_limit": None}, False), ({"steps": 2}, False)]
 )
 def test_only_the_default_has_a_deadline(wide, monkeypatch, options, limited):
-    budgets, fit = [], Naive._fit
-    monkeypatch.setattr(Naive, "_fit", lambda self, task: budgets.append(task.run.budget) or fit(self, task))
+    budgets, fit = [], Naive.fit
+    monkeypatch.setattr(Naive, "fit", lambda self, task: budgets.append(task.run.budget) or fit(self, task))
     benchmark(wide, 5, model="naive", **options)
     assert [budget.deadline is not None for budget in budgets] == [limited]

@@ -17,7 +17,7 @@ from morrow._interop.options import ForeignOptions
 from morrow._interop.patchtst import load_forecaster
 from morrow._training.run import Budget, Run
 from morrow.models import Informer, PatchTST
-from morrow.models._base import Task
+from morrow.models._contract import Task
 from morrow.models._registry import restore
 
 VECTORS = Path(__file__).parents[1] / "vectors"
@@ -142,7 +142,7 @@ def test_a_pretraining_checkpoint_gives_its_encoder_to_a_linear_probe(imported):
     with pytest.warns(MorrowWarning, match="no forecasting head"):
         start = imported(tensors, config)
     task = Task(train=table(), horizon=9, init=start, freeze=("encoder",), run=Run(budget=Budget(steps=3)))
-    probe = PatchTST()._fit(task)
+    probe = PatchTST().fit(task)
     assert torch.equal(probe.network.body.encoder.embedding.value.weight, tensors["backbone.W_P.weight"])
     assert probe.predict(Windows.last(table())).mean.shape == (3, 9)
 
@@ -150,7 +150,7 @@ def test_a_pretraining_checkpoint_gives_its_encoder_to_a_linear_probe(imported):
 def test_an_import_can_be_tuned_but_its_faults_reach_no_new_model(imported):
     start = imported(*recorded("informer_short")[:2], "informer")
     run, windows = Run(budget=Budget(steps=3)), Windows.last(table())
-    tuned = Informer()._fit(Task(train=table(), horizon=12, init=start, run=run))
+    tuned = Informer().fit(Task(train=table(), horizon=12, init=start, run=run))
     assert not np.allclose(tuned.predict(windows).mean, start.predict(windows).mean)
     with pytest.raises(MorrowError, match="faults"):
-        start.model._fit(Task(train=table(), horizon=12, run=run))
+        start.model.fit(Task(train=table(), horizon=12, run=run))

@@ -151,11 +151,11 @@ def test_the_command_exports_a_model_that_needs_only_history(tmp_path):
 
 def test_chronos_is_refused_by_name(tmp_path):
     from morrow.models import Chronos2
-    from morrow.models._base import Saved
+    from morrow.models._contract import Saved
 
     fitted = morrow.fit(morrow.example("sales"), HORIZON, model="naive", progress=False)._fitted
     naive = fitted.forecaster.ensemble.members[0]
-    chronos = Chronos2()._restore(Saved("chronos-2", {}, naive.shape))
+    chronos = Chronos2().restore(Saved("chronos-2", {}, naive.shape))
     forecaster = replace(fitted.forecaster, ensemble=Ensemble(Auto(), [naive, chronos], [0.5, 0.5]))
     with pytest.raises(morrow.MorrowError, match="chronos-2 cannot be exported"):
         morrow.export(morrow.FittedModel(replace(fitted, forecaster=forecaster)), tmp_path / "m.onnx")

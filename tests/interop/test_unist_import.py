@@ -30,7 +30,7 @@ def test_an_imported_model_feeds_its_network_as_the_original_does():
         xr.Dataset({"flow": (("time", "y", "x"), values)}, {"time": times[:200]}), ReadOptions()
     ).panel
     saved = import_checkpoint(WEIGHTS, like="unist", options=OPTIONS, panel=panel).save()
-    forecast = UniST(**saved.options)._restore(saved).predict(Windows.last(panel))
+    forecast = UniST(**saved.options).restore(saved).predict(Windows.last(panel))
 
     low, span = values.min(), np.ptp(values)
     scaled = torch.tensor(2 * (values - low) / span - 1).float()

@@ -10,7 +10,7 @@ from morrow._evaluation.benchmark_data import panel_of_rows
 from morrow._scoring.validation import Validation
 from morrow._training.run import Budget, Run
 from morrow.models import Informer, PatchTST, Transformer
-from morrow.models._base import Task
+from morrow.models._contract import Task
 from morrow.models._registry import restore
 
 FORMS = [
@@ -42,7 +42,7 @@ def task(panel, steps, horizon=6, **others):
 @pytest.mark.parametrize("model", FORMS, ids=range(len(FORMS)))
 def test_every_form_trains_through_gaps_and_is_restored(model):
     panel = waves(gaps=True)
-    predictor = model._fit(task(panel, 3))
+    predictor = model.fit(task(panel, 3))
     forecast = predictor.predict(Windows.last(panel))
     assert forecast.quantiles.shape == (3, 6, 9) and np.isfinite(forecast.quantiles).all()
     np.testing.assert_array_equal(restore(predictor.save()).predict(Windows.last(panel)).mean, forecast.mean)
@@ -51,7 +51,7 @@ def test_every_form_trains_through_gaps_and_is_restored(model):
 @pytest.mark.parametrize("model", [PatchTST(), Informer(), Transformer()], ids=lambda model: model.name)
 def test_a_season_is_learned_and_the_network_exports_for_any_batch(model):
     job = task(waves(), 100, context=24)
-    predictor = model._fit(job)
+    predictor = model.fit(job)
     windows, actual = job.validation.windows, job.validation.actual
     error = (predictor.predict(windows).mean - actual) / 10.0 ** windows.channel[:, None]
     assert (error**2).mean() < 0.1  # the mean's is 0.5, and the noise's 0.01
@@ -64,7 +64,7 @@ def test_a_season_is_learned_and_the_network_exports_for_any_batch(model):
 
 @pytest.mark.parametrize("shift", [-1, 1])
 def test_the_newest_step_reaches_the_encoder_however_patches_fall(shift):
-    predictor = PatchTST(patch=8)._fit(task(waves(), 5, context=24 + shift))
+    predictor = PatchTST(patch=8).fit(task(waves(), 5, context=24 + shift))
     history = torch.zeros(2, 24 + shift)
     history[1, -1] = 3
     first, second = predictor.network(history, 0 * history)
@@ -80,7 +80,7 @@ def test_pretraining_then_a_probe_or_fine_tuning_at_another_horizon():
         return torch.cat([t.flatten() for t in predictor.network.body.encoder.state_dict().values()])
 
     probe, tuned = (
-        PatchTST()._fit(task(waves(3), 10, 9, init=base, freeze=parts)) for parts in [("encoder",), ()]
+        PatchTST().fit(task(waves(3), 10, 9, init=base, freeze=parts)) for parts in [("encoder",), ()]
     )
     assert probe.horizon == tuned.horizon == 9
     assert torch.equal(encoder(probe), encoder(base))  # BatchNorm's statistics too
@@ -93,9 +93,9 @@ def test_pretraining_then_a_probe_or_fine_tuning_at_another_horizon():
         (lambda: PatchTST(width=10, heads=4), "must divide"),
         (lambda: PatchTST(decomposition=4), "must be odd"),
         (lambda: PatchTST(revin=False, affine=True), "turn revin on"),
-        (lambda: PatchTST(patch=64)._fit(task(waves(), 1)), "Change context, patch or stride"),
+        (lambda: PatchTST(patch=64).fit(task(waves(), 1)), "Change context, patch or stride"),
         (lambda: PatchTST(individual=True)._pretrain([task(waves(), 1)]), "one encoder"),
-        (lambda: Informer(label=64)._fit(task(waves(), 1)), "longer than the context"),
+        (lambda: Informer(label=64).fit(task(waves(), 1)), "longer than the context"),
     ],
 )
 def test_options_that_cannot_work_are_refused(make, message):

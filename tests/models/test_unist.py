@@ -12,7 +12,7 @@ from morrow._io.options import ReadOptions
 from morrow._io.source import load
 from morrow._training.run import Budget, Run
 from morrow.models import UniST
-from morrow.models._base import Task
+from morrow.models._contract import Task
 from morrow.models._unist_inputs import Tiling, is_symmetric, season_lags
 
 AUTHORS = UniST(preset="authors", size="tiny", memory=8)
@@ -47,7 +47,7 @@ def last(predictor, panel):
 @pytest.mark.parametrize(("height", "width"), [(7, 5), (1, 9), (1, 1)])
 def test_any_shape_is_padded_and_cropped(model, height, width):
     panel = panel_of(city(60, height, width, variables=2))
-    forecast = last(model._fit(task(panel, horizon=5, context=7)), panel)
+    forecast = last(model.fit(task(panel, horizon=5, context=7)), panel)
     assert forecast.quantiles.shape == (height * width * 2, 5, 9)
     assert np.isfinite(forecast.quantiles).all()
     assert (np.diff(forecast.quantiles) >= 0).all()
@@ -65,12 +65,12 @@ def test_any_shape_is_padded_and_cropped(model, height, width):
 )
 def test_any_calendar_will_do(times):
     panel = panel_of(city(40), times=times)
-    assert np.isfinite(last(UniST()._fit(task(panel, horizon=14)), panel).mean).all()
+    assert np.isfinite(last(UniST().fit(task(panel, horizon=14)), panel).mean).all()
 
 
 def test_training_beats_repeating_yesterday_with_honest_deciles():
     panel = panel_of(city(400))
-    predictor = UniST(batch_size=8)._fit(task(panel.until(np.array([300])), steps=40))
+    predictor = UniST(batch_size=8).fit(task(panel.until(np.array([300])), steps=40))
     origins = np.arange(300, 394, 5)
     windows = Windows.at(panel, 0 * origins, origins)
     forecast, actual = predictor.predict(windows), windows.labels(6)
@@ -86,7 +86,7 @@ def test_the_future_changes_nothing_even_when_the_horizon_passes_a_day(model):
     changed = np.concatenate([values[:120], 1000 * values[120:]])
     means = []
     for panel in map(panel_of, (values, changed)):
-        predictor = replace(model, batch_size=2)._fit(task(panel.until(np.array([120])), horizon=30))
+        predictor = replace(model, batch_size=2).fit(task(panel.until(np.array([120])), horizon=30))
         means.append(predictor.predict(Windows.at(panel, np.array([0]), np.array([120]))).mean)
     np.testing.assert_array_equal(*means)
 
@@ -99,7 +99,7 @@ def test_earlier_slots_are_the_nearest_ones_before_the_origin():
 @BOTH
 def test_level_and_unit_carry_through(model):
     values = city()
-    predictor = model._fit(task(panel_of(values)))
+    predictor = model.fit(task(panel_of(values)))
     plain = last(predictor, panel_of(values)).mean
     np.testing.assert_allclose(last(predictor, panel_of(values + 1e9)).mean - 1e9, plain, atol=1e-3)
     np.testing.assert_allclose(last(predictor, panel_of(values * 1e-9)).mean * 1e9, plain, atol=1e-3)
@@ -110,7 +110,7 @@ def test_empty_flat_and_rarely_seen_cells():
     values[:, 0, 0], values[:, 0, 1], values[:, 0, 2] = np.nan, 7.0, np.nan
     values[-15, 0, 2] = 3.0  # between the recent frames and yesterday's
     panel = panel_of(values)
-    quantiles = last(UniST()._fit(task(panel)), panel).quantiles
+    quantiles = last(UniST().fit(task(panel)), panel).quantiles
     assert np.isnan(quantiles[0]).all()
     assert (quantiles[1] == 7).all()
     assert (quantiles[2] == 3).all()
@@ -120,9 +120,9 @@ def test_empty_flat_and_rarely_seen_cells():
 @BOTH
 def test_a_restored_model_repeats_the_forecast(model):
     panel = panel_of(city())
-    predictor = model._fit(task(panel))
+    predictor = model.fit(task(panel))
     saved = predictor.save()
-    restored = UniST(**saved.options)._restore(saved)
+    restored = UniST(**saved.options).restore(saved)
     np.testing.assert_array_equal(last(restored, panel).quantiles, last(predictor, panel).quantiles)
 
 
@@ -136,7 +136,7 @@ def test_tiles_cover_the_grid_and_random_ones_hold_their_cell(side):
 
 def test_tiles_that_disagree_leave_no_seam(monkeypatch):
     panel = panel_of(np.random.default_rng(0).normal(size=(100, 2, 60, 1)))
-    predictor, answers = UniST(batch_size=4)._fit(task(panel, steps=1)), itertools.cycle([0.0, 1.0])
+    predictor, answers = UniST(batch_size=4).fit(task(panel, steps=1)), itertools.cycle([0.0, 1.0])
 
     def flat(self, frames):
         return np.full((len(frames), self.horizon, frames.sites.shape[1], 1, 10), next(answers))
@@ -150,7 +150,7 @@ def test_tiles_that_disagree_leave_no_seam(monkeypatch):
 def test_a_covariate_that_has_only_a_time_axis_is_used():
     rain = (np.random.default_rng(1).random(400) < 0.3).astype(float)
     panel = panel_of(city(400, 2, 2) + 40 * rain[:, None, None, None], rain=rain)
-    predictor = UniST(batch_size=16)._fit(task(panel, steps=60))
+    predictor = UniST(batch_size=16).fit(task(panel, steps=60))
     origins = np.arange(300, 390, 6)
     mean = predictor.predict(Windows.at(panel, 0 * origins, origins)).mean.reshape(-1, 4, 6).mean(axis=1)
     wet = rain[origins[:, None] + np.arange(6)] > 0
@@ -181,8 +181,8 @@ def test_reconstruction_trains_the_autoencoder_and_not_the_prompts():
 
 def test_prompt_tuning_adds_prompts_and_leaves_frozen_layers_alone():
     panel = panel_of(city())
-    base = replace(AUTHORS, prompts="")._fit(task(panel))
-    tuned = UniST(prompts="sp")._fit(task(panel, init=base, freeze=("layers",)))
+    base = replace(AUTHORS, prompts="").fit(task(panel))
+    tuned = UniST(prompts="sp").fit(task(panel, init=base, freeze=("layers",)))
     changed = changed_weights(tuned, base)
     assert any("prompts.spatial" in name for name in tuned.arrays())
     assert any("norm" in name for name in changed)
@@ -196,14 +196,14 @@ def test_only_fields_that_stray_both_ways_are_turned_upside_down():
 
 def test_a_table_and_unknown_prompts_are_refused():
     with pytest.raises(MorrowError, match="is a table"):
-        UniST()._fit(task(replace(panel_of(city(30, 1, 1)), grid=None)))
+        UniST().fit(task(replace(panel_of(city(30, 1, 1)), grid=None)))
     with pytest.raises(MorrowError, match="closeness"):
         UniST(prompts="x")
 
 
 def test_a_cell_alone_gets_the_forecast_that_it_gets_with_the_whole_map():
     panel = panel_of(city(60, 2, 14, variables=2))
-    predictor, windows = UniST(tile=4)._fit(task(panel)), Windows.last(panel)
+    predictor, windows = UniST(tile=4).fit(task(panel)), Windows.last(panel)
     np.testing.assert_array_equal(
         predictor.predict(windows[13:14]).mean, predictor.predict(windows).mean[13:14]
     )
@@ -214,7 +214,7 @@ def test_tuning_on_a_short_history_stays_gentle_through_the_update():
         return max(np.abs(after.arrays()[name] - array).max() for name, array in before.arrays().items())
 
     short = panel_of(city(steps=60, seed=1))
-    base = UniST()._fit(task(panel_of(city()), steps=10))
-    tuned = UniST()._fit(task(short, steps=10, init=base))
+    base = UniST().fit(task(panel_of(city()), steps=10))
+    tuned = UniST().fit(task(short, steps=10, init=base))
     updates = [moved(start, start.updated(task(short, steps=10))) for start in (tuned, base)]
     assert 0 < updates[0] < updates[1] / 5

@@ -11,7 +11,8 @@ import pytest
 import torch
 
 import morrow
-from morrow._training import devices, ranks
+from morrow._training import devices
+from morrow._training.run import World, process_group
 from morrow.models import Informer, PatchTST
 
 pytestmark = pytest.mark.filterwarnings("ignore::morrow.MorrowWarning")
@@ -94,7 +95,7 @@ def test_a_schedulers_ranks_are_ignored(tmp_path, monkeypatch):
     options = {"target": "sales", "model": "lagnet", "steps": 2, "progress": False}
     morrow.fit(morrow.example(), 7, output=tmp_path / "m", **options)
     assert len(morrow.load(tmp_path / "m").forecast()) == 21
-    assert ranks.local_rank() == 0
+    assert World.launched() == World()
 
 
 @pytest.fixture
@@ -115,7 +116,7 @@ def test_processes_can_always_talk_through_the_cpu(monkeypatch, cuda, gpu, nccl,
     monkeypatch.setattr(torch.distributed, "is_nccl_available", lambda: nccl)
     for name in ("init_process_group", "destroy_process_group", "new_group"):
         monkeypatch.setattr(torch.distributed, name, Mock())
-    ranks.join.__wrapped__()
+    process_group.__wrapped__()
     torch.distributed.init_process_group.assert_called_once_with(backends)
 
 
@@ -124,7 +125,7 @@ def test_only_under_torchrun_is_a_gpu_made_the_current_one(monkeypatch, cuda):
     cuda.set_device.assert_not_called()
     for name, value in TORCHRUN.items():
         monkeypatch.setenv(name, value)
-    assert devices.resolve("auto") == torch.device("cuda:1")
+    assert devices.resolve("auto", World.launched()) == torch.device("cuda:1")
     cuda.set_device.assert_called_once_with(1)
 
 

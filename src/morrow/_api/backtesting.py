@@ -26,7 +26,7 @@ from morrow._io.output import check_holds
 from morrow._io.plans import supplied
 from morrow._io.source import Source, load, read_plan
 from morrow._report.evidence import Evidence
-from morrow._training.run import Budget
+from morrow._training.run import Budget, World
 from morrow.models import Model, SeasonalNaive
 from morrow.models._forecaster import Forecaster, fit_forecaster
 from morrow.models._registry import resolve
@@ -173,7 +173,7 @@ def fits_for(models: Sequence[Model], horizon: int, options: FitOptions) -> dict
 
     def fit_of(model: Model, options: FitOptions) -> Fit:
         def fit(panel: Panel) -> Forecaster:
-            budget = Budget.starting_now(options.seconds(), options.steps)
+            budget = Budget.starting_now(options.seconds(), options.steps, World.launched())
             return fit_forecaster(model, new_task(panel, horizon, options, budget), options.quantiles)
 
         return fit

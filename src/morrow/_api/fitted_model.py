@@ -17,7 +17,7 @@ from morrow._core.errors import MorrowError
 from morrow._core.files import files_of
 from morrow._io.options import ReadOptions
 from morrow._storage import model_file
-from morrow._training import ranks
+from morrow._training.run import World
 from morrow.models._fitted import Fitted
 
 
@@ -109,7 +109,7 @@ class FittedModel:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file that holds all a forecast needs. Under `torchrun`, only the first process writes."""
-        if ranks.rank() == 0:
+        if World.launched().rank == 0:
             check_destinations(self._inputs, output=path)
             model_file.save(self._fitted, path)
 

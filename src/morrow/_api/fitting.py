@@ -23,9 +23,9 @@ from morrow._core.windows import Windows
 from morrow._io.options import ReadOptions
 from morrow._io.source import Source, load, load_like
 from morrow._storage.checkpoints import checkpoint_folder, reserved
-from morrow._training.run import Budget, Run
+from morrow._training.run import Budget, Run, World, interruptible
 from morrow.models import Auto, Model
-from morrow.models._base import Task
+from morrow.models._contract import Task
 from morrow.models._fitted import Fitted
 from morrow.models._forecaster import Forecaster, fit_forecaster, pretrain_forecaster
 from morrow.models._registry import check_restorable, resolve
@@ -77,7 +77,7 @@ def fit_data(
 ) -> Fitted:
     """`check` may refuse the data and the horizon before any time is spent on them."""
     reading, fitting = reading_and_fitting(options)
-    budget = Budget.starting_now(fitting.seconds(), fitting.steps)
+    budget = Budget.starting_now(fitting.seconds(), fitting.steps, World.launched())
     start, frozen = as_fitted(init) if init is not None else None, _names(freeze)
     chosen = _choose(model, start, frozen)
     if output is not None:
@@ -98,7 +98,7 @@ def fit_data(
     steps = steps_in(horizon, source.panel)
     tell(source.notes, fitting.progress)
     check(source, reading, steps)
-    if chosen._trains and budget.remaining() < (fitting.seconds() or 0) / 4:
+    if chosen.traits.cost == "trained" and budget.remaining() < (fitting.seconds() or 0) / 4:
         tell(
             [
                 Note(
@@ -113,7 +113,10 @@ def fit_data(
         init=start.forecaster.ensemble if start else None,
         freeze=frozen,
     )
-    with checkpoint_folder(output, resume, chosen, [task], [source.layout]) as folder, budget.interruptible():
+    with (
+        checkpoint_folder(output, resume, chosen, [task], [source.layout]) as folder,
+        interruptible(budget.interrupt),
+    ):
         forecaster = fit_forecaster(
             chosen, replace(task, run=replace(task.run, checkpoints=folder)), fitting.quantiles
         )
@@ -157,7 +160,7 @@ def pretrain_data(
     if not sets:
         raise MorrowError("There is nothing to pretrain on. Give one data set or more.")
     with reserved(output):
-        budget = Budget.starting_now(fitting.seconds(), fitting.steps)
+        budget = Budget.starting_now(fitting.seconds(), fitting.steps, World.launched())
         sources = [
             load(one, reading, fitting.holidays).without_absurd_values().seasoned(fitting.season)
             for one in sets
@@ -170,7 +173,10 @@ def pretrain_data(
         longest = steps + max(source.panel.calendar.slack for source in sources)
         tasks = [replace(new_task(x.panel, steps, fitting, budget), horizon=longest) for x in sources]
         layouts = [source.layout for source in sources]
-        with checkpoint_folder(output, resume, chosen, tasks, layouts) as folder, budget.interruptible():
+        with (
+            checkpoint_folder(output, resume, chosen, tasks, layouts) as folder,
+            interruptible(budget.interrupt),
+        ):
             tasks = [replace(task, run=replace(task.run, checkpoints=folder)) for task in tasks]
             forecaster = pretrain_forecaster(chosen, tasks, fitting.quantiles)
             source = _noted(sources[0], forecaster, fitting, budget)
@@ -241,7 +247,7 @@ def _check_saving(model: Model, start: Fitted | None) -> None:
     """`auto` carries on with the networks of the model that it starts from, so they are saved too."""
     check_restorable(model)
     for member in start.forecaster.ensemble.members if start and isinstance(model, Auto) else ():
-        if member.model._trains:
+        if member.model.traits.cost == "trained":
             check_restorable(member.model)
 
 

@@ -13,9 +13,9 @@ from morrow._core.files import Location
 from morrow._io.completing import completed, read_whole
 from morrow._io.options import ReadOptions
 from morrow._io.output import check_holds
-from morrow._training.run import Budget, Run
+from morrow._tasks.impute import imputed
+from morrow._training.run import Budget, Run, World, interruptible
 from morrow.models._fitted import Fitted
-from morrow.models._imputation import imputed
 
 
 @takes(ReadOptions, RunOptions)
@@ -44,7 +44,7 @@ def impute_with(
     refuse_model_file(data)
     if fitted:
         check_reading(fitted, reading, data is not None)
-    budget = Budget.starting_now(running.seconds(), running.steps)
+    budget = Budget.starting_now(running.seconds(), running.steps, World.launched())
     if fitted and data is None:
         source, clean = replace(fitted.source, notes=[]), fitted.source.layout.history(fitted.source.panel)
     elif fitted and not fitted.general:
@@ -61,5 +61,5 @@ def impute_with(
     run = Run(
         budget=budget, seed=running.seed, device=running.device, progress=running.progress, name="impute"
     )
-    with budget.interruptible():
+    with interruptible(budget.interrupt):
         return completed(clean, source.layout, imputed(panel, run))

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from morrow._core.files import Location, atomic
 from morrow._io.source import Source
-from morrow._training import ranks
+from morrow._training.run import World
 from morrow.models._fitted import Fitted
 
 if TYPE_CHECKING:
@@ -33,6 +33,6 @@ def report_backtest(path: Location, evidence: "Evidence") -> None:
 
 
 def _write(path: Location, page: str) -> None:
-    if ranks.rank() == 0:
+    if World.launched().rank == 0:
         with atomic(path) as draft:
             draft.write_text(page, encoding="utf-8")

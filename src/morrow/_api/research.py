@@ -27,9 +27,9 @@ from morrow._io.grids import is_grid
 from morrow._io.options import ReadOptions
 from morrow._io.source import load
 from morrow._io.unist_json import read_samples
-from morrow._training.run import Budget, Run
+from morrow._training.run import Budget, Run, World
 from morrow.models import Model
-from morrow.models._base import Task
+from morrow.models._contract import Task
 from morrow.models._fitted import Fitted
 from morrow.models._forecaster import calibrate, with_validation
 from morrow.models._registry import resolve
@@ -65,7 +65,9 @@ def benchmark(
     chosen = resolve(model)
     samples = isinstance(data, str | os.PathLike) and Path(data).suffix.lower() == ".json"
     grid = samples or is_grid(data)
-    budget = Budget.starting_now(running.seconds(GRID_SECONDS if grid else TABLE_SECONDS), running.steps)
+    budget = Budget.starting_now(
+        running.seconds(GRID_SECONDS if grid else TABLE_SECONDS), running.steps, World.launched()
+    )
     run = Run(
         budget=budget, seed=running.seed, device=running.device, progress=running.progress, name=chosen.name
     )

@@ -23,7 +23,7 @@ from morrow._io.source import Source
 from morrow._report import words
 from morrow._report.evidence import Evidence
 from morrow._report.traces import Total, period_steps
-from morrow._training.run import Budget
+from morrow._training.run import Budget, World
 from morrow.models._fitted import Fitted
 from morrow.models._forecaster import Forecaster, fit_forecaster
 
@@ -44,7 +44,12 @@ def refitted(
 
     def fit(panel: Panel) -> Forecaster:
         tell([Note("The report needs a backtest, which costs a second fit.", "report")], fitting.progress)
-        task = new_task(panel, fitted.horizon, fitting, Budget.starting_now(fitting.seconds(), fitting.steps))
+        task = new_task(
+            panel,
+            fitted.horizon,
+            fitting,
+            Budget.starting_now(fitting.seconds(), fitting.steps, World.launched()),
+        )
         if start:
             frozen = (freeze,) if isinstance(freeze, str) else tuple(freeze or ())
             task = replace(task, init=start.forecaster.ensemble, freeze=frozen)

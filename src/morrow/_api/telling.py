@@ -6,12 +6,12 @@ from collections.abc import Iterable
 
 from morrow._core.errors import MorrowWarning
 from morrow._core.notes import Note
-from morrow._training import ranks
+from morrow._training.run import World
 
 
 def tell(notes: Iterable[Note], progress: bool | None = None) -> None:
     """Warnings are MorrowWarnings. Decisions go to standard error, unless `progress` is False."""
-    for note in notes if ranks.rank() == 0 else ():
+    for note in notes if World.launched().rank == 0 else ():
         if note.warning:
             warnings.warn(str(note), MorrowWarning, stacklevel=_caller_depth())
         elif progress is not False:

@@ -16,8 +16,8 @@ from morrow._core.forecast import Forecast
 from morrow._core.notes import Note
 from morrow._core.windows import Windows
 from morrow._io.source import Source
+from morrow._tasks.sums import total
 from morrow.models._shape import MAX_CONTEXT
-from morrow.models._totals import total
 
 
 @dataclass(frozen=True)

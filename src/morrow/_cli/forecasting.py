@@ -37,7 +37,7 @@ from morrow._cli.showing import (
 from morrow._cli.writing import check_result, write_result
 from morrow._core.errors import MorrowError
 from morrow._io.options import ReadOptions
-from morrow._training import ranks
+from morrow._training.run import World
 
 if TYPE_CHECKING:
     from morrow.models import Model
@@ -218,12 +218,12 @@ def backtest(
     if plot:
         save_plot(morrow.plot(result), plot)
     summarise_backtest(result, options.get("progress"))
-    if ranks.rank() == 0:
+    if World.launched().rank == 0:
         scores = json.loads(result.scores.to_json(orient="records", double_precision=15))
         document = {"scores": scores, "skipped": result.skipped, "notes": result.notes}
         print(json.dumps(document, indent=2) if as_json else result)
 
 
 def _show_saved(model: "morrow.FittedModel", path: Path) -> None:
-    if ranks.rank() == 0:
+    if World.launched().rank == 0:
         print(f"{model}\nSaved in {path}.", file=sys.stderr)

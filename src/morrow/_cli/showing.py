@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from morrow._core.files import atomic
-from morrow._training import ranks
+from morrow._training.run import World
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -27,7 +27,7 @@ def plot_forecast(result: Any, source: "Source", total: str | None, path: Path) 
 
 
 def save_plot(figure: "Figure", path: Path) -> None:
-    if ranks.rank() == 0:
+    if World.launched().rank == 0:
         with atomic(path) as draft:
             figure.savefig(draft)
 
@@ -50,4 +50,4 @@ def summarise_backtest(result: "Backtest", progress: bool | None) -> None:
 
 
 def _watched(progress: bool | None) -> bool:
-    return sys.stderr.isatty() and progress is not False and ranks.rank() == 0
+    return sys.stderr.isatty() and progress is not False and World.launched().rank == 0

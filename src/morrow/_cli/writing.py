@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from morrow._io.grids import is_grid
-from morrow._training import ranks
+from morrow._training.run import World
 
 
 def check_result(
@@ -28,7 +28,7 @@ def write_result(pieces: Iterable[Any], path: Path | None) -> None:
     """Pieces of a table, or a grid's one Dataset. Under `torchrun`, only the first process writes."""
     from morrow._io.output import write_table
 
-    if ranks.rank():
+    if World.launched().rank:
         return
     rest = iter(pieces)
     first = next(rest)

@@ -24,7 +24,7 @@ def with_seasons(
     panel: Panel, given: tuple[int, ...] | None, seen: Panel | None = None
 ) -> tuple[Panel, list[Note]]:
     """`panel` on a calendar with its seasons. Only the rows of `seen`, if given, may show what they are."""
-    notes = []
+    notes: list[Note] = []
     if given is None:
         if panel.calendar.dated or panel.calendar.cycles is not None:
             return panel, notes

@@ -12,7 +12,7 @@ from morrow._evaluation.benchmark_fit import fit_split
 from morrow._evaluation.benchmark_windows import forecasts, saving
 from morrow._evaluation.protocols import Protocol, Scorer
 from morrow._training.run import Run
-from morrow.models._base import Model, Predictor, Task
+from morrow.models._contract import Model, Predictor, Task
 
 TABLE_SECONDS = 555  # for the fit and the scoring, which leaves room to start up within ten minutes
 _PILOT_WINDOWS = 8000
@@ -88,11 +88,11 @@ def benchmark_table(
 
 def _scoring_seconds(model: Model, task: Task, plan: Protocol, scored: list[int]) -> float:
     """How long scoring will take, from a barely trained model's pace on training rows."""
-    if not model._trains:
+    if model.traits.cost != "trained":
         return 0.0
     count = max(1, _PILOT_WINDOWS // plan.tests.panel.channels)
     run = replace(task.run, budget=replace(task.run.budget, steps=1), progress=False)
-    predictor = model._fit(replace(task, train=task.train.until(plan.train), run=run))
+    predictor = model.fit(replace(task, train=task.train.until(plan.train), run=run))
     tests = plan.tests[:count]
     earlier = replace(tests, origin=np.maximum(tests.origin - count - plan.horizon, 1))
     started = time.monotonic()

@@ -10,7 +10,7 @@ from morrow._core.files import atomic
 from morrow._core.progress import progress_bar
 from morrow._core.windows import Frames, Windows
 from morrow._scoring.streaming import batches
-from morrow.models._base import Predictor
+from morrow.models._contract import Predictor
 
 _BATCH_VALUES = 1 << 17
 

@@ -15,7 +15,7 @@ from morrow._io.unist_json import SPLITS
 from morrow._scoring.splits import borders, validation_after
 from morrow._scoring.validation import Validation
 from morrow._training.run import Run
-from morrow.models._base import Model, Predictor, Task
+from morrow.models._contract import Model, Predictor, Task
 
 GRID_SECONDS = 360  # for the fit, which leaves time to score within ten minutes
 _VALIDATION_SAMPLES = 64
@@ -53,14 +53,14 @@ def benchmark_grid(
     started = time.monotonic()
     task = replace(task, context=context or task.context, run=run)
     # A baseline must still reach the season that it repeats.
-    predictor = model._fit(task if model._trains else replace(task, context=context))
+    predictor = model.fit(task if model.traits.cost == "trained" else replace(task, context=context))
     fit_seconds = time.monotonic() - started
 
     mse, mae = _pooled_errors(predictor, tests, run.progress, folder)
     return GridBenchmarkResult(
         model=model.name,
         horizon=task.horizon,
-        context=(task.context if model._trains else None) or predictor.context,
+        context=(task.context if model.traits.cost == "trained" else None) or predictor.context,
         channels=tests.panel.channels,
         windows=len(tests),
         rmse=mse**0.5,

@@ -12,7 +12,7 @@ from morrow._interop import informer, patchtst, unist
 from morrow._interop.options import ForeignOptions
 from morrow._interop.weights import Tensors, read_weights
 from morrow._scoring.splits import borders
-from morrow.models._base import Predictor
+from morrow.models._contract import Predictor
 
 Converter = Callable[[Tensors, ForeignOptions, Panel], Predictor]
 """From weights, their options, and the rows that they were trained on."""

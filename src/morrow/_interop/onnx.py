@@ -28,9 +28,9 @@ _OPSET = 20
 
 def write_onnx(fitted: Fitted, path: str | os.PathLike[str]) -> None:
     for member in fitted.forecaster.ensemble.members:
-        if not member.exportable:
+        if not member.model.traits.exportable:
             raise MorrowError(
-                f"{member.model.name} cannot be exported, since another library runs it. "
+                f"{member.model.name} cannot be exported, since it does not keep to the array API. "
                 "Fit a model without it, such as auto, and export that."
             )
     check_writable(path)

@@ -8,7 +8,7 @@ from morrow._core.panel import Panel
 from morrow._interop.options import ForeignOptions
 from morrow._interop.weights import Tensors, load_strictly, without
 from morrow._training.run import Run
-from morrow.models._base import Predictor, Task
+from morrow.models._contract import Predictor, Task
 from morrow.models._unist import IMPORTED, UniST
 from morrow.models._unist_inputs import grid_of
 from morrow.models._unist_predictor import GridPredictor

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from morrow._core.errors import MorrowError
+from morrow._training.devices import private_randomness
 
 Tensors = dict[str, Tensor]
 Renaming = Sequence[tuple[str, str]]
@@ -54,7 +55,7 @@ def load_strictly(build: Callable[[], Network], tensors: Tensors, renaming: Rena
         ours = build().state_dict()
     theirs = {name: _renamed(name, renaming) for name in ours}
     _check({theirs[name]: tensor.shape for name, tensor in ours.items()}, tensors)
-    with torch.random.fork_rng(devices=[]):
+    with private_randomness(0, torch.device("cpu")):
         network = build()
     network.load_state_dict({name: tensors[theirs[name]].reshape(ours[name].shape) for name in ours})
     return network.eval()

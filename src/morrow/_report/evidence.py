@@ -13,8 +13,8 @@ from morrow._core.forecast import Forecast
 from morrow._evaluation.backtest import Replay
 from morrow._evaluation.backtest_tables import score_table
 from morrow._report import words
+from morrow._tasks.sums import total
 from morrow.models import SeasonalNaive
-from morrow.models._totals import total
 
 YARDSTICK = SeasonalNaive.name
 _TIE = 0.02

@@ -13,8 +13,8 @@ import numpy as np
 from morrow._core.errors import MorrowError
 from morrow._core.files import Location, atomic, check_writable, locked
 from morrow._io.layout import Layout
-from morrow._training import ranks
-from morrow.models._base import Model, Task
+from morrow._training.run import World
+from morrow.models._contract import Model, Task
 from morrow.models._ensemble import starting_members
 
 _LABEL = "fit.sha256"
@@ -27,8 +27,8 @@ def reserved(output: Location | None) -> Iterator[None]:
     if output is None:
         yield
         return
-    with locked(output) if ranks.rank() == 0 else nullcontext(True) as alone:
-        if ranks.largest(float(not alone)):
+    with locked(output) if World.launched().rank == 0 else nullcontext(True) as alone:
+        if World.launched().largest(float(not alone)):
             raise MorrowError(f"Another fit is writing {output}. Wait for it, or choose another output.")
         yield
 
@@ -56,19 +56,19 @@ def checkpoint_folder(
             f"The checkpoints in {folder} come from other data or other options, or another starting model. "
             "Repeat the first command exactly, or leave resume out to start again."
         )
-    ranks.largest(0)  # every rank has looked before one of them writes
-    if ranks.rank() == 0 and not carries_on:
+    World.launched().largest(0)  # every rank has looked before one of them writes
+    if World.launched().rank == 0 and not carries_on:
         _remove(folder)
         with atomic(folder) as draft:
             draft.mkdir()
             (draft / label.name).write_text(fingerprint)
-    ranks.largest(0)
+    World.launched().largest(0)
     finished = False
     try:
         yield folder
         finished = not tasks[0].run.budget.interrupt.is_set()
     finally:
-        if ranks.rank() == 0 and (finished or not any(folder.glob("*.safetensors"))):
+        if World.launched().rank == 0 and (finished or not any(folder.glob("*.safetensors"))):
             _remove(folder)
 
 

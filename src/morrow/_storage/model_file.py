@@ -19,9 +19,9 @@ from morrow._io.options import ReadOptions
 from morrow._io.source import Source, restore_layout
 from morrow._scoring.streaming import batches
 from morrow._storage.archive import damaged, read_archive, write_archive
-from morrow.models._base import Saved
 from morrow.models._calibration import Calibration
 from morrow.models._contest import Standing
+from morrow.models._contract import Saved
 from morrow.models._ensemble import Ensemble
 from morrow.models._fitted import Fitted
 from morrow.models._forecaster import Forecaster

@@ -1,4 +1,4 @@
-"""The one training loop. `run` and `ranks` load no torch, so that models without a network stay light."""
+"""The one training loop. `run` loads no torch, so that models without a network stay light."""
 
 import multiprocessing
 import os

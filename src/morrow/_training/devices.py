@@ -13,13 +13,13 @@ from torch.utils._triton import has_triton
 from morrow._core.arrays import Array
 from morrow._core.errors import MorrowError
 from morrow._core.panel import Panel
-from morrow._training import ranks
+from morrow._training.run import World
 
 _BF16_CPU_WIDTH = 128  # narrower matrix products gain less than the casts cost
 _random_state_lock = threading.RLock()
 
 
-def resolve(name: str) -> torch.device:
+def resolve(name: str, world: World = World()) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     device = torch.device(name)
@@ -30,10 +30,10 @@ def resolve(name: str) -> torch.device:
             "A forked process cannot use the GPU that its parent has opened. "
             'Start the workers with multiprocessing.get_context("spawn").'
         )
-    index = ranks.local_rank() if device.index is None else device.index
+    index = world.local_rank if device.index is None else device.index
     if index >= torch.cuda.device_count():
         raise MorrowError(f"PyTorch sees no GPU called {name!r} here. Use device 'cpu' or 'auto'.")
-    if ranks.size() > 1:
+    if world.size > 1:
         torch.cuda.set_device(index)  # or NCCL would open the first GPU in every process
     return torch.device("cuda", index)
 

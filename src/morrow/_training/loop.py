@@ -14,9 +14,8 @@ from torch.nn.parallel import DistributedDataParallel
 
 from morrow._core.errors import MorrowError, require
 from morrow._core.progress import progress_bar
-from morrow._training import ranks
 from morrow._training.devices import can_compile, mixed_precision, private_randomness
-from morrow._training.run import Recipe, Run
+from morrow._training.run import Recipe, Run, process_group
 from morrow._training.state import Position, State
 
 _CHECKPOINT_SECONDS = 2.0
@@ -53,8 +52,8 @@ def train(network: nn.Module, objective: Objective, recipe: Recipe, run: Run) ->
     trainer = _Trainer(network, objective, recipe, run)
     with ExitStack() as stack:
         stack.enter_context(torch.enable_grad())
-        show = stack.enter_context(progress_bar(run.name, run.progress if ranks.rank() == 0 else False))
-        if run.logs and ranks.rank() == 0:
+        show = stack.enter_context(progress_bar(run.name, run.progress if run.world.leads else False))
+        if run.logs and run.world.leads:
             tensorboard = require("torch.utils.tensorboard", "tensorboard", "Writing logs")
             trainer.log = stack.enter_context(tensorboard.SummaryWriter(run.logs / run.name)).add_scalar
         trainer.run_to_end(show)
@@ -82,6 +81,7 @@ class _Loss(nn.Module):
 class _Trainer:
     def __init__(self, network: nn.Module, objective: Objective, recipe: Recipe, run: Run) -> None:
         self.network, self.objective, self.recipe, self.run = network, objective, recipe, run
+        self.world = run.world
         self.device = next(network.parameters()).device
         self.precision = mixed_precision(network, self.device)
         self.state = State(network, recipe)
@@ -94,8 +94,8 @@ class _Trainer:
         self.check_seconds = self.checked_seconds = 0.0
         self.last_loss = torch.zeros((), device=self.device)
         self.forward: Any = _Loss(network, objective.loss)
-        if ranks.size() > 1:
-            ranks.join()
+        if self.world.size > 1:
+            process_group()
             self.forward = DistributedDataParallel(self.forward, find_unused_parameters=True)
         elif _COMPILE_SECONDS < run.budget.remaining() < math.inf and can_compile(self.device):
             self.forward = torch.compile(self.forward, mode="reduce-overhead")
@@ -124,7 +124,7 @@ class _Trainer:
         if not position.finished:
             self.save()  # before the last check, which an unbroken run would not have made
             self.check()
-            position.finished = not ranks.largest(budget.interrupt.is_set())
+            position.finished = not self.world.largest(budget.interrupt.is_set())
         if position.finished:
             self.save()
         self.state.release()
@@ -132,21 +132,23 @@ class _Trainer:
 
     def step(self, rate: float) -> None:
         rng = np.random.default_rng([self.run.seed, self.state.position.step])
-        batch = self.objective.draw(rng, max(self.recipe.batch_size, ranks.size()))
-        with private_randomness(int(rng.integers(1 << 62)) + ranks.rank(), self.device):
+        batch = self.objective.draw(rng, max(self.recipe.batch_size, self.world.size))
+        with private_randomness(int(rng.integers(1 << 62)) + self.world.rank, self.device):
             self.backpropagate(batch)
         self.state.update(rate)
 
     def backpropagate(self, batch: Any) -> None:
         """Add up the gradient of this process's share of `batch`."""
-        start, stop = (len(batch) * rank // ranks.size() for rank in (ranks.rank(), ranks.rank() + 1))
+        start, stop = (
+            len(batch) * rank // self.world.size for rank in (self.world.rank, self.world.rank + 1)
+        )
         tensors = self.objective.gather(batch[start:stop])
         size = self.recipe.micro_batch if self.device.type == "cpu" else None
         pieces = math.ceil(len(tensors[0]) / size) if size else 1
-        share = (stop - start) * ranks.size() / len(batch) / len(tensors[0])
+        share = (stop - start) * self.world.size / len(batch) / len(tensors[0])
         self.last_loss.zero_()
         for number, piece in enumerate(zip(*(t.tensor_split(pieces) for t in tensors), strict=True), 1):
-            with self.forward.no_sync() if ranks.size() > 1 and number < pieces else nullcontext():
+            with self.forward.no_sync() if self.world.size > 1 and number < pieces else nullcontext():
                 with self.precision:
                     loss = self.forward(*piece) * (len(piece[0]) * share)
                 loss.backward()
@@ -161,9 +163,10 @@ class _Trainer:
                 "Lower its learning_rate, or look for extreme values in the data."
             )
         self.network.eval()
-        state.share_statistics()
+        if self.world.size > 1:
+            state.share_statistics()
         state.swap_average()
-        loss = ranks.largest(self.objective.validate()) if self.objective.validate else None
+        loss = self.world.largest(self.objective.validate()) if self.objective.validate else None
         best = position.best_loss
         if loss is None or best is None or math.isnan(best) or loss < best:
             state.remember_best()
@@ -175,7 +178,7 @@ class _Trainer:
         self.log("training loss", float(self.last_loss), position.step)
         if loss is not None:
             self.log("validation loss", loss, position.step)
-        self.check_seconds = ranks.largest(time.monotonic() - started)
+        self.check_seconds = self.world.largest(time.monotonic() - started)
         self.checked_seconds += self.check_seconds
 
     def enter_training_mode(self) -> None:
@@ -186,7 +189,7 @@ class _Trainer:
 
     def save(self) -> None:
         started = time.monotonic()
-        if self.checkpoint and ranks.rank() == 0:
+        if self.checkpoint and self.world.leads:
             self.state.save(self.checkpoint)
         now = time.monotonic()
         self.next_checkpoint = now + max(_CHECKPOINT_SECONDS, (now - started) / _CHECKPOINT_SHARE)

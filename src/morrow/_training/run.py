@@ -1,35 +1,91 @@
-"""How long to train, where, and with which settings."""
+"""How long to train, where, among which processes, and with which settings."""
 
+import atexit
+import os
 import signal
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
+from typing import Any
 
-from morrow._training import ranks
+
+@dataclass(frozen=True)
+class World:
+    """The processes that share a run. Alone, every method is trivial."""
+
+    rank: int = 0
+    size: int = 1
+    local_rank: int = 0
+
+    @classmethod
+    def launched(cls) -> "World":
+        """That of `torchrun`. Job schedulers set the same variables for processes that share nothing."""
+        if "TORCHELASTIC_RUN_ID" not in os.environ:
+            return cls()
+        alone = {"RANK": 0, "WORLD_SIZE": 1, "LOCAL_RANK": 0}
+        return cls(*(int(os.environ.get(name, default)) for name, default in alone.items()))
+
+    @property
+    def leads(self) -> bool:
+        """Whether this is the process that writes and speaks for all."""
+        return self.rank == 0
+
+    def largest(self, value: float) -> float:
+        """The largest of the processes' values. All must ask at the same point of the program."""
+        if self.size == 1:
+            return value
+        import torch
+
+        shared = torch.tensor(value, dtype=torch.float64)
+        torch.distributed.all_reduce(shared, torch.distributed.ReduceOp.MAX, group=process_group())
+        return float(shared)
+
+    def least(self, value: float) -> float:
+        return -self.largest(-value)
+
+
+@cache
+def process_group() -> Any:
+    """Join the other processes. The group returned talks through the CPU, so it never waits for a GPU."""
+    import torch
+    import torch.distributed as distributed
+
+    if not distributed.is_initialized():
+        backends = "cpu:gloo"  # left to choose, torch serves only the accelerator
+        if torch.cuda.is_available():
+            backends += ",cuda:nccl" if distributed.is_nccl_available() else ",cuda:gloo"
+        distributed.init_process_group(backends)
+        atexit.register(distributed.destroy_process_group)
+    return distributed.new_group(backend="gloo")
 
 
 @dataclass(frozen=True)
 class Budget:
     """A deadline on the monotonic clock, a fixed number of steps, both or neither.
 
-    With neither, a model trains for as long as its recipe says.
+    With neither, a model trains for as long as its recipe says. All the processes of `world` see the same
+    time left, so that they take the same decisions.
     """
 
     deadline: float | None = None
     steps: int | None = None
+    world: World = World()
     interrupt: threading.Event = field(default_factory=threading.Event)
 
     @classmethod
-    def starting_now(cls, seconds: float | None, steps: int | None = None) -> "Budget":
-        return cls(None if seconds is None else time.monotonic() + seconds, steps)
+    def starting_now(
+        cls, seconds: float | None, steps: int | None = None, world: World = World()
+    ) -> "Budget":
+        return cls(None if seconds is None else time.monotonic() + seconds, steps, world)
 
     def remaining(self) -> float:
-        """Seconds left, as all ranks agree: infinite with no deadline, and 0 after Ctrl-C."""
+        """Seconds left: infinite with no deadline, and 0 after Ctrl-C."""
         left = float("inf") if self.deadline is None else self.deadline - time.monotonic()
-        return -ranks.largest(0.0 if self.interrupt.is_set() else -max(left, 0.0))
+        return self.world.least(0.0 if self.interrupt.is_set() else max(left, 0.0))
 
     def share(self, fraction: float, reserve: float = 0.0) -> "Budget":
         """A fraction of the time that is left once `reserve` seconds are set aside."""
@@ -38,23 +94,24 @@ class Budget:
         seconds = fraction * max(self.remaining() - reserve, 0.0)
         return replace(self, deadline=time.monotonic() + seconds)
 
-    @contextmanager
-    def interruptible(self) -> Iterator[None]:
-        """Make a first Ctrl-C end the budget, which keeps the best model so far. A second one aborts."""
-        on_main_thread = threading.current_thread() is threading.main_thread()
-        if not on_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-            yield
-            return
 
-        def finish(*_: object) -> None:
-            self.interrupt.set()
-            signal.signal(signal.SIGINT, signal.default_int_handler)
+@contextmanager
+def interruptible(interrupt: threading.Event) -> Iterator[None]:
+    """Make a first Ctrl-C set `interrupt`, which ends a budget and keeps the best so far. A second aborts."""
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    if not on_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
 
-        signal.signal(signal.SIGINT, finish)
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
+    def finish(*_: object) -> None:
+        interrupt.set()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    signal.signal(signal.SIGINT, finish)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +125,10 @@ class Run:
     checkpoints: Path | None = None
     logs: Path | None = None
     name: str = "training"
+
+    @property
+    def world(self) -> World:
+        return self.budget.world
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,7 +13,6 @@ from torch.optim.adamw import adamw
 from morrow._core.errors import MorrowError
 from morrow._core.files import atomic
 from morrow._core.records import build
-from morrow._training import ranks
 from morrow._training.run import Recipe
 
 _EPSILON = 1e-6  # above rounding noise, which Adam would otherwise blow up where a gradient is truly zero
@@ -77,7 +76,7 @@ class State:
 
     def share_statistics(self) -> None:
         """Batch norms gather theirs in each process apart; the first's become everyone's."""
-        for tensor in self._statistics.values() if ranks.size() > 1 else ():
+        for tensor in self._statistics.values():
             torch.distributed.broadcast(tensor, 0)
 
     def remember_best(self) -> None:

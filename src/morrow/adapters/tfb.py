@@ -14,7 +14,7 @@ from morrow._evaluation.benchmark_data import panel_of_rows
 from morrow._evaluation.benchmark_fit import fit_split
 from morrow._scoring.streaming import batches
 from morrow._training.run import Budget, Run
-from morrow.models._base import Task
+from morrow.models._contract import Task
 from morrow.models._registry import registry, resolve
 
 _BATCH = 64

@@ -1,16 +1,16 @@
 """The models, as frozen dataclasses of options: `morrow.fit(data, 24, model=PatchTST(patch=24))`."""
 
-from morrow.models._arx import ARX
 from morrow.models._auto import Auto, AutoChronos2
-from morrow.models._base import Model
-from morrow.models._baselines import Naive, SeasonalNaive
 from morrow.models._chronos import Chronos2
-from morrow.models._gp import GP
+from morrow.models._classical.arx import ARX
+from morrow.models._classical.baselines import Naive, SeasonalNaive
+from morrow.models._classical.gp import GP
+from morrow.models._classical.linear import Linear
+from morrow.models._classical.theta import Theta
+from morrow.models._contract import Model
 from morrow.models._informer import Informer, Transformer
 from morrow.models._lagnet import LagNet
-from morrow.models._linear import Linear
 from morrow.models._patchtst import PatchTST
-from morrow.models._theta import Theta
 from morrow.models._unist import UniST
 
 # The registry: every model that a name, a flag or a model file can ask for.

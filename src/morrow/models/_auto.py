@@ -9,17 +9,17 @@ import numpy as np
 
 from morrow._core.panel import Panel
 from morrow._core.sampling import Sampler
-from morrow.models._arx import ARX
-from morrow.models._base import Model, Predictor, Task
-from morrow.models._baselines import Naive, SeasonalNaive
 from morrow.models._chronos import Chronos2
+from morrow.models._classical.arx import ARX
+from morrow.models._classical.baselines import Naive, SeasonalNaive
+from morrow.models._classical.gp import GP
+from morrow.models._classical.linear import Linear
+from morrow.models._classical.theta import Theta
 from morrow.models._contest import Contest, Verdict
+from morrow.models._contract import Model, Predictor, Task, Traits
 from morrow.models._ensemble import choose_weights, rounded_off, starting_members
-from morrow.models._gp import GP
 from morrow.models._lagnet import LagNet
-from morrow.models._linear import Linear
 from morrow.models._patchtst import PatchTST
-from morrow.models._theta import Theta
 from morrow.models._unist import UniST
 
 _FEWEST_WINDOWS = 150  # with fewer to learn from, a network cannot beat the closed forms
@@ -37,10 +37,9 @@ class Auto(Model):
     """An ensemble of the other models, weighted on rolling validation windows. It downloads nothing."""
 
     name: ClassVar[str] = "auto"
-    _covariates: ClassVar[tuple[str, ...]] = ("known", "past", "static")
-    _trains: ClassVar[bool] = True
+    traits: ClassVar[Traits] = Traits(cost="trained", reads=("known", "past", "static"), blend=True)
 
-    def _fit(self, task: Task) -> Predictor:
+    def fit(self, task: Task) -> Predictor:
         return self._compete(task).ensemble
 
     def _compete(self, task: Task) -> Verdict:
@@ -56,7 +55,7 @@ class AutoChronos2(Auto):
 
     def _compete(self, task: Task) -> Verdict:
         budget = task.run.budget
-        Chronos2()._fit(task)  # a lack of the extra or the weights should show before the training, not after
+        Chronos2().fit(task)  # a lack of the extra or the weights should show before the training, not after
         contest = _portfolio(replace(task, run=replace(task.run, budget=budget.share(1 - _CHRONOS_SHARE))))
         weights = _weights(contest)
         chronos, shares = (
@@ -74,7 +73,7 @@ def _portfolio(task: Task) -> Contest:
     contest.enter(SeasonalNaive(), budget)
     for model in (Naive(), Theta(), Linear(), ARX(), *[GP()] * _is_scarce(task)):
         contest.attempt(model, budget.share(0.3))
-    if networks := [member for member in starting_members(task) if member.model._trains]:
+    if networks := [member for member in starting_members(task) if member.model.traits.cost == "trained"]:
         for k, member in enumerate(networks):
             contest.attempt(member.model, budget.share(1 / (len(networks) - k)), member)
     elif task.validation and Sampler(task.train, task.horizon, task.horizon).count >= _FEWEST_WINDOWS:

@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from morrow._core.errors import MorrowError, require
 from morrow._core.forecast import DECILES, Forecast
 from morrow._core.windows import Windows
-from morrow.models._base import Model, Predictor, Saved, Task, option
+from morrow.models._contract import Model, Predictor, Saved, Task, Traits, option
 from morrow.models._scaling import Scale, as_forecast
 from morrow.models._shape import Shape
 
@@ -27,37 +27,37 @@ class Chronos2(Model):
     """`amazon/chronos-2`, zero-shot. It needs the `chronos` extra, and downloads about 480 MB once."""
 
     name: ClassVar[str] = "chronos-2"
-    _covariates: ClassVar[tuple[str, ...]] = ("known", "past")
+    traits: ClassVar[Traits] = Traits(cost="pretrained", reads=("known", "past"))
 
     revision: str = option(_REVISION, "The commit of the weights on the Hugging Face Hub.")
 
-    def _fit(self, task: Task) -> Predictor:
-        check_context(task.context)
+    def fit(self, task: Task) -> Predictor:
+        if (task.context or 0) > _LONGEST_CONTEXT:
+            raise MorrowError(
+                f"chronos-2 reads at most {_LONGEST_CONTEXT:,} steps, and context is {task.context:,}. "
+                "Lower context, or choose another model."
+            )
         usual = _CELL_CONTEXT if task.train.channels > task.train.variables else _SERIES_CONTEXT
-        shape = Shape.of(task.train, task.horizon, task.context or usual, self._covariates)
-        _pipeline(self.revision, task.run.device)
-        return _Pretrained(self, shape, task.run.device)
+        shape = Shape.of(task.train, task.horizon, task.context or usual, self.traits.reads)
+        from morrow._training.devices import resolve
 
-    def _restore(self, saved: Saved) -> Predictor:
+        device = str(resolve(task.run.device, task.run.world))
+        _pipeline(self.revision, device)
+        return _Pretrained(self, shape, device)
+
+    def restore(self, saved: Saved) -> Predictor:
         return _Pretrained(self, saved.shape, "auto")
-
-
-def check_context(context: int | None) -> None:
-    if context and context > _LONGEST_CONTEXT:
-        raise MorrowError(
-            f"chronos-2 reads at most {_LONGEST_CONTEXT:,} steps, and context is {context:,}. "
-            "Lower context, or choose another model."
-        )
 
 
 class _Pretrained(Predictor):
     model: Chronos2
-    exportable = False
-    slow = True
 
     def __init__(self, model: Chronos2, shape: Shape, device: str) -> None:
         super().__init__(model, shape)
         self.device = device
+
+    def on(self, device: str) -> Predictor:
+        return _Pretrained(self.model, self.shape, device)
 
     def predict(self, windows: Windows) -> Forecast:
         from morrow._training.devices import private_randomness, resolve

@@ -9,9 +9,8 @@ import numpy as np
 from morrow._core.errors import MorrowError
 from morrow._core.forecast import Forecast
 from morrow._scoring.validation import Validation
-from morrow._training import ranks
-from morrow._training.run import Budget
-from morrow.models._base import Model, Predictor, Task
+from morrow._training.run import Budget, World
+from morrow.models._contract import Model, Predictor, Task
 from morrow.models._ensemble import Ensemble, blend, choose_weights
 
 _SLOW_WINDOWS = 256
@@ -60,25 +59,29 @@ class Contest:
         earlier = sum(entry.predictor.model.name == model.name for entry in self.entries)
         name = f"{model.name}-{earlier + 1}" if earlier else model.name
         run = replace(task.run, budget=budget, name=name, seed=task.run.seed + earlier)
-        predictor = model._fit(replace(task, run=run, init=init, freeze=task.freeze if init else ()))
+        predictor = model.fit(replace(task, run=run, init=init, freeze=task.freeze if init else ()))
         return self.record(predictor, name, started, budget)
 
     def record(self, predictor: Predictor, name: str, started: float, budget: Budget) -> Entry:
         forecast, loss, scoring = None, None, time.monotonic()
         if self.validation:
-            forecast = self._sample(predictor, budget) if predictor.slow else self._whole(predictor)
+            forecast = (
+                self._sample(predictor, budget)
+                if predictor.model.traits.cost == "pretrained"
+                else self._whole(predictor)
+            )
             loss = self.validation.loss(forecast)
             if not np.isfinite(loss):
                 raise MorrowError(f"{name} gave forecasts that are not finite. Look for extreme values.")
-        seconds = ranks.largest(time.monotonic() - started)
+        seconds = World.launched().largest(time.monotonic() - started)
         self.entries.append(Entry(Standing(name, loss), predictor, forecast, seconds))
-        self.reserve = ranks.largest(max(self.reserve, time.monotonic() - scoring))
+        self.reserve = World.launched().largest(max(self.reserve, time.monotonic() - scoring))
         return self.entries[-1]
 
     def _whole(self, predictor: Predictor) -> Forecast:
         """Forecast every window, once the contest is narrowed to as many as there is time for."""
         assert self.validation
-        size = -int(ranks.largest(-self.validation.affordable(predictor, self.allowance)))
+        size = -int(World.launched().largest(-self.validation.affordable(predictor, self.allowance)))
         if size < len(self.validation.windows):
             self._narrow(self.validation.sample(size, predictor.joint))
         return self.validation.forecast(predictor)
@@ -112,7 +115,7 @@ class Contest:
         try:
             return self.enter(model, budget, init)
         except (MorrowError, ArithmeticError, MemoryError, RuntimeError, ValueError) as error:
-            if ranks.size() > 1:
+            if World.launched().size > 1:
                 raise  # the others may not have failed, and would wait for this one
             self.absent.append(Standing(model.name, note=f"failed: {error}"))
             return None

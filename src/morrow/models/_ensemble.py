@@ -9,8 +9,8 @@ from morrow._core.forecast import DECILES, Forecast
 from morrow._core.windows import Windows
 from morrow._scoring.streaming import predict_all
 from morrow._scoring.validation import Validation
-from morrow._training import ranks
-from morrow.models._base import Model, Predictor, Task
+from morrow._training.run import World
+from morrow.models._contract import Model, Predictor, Task
 from morrow.models._shape import Shape
 
 _VALUES = 12_000
@@ -39,7 +39,9 @@ class Ensemble(Predictor):
     def updated(self, task: Task) -> "Ensemble":
         """Closed-form members go first. The networks then share the time that is left, by weight."""
         members, run = list(self.members), task.run
-        waiting = sorted(range(len(members)), key=lambda k: (members[k].model._trains, self.weights[k]))
+        waiting = sorted(
+            range(len(members)), key=lambda k: (members[k].model.traits.cost == "trained", self.weights[k])
+        )
         while waiting and run.budget.remaining() > 0:
             share = self.weights[waiting[0]] / sum(self.weights[k] for k in waiting)
             k = waiting.pop(0)
@@ -95,6 +97,8 @@ def choose_weights(
 
 def rounded_off(weights: np.ndarray) -> np.ndarray:
     """Without the members that count for too little to be worth running."""
-    weights = np.array([ranks.largest(weight) for weight in weights])  # machines may round differently
+    weights = np.array(
+        [World.launched().largest(weight) for weight in weights]
+    )  # machines may round differently
     weights[weights < min(_LEAST_WEIGHT, weights.max())] = 0
     return weights / weights.sum()

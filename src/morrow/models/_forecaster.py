@@ -15,13 +15,12 @@ from morrow._core.sampling import hold_out
 from morrow._core.windows import Windows
 from morrow._scoring.fallback import VOLATILITY, repeat_last
 from morrow._scoring.validation import Validation
-from morrow._training import ranks
-from morrow._training.run import Budget
+from morrow._training.run import Budget, World
 from morrow.models._auto import Auto
-from morrow.models._base import Model, Predictor, Task
-from morrow.models._baselines import SeasonalNaive
 from morrow.models._calibration import Calibration
+from morrow.models._classical.baselines import SeasonalNaive
 from morrow.models._contest import Contest, Standing, Verdict
+from morrow.models._contract import Model, Predictor, Task
 from morrow.models._ensemble import Ensemble, blend, starting_members
 from morrow.models._network import NetworkModel
 from morrow.models._safeguards import lost_track, widened_over_gaps, with_plausible_mean
@@ -123,7 +122,7 @@ def pretrain_forecaster(model: Model, tasks: Sequence[Task], levels: tuple[float
     run = replace(tasks[0].run, budget=tasks[0].run.budget.share(0.92), name=model.name)
     tasks = [replace(task, train=replace(task.train, erratic=erratic_series(task.train))) for task in tasks]
     held = [replace(with_validation(task), run=run) for task in tasks]
-    return calibrate(model._pretrain(held), held[0], levels)
+    return calibrate(model.pretrain(held), held[0], levels)
 
 
 def calibrate(predictor: Predictor, task: Task, levels: tuple[float, ...]) -> Forecaster:
@@ -141,13 +140,13 @@ def with_validation(task: Task) -> Task:
 
 def _check_start(model: Model, task: Task) -> None:
     """Refuse now what a contest would only note as a candidate's failure, or would not notice."""
-    if model._trains and task.run.device.startswith("cuda"):
+    if model.traits.cost == "trained" and task.run.device.startswith("cuda"):
         from morrow._training.devices import resolve
 
         resolve(task.run.device)
     members = starting_members(task)
-    networks = [member.model for member in members if member.model._trains]
-    if task.freeze and not (networks and model._trains):
+    networks = [member.model for member in members if member.model.traits.cost == "trained"]
+    if task.freeze and not (networks and model.traits.cost == "trained"):
         raise MorrowError(
             "freeze keeps parts of a network fixed, and this fit starts from none. Leave it out."
         )
@@ -183,10 +182,15 @@ def _importance(
 ) -> dict[str, float | None]:
     """None for a covariate that there was no time or no data to measure."""
     importance: dict[str, float | None] = dict.fromkeys(names)
-    if validation and names and budget.remaining() > 0 and not any(m.slow for m in ensemble.members):
+    if (
+        validation
+        and names
+        and budget.remaining() > 0
+        and not any(m.model.traits.cost == "pretrained" for m in ensemble.members)
+    ):
         sample = validation.thinned(_IMPORTANCE_WINDOWS, ensemble.joint)
         size = sample.affordable(ensemble, max(budget.remaining() / 2, 0.2))
-        sample = sample.thinned(-int(ranks.largest(-size)), ensemble.joint)
+        sample = sample.thinned(-int(World.launched().largest(-size)), ensemble.joint)
         whole = sample.score(ensemble)
         for name in names:
             if budget.remaining() > 0:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 from morrow._core.arrays import Array
 from morrow._core.errors import MorrowError
 from morrow._training.run import Recipe
-from morrow.models._base import Task, option
+from morrow.models._contract import Task, option
 from morrow.models._network import OUTPUTS
 from morrow.models._paper import PaperModel, volume
 from morrow.models._scaling import Scale

@@ -13,7 +13,7 @@ from morrow._core.panel import Panel
 from morrow._core.sampling import Sampler
 from morrow._core.windows import Windows
 from morrow._training.run import Recipe
-from morrow.models._base import Task, option
+from morrow.models._contract import Task, Traits, option
 from morrow.models._network import NetworkModel
 from morrow.models._scaling import Scale
 from morrow.models._shape import Shape
@@ -32,7 +32,7 @@ class LagNet(NetworkModel):
     """Morrow's own network. It weighs the same slots of earlier seasons, trends and covariates' effects."""
 
     name: ClassVar[str] = "lagnet"
-    _covariates: ClassVar[tuple[str, ...]] = ("known", "past", "static")
+    traits: ClassVar[Traits] = Traits(cost="trained", reads=("known", "past", "static"), exportable=True)
 
     width: int = option(64, "The width of the network that reads each step.", 4, 1024)
     dropout: float = option(0.25, "Dropout in the network that reads the window.", 0, 0.9)
@@ -58,7 +58,7 @@ class LagNet(NetworkModel):
         years = length * (calendar.step_seconds or 0) / _YEAR if calendar.dated else 0
         planned = replace(self, periods=periods, yearly=years >= 2 if self.yearly is None else self.yearly)
         context = max(context, periods[-1] + recent + 1)
-        return planned, Shape.of(panel, task.horizon, context, self._covariates)
+        return planned, Shape.of(panel, task.horizon, context, self.traits.reads)
 
     def _build(self, shape: Shape) -> "nn.Module":
         from morrow.nn._lag_reader import WindowSizes

@@ -11,9 +11,9 @@ from morrow._core.forecast import DECILES
 from morrow._core.panel import Panel
 from morrow._core.sampling import Sampler
 from morrow._training.run import Recipe
-from morrow.models._base import Model, Predictor, Saved, Task, option
+from morrow.models._contract import Model, Predictor, Saved, Task, Traits, option
 from morrow.models._scaling import Scale
-from morrow.models._shape import Columns, Shape
+from morrow.models._shape import Encoder, Shape
 
 if TYPE_CHECKING:
     from torch import nn
@@ -31,7 +31,7 @@ class NetworkModel(Model):
     place of Windows, and returns [n, horizon, sites, variables, outputs].
     """
 
-    _trains: ClassVar[bool] = True
+    traits: ClassVar[Traits] = Traits(cost="trained", exportable=True)
     _tunable: ClassVar[tuple[str, ...]] = (
         "learning_rate",
         "batch_size",
@@ -103,14 +103,14 @@ class NetworkModel(Model):
         """The `context` argument that gives this predictor."""
         return predictor.context
 
-    def _fit(self, task: Task) -> Predictor:
+    def fit(self, task: Task) -> Predictor:
         return self._start(task).trained([task])
 
-    def _pretrain(self, tasks: Sequence[Task]) -> Predictor:
+    def pretrain(self, tasks: Sequence[Task]) -> Predictor:
         """The network reads no covariates, which differ from one data set to the next."""
         model, shape = max(map(self._plan, tasks), key=lambda plan: plan[1].context)
-        shape = replace(shape, known=Columns(), past=Columns(), static=Columns())
+        shape = replace(shape, known=Encoder(), past=Encoder(), static=Encoder())
         return self._predictor_class().planned(model, shape, tasks[0]).pretrained(tasks)
 
-    def _restore(self, saved: Saved) -> Predictor:
+    def restore(self, saved: Saved) -> Predictor:
         return self._predictor_class().restored(self, saved)

@@ -13,12 +13,10 @@ from morrow._core.arrays import Array
 from morrow._core.errors import MorrowError, unknown
 from morrow._core.forecast import DECILES, Forecast
 from morrow._core.windows import Frames, Windows
-from morrow._scoring.validation import Validation
-from morrow._training import devices, ranks
+from morrow._training import devices
 from morrow._training.loop import Objective, train
 from morrow._training.run import Recipe, Run
-from morrow.models._base import Predictor, Saved, Task
-from morrow.models._limits import check_affordable
+from morrow.models._contract import Predictor, Saved, Task, check_affordable
 from morrow.models._network import NetworkModel
 from morrow.models._scaling import Scale, as_forecast
 from morrow.models._shape import Shape
@@ -61,7 +59,7 @@ class NetworkPredictor(Predictor):
                 weights = sum(parameter.numel() for parameter in model._build(shape).parameters())
         # Each weight has a gradient, two moments, an average, a best value and a passing copy.
         memory = 28 * weights + 200 * shape.footprint * (model.batch_size or 1)
-        on_cpu = devices.resolve(task.run.device).type == "cpu"
+        on_cpu = devices.resolve(task.run.device, task.run.world).type == "cpu"
         check_affordable(
             model.name,
             task,
@@ -92,6 +90,13 @@ class NetworkPredictor(Predictor):
             return as_forecast(self.outputs(windows))
         frames = windows.frames()
         return as_forecast(frames.pick(self.outputs(frames)))
+
+    def on(self, device: str) -> Self:
+        if (target := devices.resolve(device)) == self.device:
+            return self
+        moved = copy.deepcopy(self)
+        moved.network.to(target)
+        return moved
 
     def mean(self, windows: Windows) -> Array:
         if self.joint:
@@ -133,7 +138,10 @@ class NetworkPredictor(Predictor):
         size = self.checked_windows // len(tasks)
         seconds = max(_CHECK_SHARE * tasks[0].run.budget.remaining(), _CHECK_SECONDS) / len(tasks)
         held = [task.validation.thinned(size, self.joint) for task in tasks if task.validation]
-        held = [one.thinned(self._agreed(one, seconds), self.joint) for one in held]
+        held = [
+            one.thinned(int(tasks[0].run.world.least(one.affordable(self, seconds))), self.joint)
+            for one in held
+        ]
 
         def draw(rng: np.random.Generator, size: int) -> Any:
             sampler = samplers[rng.integers(len(samplers))]
@@ -144,9 +152,6 @@ class NetworkPredictor(Predictor):
 
         return Objective(draw, self.examples, self.loss, validate if held else None) if samplers else None
 
-    def _agreed(self, validation: Validation, seconds: float) -> int:
-        return -int(ranks.largest(-validation.affordable(self, seconds)))
-
     def parts(self) -> dict[str, list[nn.Parameter]]:
         """What `freeze` can name."""
         return {name: list(module.parameters()) for name, module in self.network.named_children()}
@@ -154,7 +159,7 @@ class NetworkPredictor(Predictor):
     def trained(self, tasks: Sequence[Task], recipe: Recipe | None = None) -> Self:
         """Train in place."""
         task = tasks[0]
-        self.network.to(devices.resolve(task.run.device))
+        self.network.to(devices.resolve(task.run.device, task.run.world))
         self.freeze(task.freeze)
         self.tuned = task.init is not None
         if objective := self.objective(tasks):

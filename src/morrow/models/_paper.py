@@ -9,7 +9,7 @@ from morrow._core.arrays import Array, beside, filled, namespace, single
 from morrow._core.errors import MorrowError
 from morrow._core.panel import Panel
 from morrow._core.windows import Frames, Windows
-from morrow.models._base import Task, option
+from morrow.models._contract import Task, option
 from morrow.models._network import NetworkModel
 from morrow.models._scaling import Scale
 from morrow.models._shape import Shape

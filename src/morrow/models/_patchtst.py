@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 from morrow._core.arrays import Array
 from morrow._core.errors import MorrowError
 from morrow._training.run import Recipe
-from morrow.models._base import Predictor, Task, option
+from morrow.models._contract import Predictor, Task, option
 from morrow.models._paper import PaperModel, volume
 from morrow.models._scaling import Scale
 from morrow.models._shape import MAX_CONTEXT, Shape
@@ -157,7 +157,7 @@ class PatchTST(PaperModel):
 
         return with_new_head(super()._start(replace(task, horizon=task.init.horizon)), task)
 
-    def _pretrain(self, tasks: Sequence[Task]) -> Predictor:
+    def pretrain(self, tasks: Sequence[Task]) -> Predictor:
         from morrow.models._patchtst_pretraining import pretrained
 
         if self.decomposition or self._joint:

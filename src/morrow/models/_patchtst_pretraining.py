@@ -9,7 +9,7 @@ from torch import Tensor
 from morrow._core.windows import Windows
 from morrow._training import devices
 from morrow._training.loop import Objective, train
-from morrow.models._base import Task
+from morrow.models._contract import Task
 from morrow.models._network_predictor import NetworkPredictor
 from morrow.nn._patchtst import MaskedPatchTST, hide_patches, reconstruction_loss
 
@@ -23,7 +23,7 @@ def pretrained(predictor: NetworkPredictor, tasks: Sequence[Task], ratio: float)
     forecasting = predictor.objective(tasks)
     if forecasting is None:
         return predictor
-    device = devices.resolve(task.run.device)
+    device = devices.resolve(task.run.device, task.run.world)
     with devices.private_randomness(task.run.seed, device):
         network = MaskedPatchTST(model._network_config(predictor.shape))  # type: ignore[attr-defined]
     network.encoder = predictor.network.get_submodule("body.encoder")  # type: ignore[assignment]

@@ -7,7 +7,7 @@ from typing import Any
 from morrow import models
 from morrow._core.errors import MorrowError, unknown
 from morrow._core.records import build
-from morrow.models._base import Model, Predictor, Saved
+from morrow.models._contract import Model, Predictor, Saved
 
 
 def registry() -> dict[str, type[Model]]:
@@ -36,4 +36,4 @@ def check_restorable(model: Model) -> None:
 
 
 def restore(saved: Saved) -> Predictor:
-    return resolve(saved.model, saved.options)._restore(saved)
+    return resolve(saved.model, saved.options).restore(saved)

@@ -16,7 +16,7 @@ _FURTHEST = 8.0
 
 
 @dataclass(frozen=True)
-class Column:
+class Covariate:
     """One covariate: a number with its centre and spread, or a category with its commonest codes."""
 
     centre: float = 0.0
@@ -25,13 +25,13 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Columns:
+class Encoder:
     """Turns covariates into standardised numbers and one-hot categories."""
 
-    columns: tuple[Column, ...] = ()
+    columns: tuple[Covariate, ...] = ()
 
     @classmethod
-    def of(cls, values: np.ndarray, categorical: list[bool]) -> "Columns":
+    def of(cls, values: np.ndarray, categorical: list[bool]) -> "Encoder":
         """From a sample of the training rows, [rows, covariates]."""
         return cls(tuple(_column(values[:, k], flag) for k, flag in enumerate(categorical)))
 
@@ -54,19 +54,19 @@ class Columns:
         return single(encoded.clip(-_FURTHEST, _FURTHEST))
 
 
-def _column(values: np.ndarray, categorical: bool) -> Column:
+def _column(values: np.ndarray, categorical: bool) -> Covariate:
     values = values[np.isfinite(values)].astype(float)
     if not len(values):
-        return Column()
+        return Covariate()
     if categorical:
         codes, counts = np.unique(values.astype(int), return_counts=True)
-        return Column(codes=tuple(codes[np.argsort(-counts, kind="stable")[:_CATEGORY_COLUMNS]].tolist()))
+        return Covariate(codes=tuple(codes[np.argsort(-counts, kind="stable")[:_CATEGORY_COLUMNS]].tolist()))
     if np.isin(values, (0, 1)).all():  # a rare flag, standardised, would be an outlier
-        return Column()
+        return Covariate()
     low, high = np.quantile(values, (0.01, 0.99), method="nearest")
     if high > low:  # one absurd value would squeeze all the others into nothing
         values = values.clip(low - _FURTHEST * (high - low), high + _FURTHEST * (high - low))
-    return Column(float(values.mean()), float(values.std()) or abs(float(values[0])) or 1.0)
+    return Covariate(float(values.mean()), float(values.std()) or abs(float(values[0])) or 1.0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,9 +82,9 @@ class Shape:
     seasons: tuple[int, ...] = ()
     steps_per_day: int = 1
     step_seconds: float | None = None
-    known: Columns = Columns()
-    past: Columns = Columns()
-    static: Columns = Columns()
+    known: Encoder = Encoder()
+    past: Encoder = Encoder()
+    static: Encoder = Encoder()
 
     def __post_init__(self) -> None:
         if not 1 <= self.horizon <= MAX_HORIZON:
@@ -106,11 +106,11 @@ class Shape:
         item = np.searchsorted(total, position, side="right")
         rows = panel.offsets[item] + position - (total - panel.lengths)[item]
 
-        def columns(role: str) -> Columns:
+        def columns(role: str) -> Encoder:
             array, names = getattr(panel, role), getattr(schema, role)
             index = np.arange(panel.items) if role == "static" else rows[:: array.shape[1]]
             sample = array[index].reshape(len(index) * array.shape[1], len(names))
-            return Columns.of(sample, [name in schema.categories for name in names])
+            return Encoder.of(sample, [name in schema.categories for name in names])
 
         return cls(
             horizon=horizon,

@@ -12,7 +12,7 @@ from morrow._core.panel import Panel
 from morrow._core.sampling import Sampler
 from morrow._core.windows import Frames
 from morrow._training.run import Recipe
-from morrow.models._base import Predictor, Task, option
+from morrow.models._contract import Predictor, Task, Traits, option
 from morrow.models._network import NetworkModel
 from morrow.models._scaling import Scale
 from morrow.models._shape import MAX_CONTEXT, Shape
@@ -63,7 +63,7 @@ class UniST(NetworkModel):
     """
 
     name: ClassVar[str] = "unist"
-    _covariates: ClassVar[tuple[str, ...]] = ("known",)
+    traits: ClassVar[Traits] = Traits(cost="trained", reads=("known",), scope="grid", exportable=True)
     _tunable: ClassVar[tuple[str, ...]] = (*NetworkModel._tunable, "prompts")
 
     preset: Literal["morrow", "authors"] = option(
@@ -141,7 +141,7 @@ class UniST(NetworkModel):
             _history=history,
         )
         furthest = min(int(model._lags(task.train, horizon).max()), MAX_CONTEXT)
-        return model, Shape.of(task.train, horizon, furthest, self._covariates if ours else ())
+        return model, Shape.of(task.train, horizon, furthest, self.traits.reads if ours else ())
 
     def _config(self) -> "UniSTConfig":
         from morrow.nn._grid.config import UniSTConfig

@@ -13,7 +13,7 @@ from morrow._core.forecast import DECILES, Forecast, normal_scores
 from morrow._core.windows import Frames, Windows
 from morrow._training.devices import private_randomness
 from morrow._training.loop import Objective
-from morrow.models._base import Task
+from morrow.models._contract import Task
 from morrow.models._network_predictor import NetworkPredictor, forecast_loss
 from morrow.models._scaling import Scale
 from morrow.models._unist import UniST
@@ -31,7 +31,6 @@ _BATCH_FRAMES = 8
 class GridPredictor(NetworkPredictor):
     model: UniST
     network: PaperForecaster
-    joint = True
     inference_batch = _BATCH_FRAMES
     mask_share = 0.0
 

@@ -10,7 +10,7 @@ from morrow._core.arrays import Array, beside, double, namespace
 from morrow._core.forecast import DECILES, Forecast, normal_scores
 from morrow._core.sampling import Sampler
 from morrow._core.windows import Windows
-from morrow.models._base import Model, Predictor, Saved, Task
+from morrow.models._contract import Model, Predictor, Saved, Task, Traits
 from morrow.models._scaling import Scale, as_forecast, seasonally_filled
 from morrow.models._shape import Shape
 
@@ -33,8 +33,9 @@ class GP(Model):
     """
 
     name: ClassVar[str] = "gp"
+    traits: ClassVar[Traits] = Traits(adaptive=True, exportable=True)
 
-    def _fit(self, task: Task) -> Predictor:
+    def fit(self, task: Task) -> Predictor:
         season = task.train.calendar.season
         usual = max(2, min(max(8 * season, 64), task.train.typical_length // 2))
         shape = Shape.of(
@@ -42,7 +43,7 @@ class GP(Model):
         )
         return _Mixture(self, shape, np.zeros(_SETTINGS)).updated(task)
 
-    def _restore(self, saved: Saved) -> Predictor:
+    def restore(self, saved: Saved) -> Predictor:
         if saved.shape.context > _LONGEST or saved.arrays["settings"].shape != (_SETTINGS,):
             raise ValueError("the settings do not fit a Gaussian process")
         return _Mixture(self, saved.shape, saved.arrays["settings"])

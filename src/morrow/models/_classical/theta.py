@@ -9,7 +9,7 @@ import numpy as np
 from morrow._core.arrays import Array, beside, double, filled, namespace, observed_mean
 from morrow._core.forecast import DECILES, Forecast, normal_scores
 from morrow._core.windows import Windows
-from morrow.models._base import Model, Predictor, Saved, Task, option
+from morrow.models._contract import Model, Predictor, Saved, Task, Traits, option
 from morrow.models._scaling import Scale, as_forecast
 from morrow.models._shape import Shape
 
@@ -24,16 +24,17 @@ class Theta(Model):
     """Exponential smoothing with half the linear trend as drift, on each seasonally adjusted window."""
 
     name: ClassVar[str] = "theta"
+    traits: ClassVar[Traits] = Traits(adaptive=True, exportable=True)
 
     season: int | None = option(None, "Steps in a season. By default the calendar's.", 1, _LONGEST_SEASON)
 
-    def _fit(self, task: Task) -> Predictor:
+    def fit(self, task: Task) -> Predictor:
         natural = [season for season in task.train.calendar.seasons[:1] if season <= _LONGEST_SEASON]
         season = self.season or next(iter(natural), 1)
         cycles = max(2, task.context // season) if task.context else max(6, 96 // season)
         return _Smoother(replace(self, season=season), Shape.of(task.train, task.horizon, cycles * season))
 
-    def _restore(self, saved: Saved) -> Predictor:
+    def restore(self, saved: Saved) -> Predictor:
         return _Smoother(self, saved.shape)
 
 

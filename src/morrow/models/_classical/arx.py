@@ -10,7 +10,7 @@ from morrow._core.calendar import FIELDS
 from morrow._core.forecast import DECILES, Forecast, normal_scores
 from morrow._core.sampling import Sampler
 from morrow._core.windows import Windows
-from morrow.models._base import Model, Predictor, Saved, Task
+from morrow.models._contract import Model, Predictor, Saved, Task, Traits
 from morrow.models._scaling import Scale, as_forecast, within_reach
 from morrow.models._shape import Shape
 
@@ -34,17 +34,17 @@ class ARX(Model):
     """
 
     name: ClassVar[str] = "arx"
-    _covariates: ClassVar[tuple[str, ...]] = ("known",)
+    traits: ClassVar[Traits] = Traits(reads=("known",), exportable=True)
 
-    def _fit(self, task: Task) -> Predictor:
+    def fit(self, task: Task) -> Predictor:
         context = task.context or max(2, min(_LONGEST, task.train.typical_length // 3))
-        shape = Shape.of(task.train, task.horizon, context, self._covariates)
+        shape = Shape.of(task.train, task.horizon, context, self.traits.reads)
         weights = np.zeros((1, _Features(shape).count, task.horizon), "f4")
         return _ByPhase(self, shape, weights, np.tile(normal_scores(_LEVELS), (1, task.horizon, 1))).updated(
             task
         )
 
-    def _restore(self, saved: Saved) -> Predictor:
+    def restore(self, saved: Saved) -> Predictor:
         shape, weights, errors = saved.shape, saved.arrays["weights"], saved.arrays["errors"]
         sizes = (
             (len(weights), _Features(shape).count, shape.horizon),

@@ -8,7 +8,7 @@ import numpy as np
 from morrow._core.arrays import Array, beside, filled, last_observed, namespace, observed_mean
 from morrow._core.forecast import DECILES, Forecast, normal_scores
 from morrow._core.windows import Windows
-from morrow.models._base import Model, Predictor, Saved, Task, option
+from morrow.models._contract import Model, Predictor, Saved, Task, Traits, option
 from morrow.models._shape import MAX_CONTEXT, Shape
 
 
@@ -17,11 +17,12 @@ class Naive(Model):
     """The last observed value, with a random walk's intervals."""
 
     name: ClassVar[str] = "naive"
+    traits: ClassVar[Traits] = Traits(exportable=True)
 
-    def _fit(self, task: Task) -> Predictor:
+    def fit(self, task: Task) -> Predictor:
         return _Repeat(self, Shape.of(task.train, task.horizon, task.context or 256), 1)
 
-    def _restore(self, saved: Saved) -> Predictor:
+    def restore(self, saved: Saved) -> Predictor:
         return _Repeat(self, saved.shape, 1)
 
 
@@ -30,18 +31,19 @@ class SeasonalNaive(Model):
     """The last observed value at the same point of the season, or else the last value of all."""
 
     name: ClassVar[str] = "seasonal-naive"
+    traits: ClassVar[Traits] = Traits(exportable=True)
 
     season: int | None = option(
         None, "Steps in a season. By default the calendar's shortest.", 1, MAX_CONTEXT // 4
     )
 
-    def _fit(self, task: Task) -> Predictor:
+    def fit(self, task: Task) -> Predictor:
         season = self.season or task.train.calendar.season
         seasons = max(task.context // season, 1) if task.context else max(4, 256 // season)
         shape = Shape.of(task.train, task.horizon, seasons * season)
         return _Repeat(SeasonalNaive(season=season), shape, season)
 
-    def _restore(self, saved: Saved) -> Predictor:
+    def restore(self, saved: Saved) -> Predictor:
         return _Repeat(self, saved.shape, self.season or 1)
 
 

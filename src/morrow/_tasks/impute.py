@@ -9,8 +9,7 @@ import numpy as np
 from morrow._core.arrays import filled
 from morrow._core.panel import Panel
 from morrow._core.schema import Schema
-from morrow._training.run import Budget, Recipe, Run
-from morrow.models._imputation_features import (
+from morrow._tasks.gap_features import (
     GapFeatures,
     Holes,
     Peers,
@@ -18,6 +17,7 @@ from morrow.models._imputation_features import (
     split_season,
     values_at,
 )
+from morrow._training.run import Budget, Recipe, Run
 
 _FEWEST_VALUES = 100  # with fewer in the series that have gaps, there is nothing to learn from
 _LEAST_SECONDS = 2.0  # loading torch and a first few steps
@@ -128,7 +128,7 @@ def _estimator(panel: Panel, peers: Peers, holes: Holes, run: Run) -> Callable[[
     from morrow._training.loop import Objective, train
     from morrow.nn._imputer import Imputer
 
-    device = devices.resolve(run.device)
+    device = devices.resolve(run.device, run.world)
     with devices.private_randomness(run.seed, device):
         network = Imputer(held[1].shape[1], held[2].shape[1]).to(device)
 

@@ -11,8 +11,7 @@ from morrow._core.arrays import Array, beside, double, filled, namespace, observ
 from morrow._core.forecast import DECILES, Forecast, normal_scores
 from morrow._core.sampling import Sampler
 from morrow._core.windows import Windows
-from morrow.models._base import Model, Predictor, Saved, Task, option
-from morrow.models._limits import check_affordable
+from morrow.models._contract import Model, Predictor, Saved, Task, Traits, check_affordable, option
 from morrow.models._scaling import Scale, as_forecast, seasonally_filled, within_reach
 from morrow.models._shape import Shape
 
@@ -37,20 +36,20 @@ class Linear(Model):
     """
 
     name: ClassVar[str] = "linear"
-    _covariates: ClassVar[tuple[str, ...]] = ("known", "past", "static")
+    traits: ClassVar[Traits] = Traits(reads=("known", "past", "static"), exportable=True)
 
     penalty: float | None = option(
         None, "The ridge penalty for each window. By default validated.", 1e-9, 1e9
     )
     anchor: Anchor | None = option(None, "The forecast that the penalty pulls towards. By default validated.")
 
-    def _fit(self, task: Task) -> Predictor:
-        shape = Shape.of(task.train, task.horizon, task.context or _context(task), self._covariates)
+    def fit(self, task: Task) -> Predictor:
+        shape = Shape.of(task.train, task.horizon, task.context or _context(task), self.traits.reads)
         # The weights of each anchor, their changes and their errors are all held at once.
         check_affordable(self.name, task, memory=80 * math.prod(_sizes(shape)["weights"]))
         return _Ridge(self, shape, _untrained(shape)).updated(task)
 
-    def _restore(self, saved: Saved) -> Predictor:
+    def restore(self, saved: Saved) -> Predictor:
         sizes = {name: array.shape for name, array in saved.arrays.items()}
         if sizes != _sizes(saved.shape):
             raise ValueError("the weights do not fit the regression that its options describe")

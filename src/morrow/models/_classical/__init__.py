@@ -1,0 +1,1 @@
+"""The models that need no network: closed forms and smoothers, a file for each."""

@@ -1,0 +1,226 @@
+"""The model contract: a frozen dataclass of options, whose `fit` returns a predictor."""
+
+import math
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from morrow._core.arrays import Array
+from morrow._core.errors import MorrowError
+from morrow._core.forecast import Forecast
+from morrow._core.panel import Panel
+from morrow._core.records import annotations, conform
+from morrow._core.windows import Windows
+from morrow._scoring.validation import Validation
+from morrow._training.run import Run
+from morrow.models._shape import Shape
+
+_MEMORY_SHARE = 0.5
+_GRACE_SECONDS = 1.5
+
+
+def option(default: Any, help: str, low: float | None = None, high: float | None = None) -> Any:
+    """A model's option. The bounds, both inclusive, also guard what a model file may ask to be built."""
+    return field(default=default, metadata={"help": help, "low": low, "high": high})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """What the engine may know of a model. It never asks for a model's type.
+
+    Attributes:
+        cost: A "closed-form" fit takes moments. A "trained" one takes steps, uses any time that it is given,
+            and can go on from `Task.init`. A "pretrained" model needs no fit, but is dear to run.
+        reads: Which of the "known", "past" and "static" covariates it uses.
+        scope: What one forecast depends on: its own "series", all the variables and sites of its "item", the
+            same for an item that must be a "grid", or all the series of its "group".
+        adaptive: Whether it takes its pattern from each window, and so survives a change of habit.
+        exportable: Whether `predict` keeps to the array API, and so can be written as ONNX.
+        blend: Whether it is only its `portfolio`, and has no `fit` of its own.
+    """
+
+    cost: Literal["closed-form", "trained", "pretrained"] = "closed-form"
+    reads: tuple[str, ...] = ()
+    scope: Literal["series", "item", "grid", "group"] = "series"
+    adaptive: bool = False
+    exportable: bool = False
+    blend: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """One request to learn.
+
+    Attributes:
+        train: All that the model may learn from.
+        validation: Later windows, for stopping and choosing; None if the data can spare none.
+        context: The history length that the user asked for; None leaves it to the model.
+        init: A predictor of the same kind of model, to start from.
+        members: For a portfolio, all the predictors of the model that the fit starts from.
+        freeze: The names of the parts of `init` that stay fixed.
+    """
+
+    train: Panel
+    horizon: int
+    validation: Validation | None = None
+    context: int | None = None
+    init: "Predictor | None" = None
+    members: "tuple[Predictor, ...]" = ()
+    freeze: tuple[str, ...] = ()
+    run: Run = field(default_factory=Run)
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A predictor as plain data. All but `arrays` is JSON."""
+
+    model: str
+    options: Mapping[str, Any]
+    shape: Shape
+    arrays: Mapping[str, np.ndarray] = field(default_factory=dict)
+    edition: int = 1
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A model in a portfolio, with its claim on the time that the trained ones share."""
+
+    model: "Model"
+    claim: float = 1.0
+    init: "Predictor | None" = None
+
+
+@dataclass(frozen=True)
+class Portfolio:
+    """What to fit and to weigh on validation windows.
+
+    Attributes:
+        candidates: Only these get weight. Trained ones are tried in this order.
+        hedged: Whether to set weight aside for the adaptive ones, since there is little to judge by.
+        reseeded: Whether time that is left trains the best again, from other seeds.
+    """
+
+    candidates: tuple[Candidate, ...]
+    hedged: bool = False
+    reseeded: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model:
+    """A model's options. Pass an instance as `model=` to `fit`, `forecast`, `backtest` or `pretrain`.
+
+    A subclass is a frozen dataclass with a `name`, its `traits`, and `fit`; with `restore`, it can be saved.
+    Raise `edition` when the same arrays would predict something else, and let `restore` serve the older ones.
+    """
+
+    name: ClassVar[str]
+    traits: ClassVar[Traits] = Traits()
+    edition: ClassVar[int] = 1
+
+    def __post_init__(self) -> None:
+        hints = annotations(type(self))
+        for entry in fields(self):
+            label = f"{self.name}'s option {entry.name}"
+            value = conform(label, getattr(self, entry.name), hints[entry.name])
+            object.__setattr__(self, entry.name, value)
+            low, high = entry.metadata.get("low"), entry.metadata.get("high")
+            for number in value if isinstance(value, tuple) else [value]:
+                if low is not None and number is not None and not number >= low:
+                    raise MorrowError(f"{label} must be at least {low}; got {value}.")
+                if high is not None and number is not None and not number <= high:
+                    raise MorrowError(f"{label} must be at most {high}; got {value}.")
+
+    def options(self) -> dict[str, Any]:
+        """The fields as plain data, as a model file holds them."""
+        return asdict(self)
+
+    def fit(self, task: Task) -> "Predictor":
+        """Learn from `task.train`, within `task.run.budget`."""
+        raise MorrowError(f"{self.name} has no fit of its own. Pass it to morrow.fit as the model.")
+
+    def portfolio(self, task: Task) -> Portfolio:
+        """The candidates of a blend; for any other model, itself."""
+        start = next((member for member in task.members if member.model.name == self.name), None)
+        return Portfolio((Candidate(self, init=start),))
+
+    def restore(self, saved: Saved) -> "Predictor":
+        """The inverse of `Predictor.save`. Check sizes before anything is built from them."""
+        raise ValueError(f"{self.name} has no predictor of its own")
+
+    def pretrain(self, tasks: Sequence[Task]) -> "Predictor":
+        """Learn from several data sets at once. They share one horizon and one run."""
+        raise MorrowError(
+            f"{self.name} has nothing to pretrain. Choose a network, such as patchtst or unist."
+        )
+
+
+class Predictor(ABC):
+    """A fitted model. It takes and gives values in the data's own units.
+
+    `predict` reads data only through the methods of its windows, and computes with the helpers in
+    `_core.arrays`, never branching on a value or on the number of windows. That is all that export needs.
+    """
+
+    def __init__(self, model: Model, shape: Shape) -> None:
+        self.model, self.shape = model, shape
+        self.joint = model.traits.scope != "series"  # whether a forecast depends on other series
+
+    @property
+    def horizon(self) -> int:
+        return self.shape.horizon
+
+    @property
+    def context(self) -> int:
+        """The furthest that `predict` looks back."""
+        return self.shape.context
+
+    @property
+    def footprint(self) -> int:
+        return self.shape.footprint
+
+    @abstractmethod
+    def predict(self, windows: Windows) -> Forecast:
+        """The mean and the deciles, in float64 and in order: finite wherever the context holds a value."""
+
+    def mean(self, windows: Windows) -> Array:
+        """The mean alone, [windows, horizon], which some predictors can give far sooner."""
+        return self.predict(windows).mean
+
+    def on(self, device: str) -> "Predictor":
+        """The same predictor, computing on "cpu", "cuda" or the like if it can. This one is left as it is."""
+        return self
+
+    def updated(self, task: Task) -> "Predictor":
+        """The same predictor after seeing `task.train`, which now includes the rows that were held out."""
+        return self
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """What was learned."""
+        return {}
+
+    def save(self) -> Saved:
+        return Saved(self.model.name, self.model.options(), self.shape, self.arrays(), self.model.edition)
+
+
+def check_affordable(name: str, task: Task, memory: float, seconds: float = 0.0) -> None:
+    """`memory` is the bytes that the model needs, and `seconds` the least that it can be trained in."""
+    sizes = f"a horizon of {task.horizon:,}" + (f" and a context of {task.context:,}" if task.context else "")
+    if memory > _MEMORY_SHARE * installed_memory():
+        raise MorrowError(
+            f"{name} would need about {memory / 1e9:,.0f} GB for {sizes}, more than half of this machine's "
+            "memory. Shorten context or horizon, or choose a smaller model or batch_size."
+        )
+    if seconds > task.run.budget.remaining() + _GRACE_SECONDS:
+        raise MorrowError(
+            f"{name} needs at least {seconds:,.0f} s for {sizes}. "
+            "Raise time_limit, or shorten context or horizon."
+        )
+
+
+def installed_memory() -> float:
+    """In bytes; infinite on Windows, which does not say."""
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
