@@ -72,7 +72,7 @@ def test_the_newest_step_reaches_the_encoder_however_patches_fall(shift):
 
 
 def test_pretraining_then_a_probe_or_fine_tuning_at_another_horizon():
-    base = PatchTST(layers=1)._pretrain([task(waves(1), 60), task(waves(2, gaps=True), 60)])
+    base = PatchTST(layers=1).pretrain([task(waves(1), 60), task(waves(2, gaps=True), 60)])
     unseen = task(waves(3), 1).validation
     assert unseen.score(base) < 0.5 * unseen.score(base.new(base.model, base.shape, Run()))
 
@@ -94,7 +94,7 @@ def test_pretraining_then_a_probe_or_fine_tuning_at_another_horizon():
         (lambda: PatchTST(decomposition=4), "must be odd"),
         (lambda: PatchTST(revin=False, affine=True), "turn revin on"),
         (lambda: PatchTST(patch=64).fit(task(waves(), 1)), "Change context, patch or stride"),
-        (lambda: PatchTST(individual=True)._pretrain([task(waves(), 1)]), "one encoder"),
+        (lambda: PatchTST(individual=True).pretrain([task(waves(), 1)]), "one encoder"),
         (lambda: Informer(label=64).fit(task(waves(), 1)), "longer than the context"),
     ],
 )

@@ -160,7 +160,7 @@ def test_a_covariate_that_has_only_a_time_axis_is_used():
 @BOTH
 def test_pretraining_spans_sizes_steps_and_variables_and_forecasts_an_unseen_grid(model):
     grids = [panel_of(city(100, 3, 5, 2)), panel_of(city(200, 2, 2, day=48), "30min")]
-    base = replace(model, batch_size=2, mask_share=0.6)._pretrain([task(grid, steps=12) for grid in grids])
+    base = replace(model, batch_size=2, mask_share=0.6).pretrain([task(grid, steps=12) for grid in grids])
     unseen = panel_of(city(50, 5, 1, 3, day=7), "D")
     assert np.isfinite(last(base, unseen).mean).all()
 
@@ -174,7 +174,7 @@ def changed_weights(before, after):
 def test_reconstruction_trains_the_autoencoder_and_not_the_prompts():
     tasks = [task(panel_of(city()), steps=3)]
     model = replace(AUTHORS, mask_share=1, batch_size=2)
-    changed = changed_weights(model._start(tasks[0]), model._pretrain(tasks))
+    changed = changed_weights(model._start(tasks[0]), model.pretrain(tasks))
     assert any(".encoder." in name for name in changed)
     assert not any("prompts" in name and name.endswith("bias") for name in changed)
 
