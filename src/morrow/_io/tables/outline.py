@@ -278,10 +278,11 @@ def cut_body(cells: pa.Table, outline: Outline, notes: list[Note]) -> RawTable:
     """The rows from `outline.start` on as a frame of text, without those that hold no data."""
     with ThreadPoolExecutor(pa.cpu_count()) as threads:
         cells = pa.table(list(threads.map(_trimmed, cells.columns)), cells.column_names)
-    cells = cells.slice(0, _second_table(cells, outline, notes))
+    odd = _odd_rows(cells, outline)
+    cells = cells.slice(0, _second_table(cells, odd, outline, notes))
     end = _end(cells, outline, notes)
     sentinels = outline.sentinels + declared_sentinels(map(" ".join, _rows(cells.slice(end))))
-    cells = _without_asides(cells.slice(0, end), outline, notes)
+    cells = _without_asides(cells.slice(0, end), odd[odd < end], outline, notes)
     names = [*outline.header, *[""] * cells.num_columns][: cells.num_columns]
     used = [
         bool(name) or pc.any(pc.not_equal(column, "")).as_py()
@@ -332,9 +333,9 @@ def _odd_rows(cells: pa.Table, outline: Outline) -> np.ndarray:
     return np.flatnonzero(np.asarray(pc.match_substring_regex(keys, r"(?i)^(\D*|#.*|.*(total|sum).*)$")))
 
 
-def _second_table(cells: pa.Table, outline: Outline, notes: list[Note]) -> int | None:
+def _second_table(cells: pa.Table, odd: np.ndarray, outline: Outline, notes: list[Note]) -> int | None:
     """The row of names that begins another table, set off from the first by an empty row or a title."""
-    if not len(odd := _odd_rows(cells, outline)):
+    if not len(odd):
         return None
     first = _rows(cells.slice(0, 1))[0]
     near = np.unique(np.clip(odd[:, None] + np.arange(-1, 4), 0, len(cells) - 1))
@@ -405,9 +406,8 @@ def _end(cells: pa.Table, outline: Outline, notes: list[Note]) -> int:
     return first + end
 
 
-def _without_asides(cells: pa.Table, outline: Outline, notes: list[Note]) -> pa.Table:
+def _without_asides(cells: pa.Table, odd: np.ndarray, outline: Outline, notes: list[Note]) -> pa.Table:
     """Drop empty rows, comments, subtotals and repeats of the header. Other odd rows are refused later."""
-    odd = _odd_rows(cells, outline)
     if not len(odd):
         return cells
     dropped, asides = [], 0
