@@ -13,7 +13,7 @@ from morrow._io.source import load
 from morrow._training.run import Budget, Run
 from morrow.models import UniST
 from morrow.models._contract import Task
-from morrow.models._unist_inputs import Tiling, is_symmetric, season_lags
+from morrow.models._networks.unist.inputs import Tiling, is_symmetric, season_lags
 
 AUTHORS = UniST(preset="authors", size="tiny", memory=8)
 BOTH = pytest.mark.parametrize("model", [UniST(), AUTHORS], ids=["morrow", "authors"])
@@ -141,7 +141,7 @@ def test_tiles_that_disagree_leave_no_seam(monkeypatch):
     def flat(self, frames):
         return np.full((len(frames), self.horizon, frames.sites.shape[1], 1, 10), next(answers))
 
-    monkeypatch.setattr("morrow.models._network_predictor.NetworkPredictor.outputs", flat)
+    monkeypatch.setattr("morrow.models._networks.predictor.NetworkPredictor.outputs", flat)
     field = last(predictor, panel).mean.reshape(2, 60, 6)
     assert np.ptp(field) == pytest.approx(1)
     assert np.abs(np.diff(field, axis=1)).max() < 0.35

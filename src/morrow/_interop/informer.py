@@ -7,8 +7,8 @@ from morrow._core.panel import Panel
 from morrow._interop.options import ForeignOptions
 from morrow._interop.series import LIBRARY_LAYERS, loaded, on_data
 from morrow._interop.weights import Renaming, Tensors
-from morrow.models._informer import Freq, Informer, Transformer
-from morrow.models._network_predictor import NetworkPredictor
+from morrow.models._networks.informer import Freq, Informer, Transformer
+from morrow.models._networks.predictor import NetworkPredictor
 from morrow.models._shape import Shape
 
 _RENAMING: Renaming = [

@@ -20,7 +20,7 @@ from morrow._interop.onnx_windows import traced_windows
 from morrow.models._ensemble import Ensemble
 from morrow.models._fitted import Fitted
 from morrow.models._forecaster import Forecaster
-from morrow.models._network_predictor import NetworkPredictor
+from morrow.models._networks.predictor import NetworkPredictor
 from morrow.models._registry import restore
 
 _OPSET = 20

@@ -11,8 +11,8 @@ from morrow._interop.options import ForeignOptions
 from morrow._interop.series import LIBRARY_LAYERS, loaded, on_data
 from morrow._interop.weights import Renaming, Tensors, load_strictly, without
 from morrow._training.run import Run
-from morrow.models._network_predictor import NetworkPredictor
-from morrow.models._patchtst import PatchTST
+from morrow.models._networks.patchtst import PatchTST
+from morrow.models._networks.predictor import NetworkPredictor
 from morrow.models._shape import Shape
 from morrow.nn._patchtst import MaskedPatchTST
 

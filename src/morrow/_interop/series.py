@@ -3,8 +3,8 @@
 from morrow._core.errors import MorrowError
 from morrow._core.panel import Panel
 from morrow._interop.weights import Renaming, Tensors, load_strictly, without
-from morrow.models._network_predictor import NetworkPredictor
-from morrow.models._paper import PaperModel
+from morrow.models._networks.paper import PaperModel
+from morrow.models._networks.predictor import NetworkPredictor
 from morrow.models._shape import Shape
 
 LIBRARY_LAYERS: Renaming = [

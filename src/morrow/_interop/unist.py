@@ -9,9 +9,9 @@ from morrow._interop.options import ForeignOptions
 from morrow._interop.weights import Tensors, load_strictly, without
 from morrow._training.run import Run
 from morrow.models._contract import Predictor, Task
-from morrow.models._unist import IMPORTED, UniST
-from morrow.models._unist_inputs import grid_of
-from morrow.models._unist_predictor import GridPredictor
+from morrow.models._networks.unist import IMPORTED, UniST
+from morrow.models._networks.unist.inputs import grid_of
+from morrow.models._networks.unist.predictor import GridPredictor
 from morrow.nn._grid import UniSTConfig, UniSTNetwork
 from morrow.nn._grid.config import SIZES
 

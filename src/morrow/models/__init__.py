@@ -8,10 +8,10 @@ from morrow.models._classical.gp import GP
 from morrow.models._classical.linear import Linear
 from morrow.models._classical.theta import Theta
 from morrow.models._contract import Model
-from morrow.models._informer import Informer, Transformer
-from morrow.models._lagnet import LagNet
-from morrow.models._patchtst import PatchTST
-from morrow.models._unist import UniST
+from morrow.models._networks.informer import Informer, Transformer
+from morrow.models._networks.lagnet import LagNet
+from morrow.models._networks.patchtst import PatchTST
+from morrow.models._networks.unist import UniST
 
 # The registry: every model that a name, a flag or a model file can ask for.
 __all__ = [

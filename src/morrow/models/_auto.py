@@ -18,9 +18,9 @@ from morrow.models._classical.theta import Theta
 from morrow.models._contest import Contest, Verdict
 from morrow.models._contract import Model, Predictor, Task, Traits
 from morrow.models._ensemble import choose_weights, rounded_off, starting_members
-from morrow.models._lagnet import LagNet
-from morrow.models._patchtst import PatchTST
-from morrow.models._unist import UniST
+from morrow.models._networks.lagnet import LagNet
+from morrow.models._networks.patchtst import PatchTST
+from morrow.models._networks.unist import UniST
 
 _FEWEST_WINDOWS = 150  # with fewer to learn from, a network cannot beat the closed forms
 _FEW_SEASONS, _LITTLE_EVIDENCE = 100, 16

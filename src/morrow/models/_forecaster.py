@@ -22,7 +22,7 @@ from morrow.models._classical.baselines import SeasonalNaive
 from morrow.models._contest import Contest, Standing, Verdict
 from morrow.models._contract import Model, Predictor, Task
 from morrow.models._ensemble import Ensemble, blend, starting_members
-from morrow.models._network import NetworkModel
+from morrow.models._networks import NetworkModel
 from morrow.models._safeguards import lost_track, widened_over_gaps, with_plausible_mean
 
 _FEWEST_VALUES = 4

@@ -9,14 +9,14 @@ from morrow._core.arrays import Array
 from morrow._core.errors import MorrowError
 from morrow._training.run import Recipe
 from morrow.models._contract import Predictor, Task, option
-from morrow.models._paper import PaperModel, volume
+from morrow.models._networks.paper import PaperModel, volume
 from morrow.models._scaling import Scale
 from morrow.models._shape import MAX_CONTEXT, Shape
 
 if TYPE_CHECKING:
     from torch import nn
 
-    from morrow.models._network_predictor import NetworkPredictor
+    from morrow.models._networks.predictor import NetworkPredictor
     from morrow.nn._patchtst import PatchTSTConfig
 
 _LIBRARY = {"norm": "layer", "activation": "gelu", "patch_bias": False, "learned_positions": False}
@@ -125,7 +125,7 @@ class PatchTST(PaperModel):
         )
 
     def _build(self, shape: Shape) -> "nn.Module":
-        from morrow.models._paper_networks import PatchForecaster
+        from morrow.models._networks.paper_networks import PatchForecaster
 
         return PatchForecaster(self._network_config(shape), point_only=self._imported)
 
@@ -153,12 +153,12 @@ class PatchTST(PaperModel):
         """For another horizon, a new head goes on the starting model's encoder."""
         if task.init is None or task.init.horizon == task.horizon:
             return super()._start(task)
-        from morrow.models._paper_predictor import with_new_head
+        from morrow.models._networks.paper_predictor import with_new_head
 
         return with_new_head(super()._start(replace(task, horizon=task.init.horizon)), task)
 
     def pretrain(self, tasks: Sequence[Task]) -> Predictor:
-        from morrow.models._patchtst_pretraining import pretrained
+        from morrow.models._networks.patchtst.pretraining import pretrained
 
         if self.decomposition or self._joint:
             raise MorrowError(

@@ -1,4 +1,4 @@
-"""The options that every network model shares. No torch here: `_network_predictor` holds the rest."""
+"""The options that every network model shares. No torch here: `predictor` holds the rest."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from morrow.models._shape import Encoder, Shape
 if TYPE_CHECKING:
     from torch import nn
 
-    from morrow.models._network_predictor import NetworkPredictor
+    from morrow.models._networks.predictor import NetworkPredictor
 
 OUTPUTS = 1 + len(DECILES)  # a network's last axis: the mean, then the deciles
 
@@ -65,7 +65,7 @@ class NetworkModel(Model):
 
     def _predictor_class(self) -> "type[NetworkPredictor]":
         """A subclass may change the loss, the objective, or how frames are predicted."""
-        from morrow.models._network_predictor import NetworkPredictor
+        from morrow.models._networks.predictor import NetworkPredictor
 
         return NetworkPredictor
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from morrow._core.calendar import FIELDS
 from morrow._core.forecast import DECILES, normal_scores
-from morrow.models._network import OUTPUTS
+from morrow.models._networks import OUTPUTS
 from morrow.nn import EncoderLayer, FlattenHead
 from morrow.nn._informer import EncoderDecoder, EncoderDecoderConfig
 from morrow.nn._marks import centred, mark_fields

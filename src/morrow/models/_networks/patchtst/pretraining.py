@@ -10,7 +10,7 @@ from morrow._core.windows import Windows
 from morrow._training import devices
 from morrow._training.loop import Objective, train
 from morrow.models._contract import Task
-from morrow.models._network_predictor import NetworkPredictor
+from morrow.models._networks.predictor import NetworkPredictor
 from morrow.nn._patchtst import MaskedPatchTST, hide_patches, reconstruction_loss
 
 _RECONSTRUCTION_SHARE = 0.7

@@ -9,8 +9,8 @@ from morrow._core.arrays import Array, beside, filled, namespace, single
 from morrow._core.forecast import DECILES, Forecast, normal_scores
 from morrow._core.windows import Frames, Windows
 from morrow.models._contract import Task
-from morrow.models._network_predictor import NetworkPredictor, forecast_loss
-from morrow.models._paper import PaperModel
+from morrow.models._networks.paper import PaperModel
+from morrow.models._networks.predictor import NetworkPredictor, forecast_loss
 from morrow.models._scaling import Scale
 from morrow.models._shape import Shape
 

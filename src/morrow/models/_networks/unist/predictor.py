@@ -14,11 +14,11 @@ from morrow._core.windows import Frames, Windows
 from morrow._training.devices import private_randomness
 from morrow._training.loop import Objective
 from morrow.models._contract import Task
-from morrow.models._network_predictor import NetworkPredictor, forecast_loss
+from morrow.models._networks.predictor import NetworkPredictor, forecast_loss
+from morrow.models._networks.unist import UniST
+from morrow.models._networks.unist.inputs import is_symmetric
+from morrow.models._networks.unist.variety import varied
 from morrow.models._scaling import Scale
-from morrow.models._unist import UniST
-from morrow.models._unist_inputs import is_symmetric
-from morrow.models._unist_variety import varied
 from morrow.nn._grid.forecasters import PaperForecaster
 from morrow.nn._grid.masks import STRATEGIES
 from morrow.nn._grid.tile import Tiles

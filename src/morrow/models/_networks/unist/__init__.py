@@ -13,15 +13,22 @@ from morrow._core.sampling import Sampler
 from morrow._core.windows import Frames
 from morrow._training.run import Recipe
 from morrow.models._contract import Predictor, Task, Traits, option
-from morrow.models._network import NetworkModel
+from morrow.models._networks import NetworkModel
+from morrow.models._networks.unist.inputs import (
+    Tiling,
+    cell_weights,
+    grid_of,
+    marks,
+    season_lags,
+    shared_range,
+)
 from morrow.models._scaling import Scale
 from morrow.models._shape import MAX_CONTEXT, Shape
-from morrow.models._unist_inputs import Tiling, cell_weights, grid_of, marks, season_lags, shared_range
 
 if TYPE_CHECKING:
     from torch import nn
 
-    from morrow.models._network_predictor import NetworkPredictor
+    from morrow.models._networks.predictor import NetworkPredictor
     from morrow.nn._grid.config import UniSTConfig
 
 Size = Literal["tiny", "small", 1, 2, 3, 4, 5, 6, 7, "middle", "large"]
@@ -216,7 +223,7 @@ class UniST(NetworkModel):
         return Recipe(steps=steps, batch_size=size, learning_rate=rate, weight_decay=decay, averaging=0.2)
 
     def _predictor_class(self) -> Any:
-        from morrow.models._unist_predictor import GridPredictor
+        from morrow.models._networks.unist.predictor import GridPredictor
 
         return GridPredictor
 

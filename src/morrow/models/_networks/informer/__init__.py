@@ -8,8 +8,8 @@ from morrow._core.arrays import Array
 from morrow._core.errors import MorrowError
 from morrow._training.run import Recipe
 from morrow.models._contract import Task, option
-from morrow.models._network import OUTPUTS
-from morrow.models._paper import PaperModel, volume
+from morrow.models._networks import OUTPUTS
+from morrow.models._networks.paper import PaperModel, volume
 from morrow.models._scaling import Scale
 from morrow.models._shape import MAX_CONTEXT, Shape
 
@@ -88,7 +88,7 @@ class Transformer(PaperModel):
         )
 
     def _build(self, shape: Shape) -> "nn.Module":
-        from morrow.models._paper_networks import StepForecaster
+        from morrow.models._networks.paper_networks import StepForecaster
 
         return StepForecaster(self._network_config(shape), self.label or 0, point_only=self._imported)
 

@@ -17,7 +17,7 @@ from morrow._training import devices
 from morrow._training.loop import Objective, train
 from morrow._training.run import Recipe, Run
 from morrow.models._contract import Predictor, Saved, Task, check_affordable
-from morrow.models._network import NetworkModel
+from morrow.models._networks import NetworkModel
 from morrow.models._scaling import Scale, as_forecast
 from morrow.models._shape import Shape
 

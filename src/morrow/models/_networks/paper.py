@@ -10,7 +10,7 @@ from morrow._core.errors import MorrowError
 from morrow._core.panel import Panel
 from morrow._core.windows import Frames, Windows
 from morrow.models._contract import Task, option
-from morrow.models._network import NetworkModel
+from morrow.models._networks import NetworkModel
 from morrow.models._scaling import Scale
 from morrow.models._shape import Shape
 
@@ -91,7 +91,7 @@ class PaperModel(NetworkModel):
         return scale, filled(values, level), single(namespace(values).isnan(values))
 
     def _predictor_class(self) -> Any:
-        from morrow.models._paper_predictor import PaperPredictor
+        from morrow.models._networks.paper_predictor import PaperPredictor
 
         return PaperPredictor
 

@@ -14,7 +14,7 @@ from morrow._core.sampling import Sampler
 from morrow._core.windows import Windows
 from morrow._training.run import Recipe
 from morrow.models._contract import Task, Traits, option
-from morrow.models._network import NetworkModel
+from morrow.models._networks import NetworkModel
 from morrow.models._scaling import Scale
 from morrow.models._shape import Shape
 
