@@ -21,9 +21,9 @@ from morrow._core.notes import Note
 from morrow._core.panel import Panel
 from morrow._evaluation.backtest import Fit, Replay, replay, rolling_origins
 from morrow._evaluation.backtest_tables import BREAKDOWNS, forecast_table, score_table
+from morrow._io.future import supplied
 from morrow._io.options import ReadOptions
 from morrow._io.output import check_holds
-from morrow._io.plans import supplied
 from morrow._io.source import Source, load, read_plan
 from morrow._report.evidence import Evidence
 from morrow._training.run import Budget, World

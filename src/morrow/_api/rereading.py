@@ -3,8 +3,8 @@
 from dataclasses import asdict
 
 from morrow._core.errors import MorrowError
+from morrow._io.future import supplied
 from morrow._io.options import ReadOptions
-from morrow._io.plans import supplied
 from morrow.models._fitted import Fitted
 
 

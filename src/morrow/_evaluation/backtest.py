@@ -10,7 +10,7 @@ from morrow._core.errors import MorrowError
 from morrow._core.forecast import Forecast
 from morrow._core.panel import Panel
 from morrow._core.windows import Windows
-from morrow._io.plans import Plan
+from morrow._io.future import Plan
 from morrow._io.source import Source, as_predicted
 from morrow._scoring.metrics import errors, seasonal_error
 from morrow._scoring.streaming import predict_all

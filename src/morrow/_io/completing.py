@@ -11,9 +11,7 @@ from morrow._io.grids import is_grid
 from morrow._io.layout import Layout, Source, free_name
 from morrow._io.options import ReadOptions
 from morrow._io.source import fitted_roles, whole_table
-from morrow._io.spans import place_rows
-from morrow._io.table_layout import TableLayout
-from morrow._io.table_panel import table_schema, table_source
+from morrow._io.table_panel import TableLayout, place_rows, table_schema, table_source
 
 
 def read_whole(data: object, options: ReadOptions, like: Source | None) -> tuple[Source, Any]:

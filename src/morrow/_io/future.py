@@ -1,65 +1,140 @@
-"""Rows after each history, filled with the covariates that are known for them."""
+"""Known covariates for the times after each history: from a plan that the user gives, and from holidays."""
 
-from dataclasses import replace
+import warnings
+from dataclasses import dataclass, field, replace
+from datetime import date
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from morrow._core.errors import MorrowError
+from morrow._core.calendar import FIELDS, Calendar
+from morrow._core.errors import MorrowError, unknown
 from morrow._core.notes import Note
 from morrow._core.panel import Panel
-from morrow._io.columns import encode_all
-from morrow._io.grids import is_grid
-from morrow._io.holiday_flags import holiday_flags, merges_into_named_weeks, uncovered_years
-from morrow._io.layout import Layout, Source
+from morrow._core.schema import Schema
+from morrow._io.columns import labels
+from morrow._io.layout import Layout, Source, free_name
 from morrow._io.options import ReadOptions
-from morrow._io.plans import CUTOFF, Plan, check_supplied, plan_options, read_plan_rows, supplied
 from morrow._io.scratch import missing_array
-from morrow._io.table_layout import TableLayout
+from morrow._io.table_panel import TableLayout
+from morrow._io.tables import Rows, read_rows
 from morrow._io.tables.words import listed
+from morrow._io.tables.zones import doubled_by_clock_change
 
+CUTOFF = "cutoff"
 _VALUES_PER_PASS = 1 << 22
+_ROWS_PER_PASS = 1 << 20
+_YEARS = range(1800, 2200)
 
 
-def with_future(
-    source: Source, future: object, steps: int, horizon: int, options: ReadOptions | None = None
-) -> Source:
-    """`source` with `steps` rows of known covariates after each history, of which `horizon` must exist.
+@dataclass(frozen=True)
+class Plan:
+    """`values` [rows, sites or 1, covariates], for the times `times` and the series `ids`.
 
-    They come from `future` or, without it, from the rows that already follow each history.
+    `ids` may lack any id column, and then a row serves every value of it. `cutoffs` says when each row was
+    predicted, and `reading` how the history was read.
     """
-    panel, layout, notes = source.panel, source.layout, list(source.notes)
-    if future is not None and not supplied(panel.schema):
-        notes.append(Note("future is not used, since no covariate is named as known.", "known", warning=True))
-    if not panel.schema.known:
-        return replace(source, notes=notes)
-    plan = None
-    if future is not None and supplied(panel.schema):
-        plan = read_plan(source, future, options, notes)
-        panel = _ending_where_plan_begins(panel, layout, plan)
-    if region := panel.schema.holidays:
-        notes += uncovered_years(panel.calendar, panel.ends.min(), panel.ends.max() + horizon - 1, region)
-    return Source(_extended(panel, layout, plan, options, steps, horizon), layout, notes)
+
+    times: pd.Index
+    values: np.ndarray
+    ids: pd.DataFrame = field(default_factory=pd.DataFrame)
+    cutoffs: pd.Index | None = None
+    reading: ReadOptions | None = None
+
+    def groups(self, ids: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+        """Numbers that are equal where a row of this plan serves a row of `ids`; the plan's come first."""
+        group = np.zeros(len(self.times) + len(ids), np.int64)
+        for name in self.ids:
+            texts = [
+                np.array([*text, ""], object)[codes]
+                for codes, text in map(labels, (self.ids[name], ids[name]))
+            ]
+            codes, distinct = pd.factorize(np.concatenate(texts))
+            group = pd.factorize(group * len(distinct) + codes)[0]
+        return group[: len(self.times)], group[len(self.times) :]
+
+    def strangers(self, ids: pd.DataFrame) -> list[str]:
+        """The series of this plan that are not among `ids`."""
+        own_group, group = self.groups(ids)
+        rows = self.ids[~np.isin(own_group, group)].drop_duplicates() if len(self.ids.columns) else self.ids
+        return [" ".join(map(str, row)) for row in rows.itertuples(index=False)]
+
+    def find(
+        self, calendar: Calendar, ids: pd.DataFrame, ticks: np.ndarray, cutoffs: np.ndarray | None
+    ) -> np.ndarray:
+        """The plan's row for each of `ticks` [series, steps], or -1; as predicted at `cutoffs` [series]."""
+        own_group, group = self.groups(ids)
+        own_ticks, on_calendar = calendar.ticks(self.times)
+        keys = [own_group, own_ticks]
+        wanted = [np.repeat(group, ticks.shape[1]), ticks.ravel()]
+        if cutoffs is not None and self.cutoffs is not None:
+            keys.append(calendar.floor(self.cutoffs))
+            wanted.append(np.repeat(cutoffs, ticks.shape[1]))
+        rows = np.flatnonzero(on_calendar)
+        key = np.zeros(len(rows) + ticks.size, np.int64)
+        for own, asked in zip(keys, wanted, strict=True):
+            codes, distinct = pd.factorize(np.concatenate([own[rows], asked]))
+            key = pd.factorize(key * len(distinct) + codes)[0]
+        row_of_key = np.full(key.max() + 1, -1)
+        row_of_key[key[: len(rows)][::-1]] = rows[::-1]
+        used = np.isin(key[: len(rows)], key[len(rows) :])
+        self._check_repeats(calendar, rows[used], row_of_key[key[: len(rows)][used]])
+        return row_of_key[key[len(rows) :]].reshape(ticks.shape)
+
+    def _check_repeats(self, calendar: Calendar, rows: np.ndarray, firsts: np.ndarray) -> None:
+        rows, firsts = rows[rows != firsts], firsts[rows != firsts]
+        ours, theirs = self.values[rows], self.values[firsts]
+        differs = ((ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs))).any(axis=(1, 2))
+        times = self.times[rows[differs]]
+        hourly = calendar.steps_per_day >= 24 and isinstance(times, pd.DatetimeIndex)
+        if not len(times) or (hourly and doubled_by_clock_change(times.tz_localize(None))):
+            return
+        raise MorrowError(
+            f"future has several rows with different values for {times[0]}. Keep one row for each series and "
+            "time, and include the id columns."
+        )
 
 
-def read_plan(source: Source, future: object, options: ReadOptions | None, notes: list[Note]) -> Plan:
-    panel, layout, schema = source.panel, source.layout, source.panel.schema
-    reading, options = options, plan_options(options, schema, panel.calendar)
-    if not isinstance(layout, TableLayout):
-        from morrow._io.grids.panel import read_grid_plan
+def supplied(schema: Schema) -> tuple[str, ...]:
+    """The known covariates that come from the user, and not from the list of holidays."""
+    return schema.known[:-1] if schema.holidays else schema.known
 
-        return replace(read_grid_plan(source, future, options, notes), reading=reading)
-    if is_grid(future):
-        raise MorrowError("future is a grid, but the history is a table. Give the future as a table too.")
-    rows, cutoffs = read_plan_rows(future, options, notes)
-    check_supplied(schema, rows.frame.columns)
-    values = encode_all(rows.frame, supplied(schema), schema.categories, notes)
-    ids = rows.frame[[name for name in schema.ids if name in rows.frame]]
-    plan = Plan(pd.Index(rows.frame[rows.time]), values[:, None], ids, cutoffs, reading)
-    if strangers := plan.strangers(layout.ids):
-        text = f"future has rows for {listed(strangers)}, but the history has none, so they get no forecast."
-        notes.append(Note(text, warning=True))
-    return plan
+
+def check_supplied(schema: Schema, present: pd.Index | list[str]) -> None:
+    if absent := [name for name in supplied(schema) if name not in present]:
+        raise MorrowError(
+            f"future lacks {listed(absent)}, which is named as known. It has {listed(list(present))}."
+        )
+
+
+def plan_options(options: ReadOptions | None, schema: Schema, calendar: Calendar) -> ReadOptions:
+    """What a file of the future shares with the history: how values and dates are written."""
+    options = options or ReadOptions()
+    return ReadOptions(
+        na_values=options.na_values,
+        dayfirst=options.dayfirst,
+        timezone=calendar.clock.zone,
+        time=schema.time,
+        id=schema.ids,
+    )
+
+
+def read_plan_rows(future: object, options: ReadOptions, notes: list[Note]) -> tuple[Rows, pd.Index | None]:
+    """The rows of a table of the future, and their cutoffs if it has any."""
+    try:
+        rows = read_rows(future, options)
+    except MorrowError as error:  # the time column may go by another name here
+        try:
+            rows = read_rows(future, replace(options, time=None))
+        except MorrowError:
+            raise MorrowError(f"In future: {error}") from error
+        if rows.time == CUTOFF:
+            raise
+    notes += [note for note in rows.notes if note.warning]
+    has_cutoffs = CUTOFF in rows.frame and rows.time != CUTOFF
+    return rows, pd.Index(rows.frame[CUTOFF]) if has_cutoffs else None
 
 
 def as_predicted(source: Source, plan: Plan, lengths: np.ndarray, steps: int, horizon: int) -> Panel:
@@ -73,7 +148,7 @@ def as_predicted(source: Source, plan: Plan, lengths: np.ndarray, steps: int, ho
             "predicted. Add it, or leave future out to use the realised values."
         )
     panel = source.panel.until(lengths)
-    return _extended(panel, source.layout, plan, plan.reading, steps, horizon, by_cutoff=True)
+    return extended(panel, source.layout, plan, plan.reading, steps, horizon, by_cutoff=True)
 
 
 def _find(panel: Panel, layout: Layout, plan: Plan, ticks: np.ndarray, by_cutoff: bool = False) -> np.ndarray:
@@ -85,7 +160,7 @@ def _find(panel: Panel, layout: Layout, plan: Plan, ticks: np.ndarray, by_cutoff
     return rows
 
 
-def _ending_where_plan_begins(panel: Panel, layout: Layout, plan: Plan) -> Panel:
+def ending_where_plan_begins(panel: Panel, layout: Layout, plan: Plan) -> Panel:
     """Trailing rows with no target are unobserved history, not future, if the plan only begins after them."""
     stored = np.diff(panel.offsets)
     if (stored == panel.lengths).all():
@@ -94,7 +169,7 @@ def _ending_where_plan_begins(panel: Panel, layout: Layout, plan: Plan) -> Panel
     return replace(panel, lengths=np.where(late & ~early, stored, panel.lengths))
 
 
-def _extended(
+def extended(
     panel: Panel,
     layout: Layout,
     plan: Plan | None,
@@ -165,3 +240,106 @@ def _check_complete(
         f"The forecast needs {names} for {horizon} steps ahead, but there is no row for {where}. "
         "Give those rows with --future, or add them to the data with an empty target."
     )
+
+
+def with_holidays(source: Source, region: str | None, options: ReadOptions) -> Source:
+    """`source` with a last known covariate that is 1 on the steps that hold a holiday of `region`."""
+    if region is None:
+        return source
+    panel, merged = source.panel, merges_into_named_weeks(options)
+    schema, (rows, sites, count) = panel.schema, panel.known.shape
+    known = missing_array((rows, sites, count + 1), panel.known.dtype)
+    for start in range(0, rows, _ROWS_PER_PASS):
+        block = slice(start, min(start + _ROWS_PER_PASS, rows))
+        row = np.arange(block.start, block.stop)
+        item = np.searchsorted(panel.offsets, row, side="right") - 1
+        known[block, :, :count] = panel.known[block]
+        ticks = panel.starts[item] + row - panel.offsets[item]
+        known[block, :, count] = holiday_flags(panel.calendar, ticks, region, merged)[:, None]
+    name = free_name("holiday", (schema.time, *schema.ids, *schema.targets, *schema.covariates))
+    panel = replace(panel, known=known, schema=replace(schema, known=(*schema.known, name), holidays=region))
+    notes = uncovered_years(panel.calendar, panel.starts.min(), panel.ends.max() - 1, region)
+    return Source(panel, source.layout, [*source.notes, *notes])
+
+
+def merges_into_named_weeks(options: ReadOptions | None) -> bool:
+    """Whether rows are merged into steps such as W-MON, which then end on the day that names them."""
+    return bool(options and options.aggregate and options.freq and "-" in options.freq)
+
+
+def holiday_flags(calendar: Calendar, ticks: np.ndarray, region: str, merged: bool) -> np.ndarray:
+    """Whether each of `ticks` falls on a holiday or, for steps longer than a day, holds one."""
+    if calendar.clock.system != "datetime":
+        raise MorrowError(
+            f"Holidays need real dates, but the data come {calendar.describe()}. Leave them out."
+        )
+    codes, distinct = pd.factorize(ticks.ravel())
+    year, month, day = calendar.fields(distinct)[:, : FIELDS.index("day") + 1].T.astype(np.int64)
+    years = range(max(int(year.min()) - 1, _YEARS.start), min(int(year.max()) + 2, _YEARS.stop))
+    _place(str(region))  # an unknown one is refused, whatever the years
+    days = [day for one in years for day in _holidays(str(region), one).days]
+    dates = pd.DatetimeIndex(np.array(days, "datetime64[s]"))
+    if (calendar.step_seconds or 0) <= 86_400:
+        flags = np.isin(
+            year * 10_000 + month * 100 + day, dates.year * 10_000 + dates.month * 100 + dates.day
+        )
+    else:
+        # In data that come by the week, a Monday names the week that it begins.
+        lead = 6 if calendar.freq == "W-MON" and not merged else 0
+        noons = dates + pd.Timedelta(days=-lead, hours=12)
+        flags = np.isin(distinct, calendar.floor(noons.tz_localize(calendar.clock.zone)))
+    return flags[codes].reshape(ticks.shape)
+
+
+def uncovered_years(calendar: Calendar, first: int, last: int, region: str) -> list[Note]:
+    """A warning, if not all holidays are known from the tick `first` to `last`."""
+    start, end = calendar.fields(np.array([first, last]))[:, FIELDS.index("year")].tolist()
+    years = np.array(
+        [
+            year
+            for year in range(start, end + 1)
+            if not (year in _YEARS and _holidays(str(region), year).complete)
+        ]
+    )
+    if not len(years):
+        return []
+    runs = np.split(years, np.flatnonzero(np.diff(years) > 1) + 1)
+    spans = " and ".join(f"{run[0]} to {run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+    text = (
+        f"The holidays of {region} are not all known for {spans}, and the unknown ones count as ordinary "
+        "days. To mark them, add a known covariate."
+    )
+    return [Note(text, "holidays", warning=True)]
+
+
+class _Year(NamedTuple):
+    days: list[date]
+    complete: bool
+
+
+@lru_cache(maxsize=4096)
+def _holidays(region: str, year: int) -> _Year:
+    import holidays
+
+    country, part = _place(region)
+    # The package warns of a year for which it lacks some dates, such as India's lunar ones.
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        days = sorted(holidays.country_holidays(country, subdiv=part, years=year))
+    return _Year(days, bool(days) and not any(warning.category is UserWarning for warning in caught))
+
+
+@lru_cache(maxsize=32)
+def _place(region: str) -> tuple[str, str | None]:
+    """The country and its part, as the package spells them."""
+    import holidays
+
+    country, _, part = region.partition("-")
+    country = country.upper()
+    try:
+        parts = {name.upper(): name for name in holidays.country_holidays(country).subdivisions}
+    except (NotImplementedError, TypeError):
+        raise unknown("country code", country, holidays.list_supported_countries(False)) from None
+    if part and part.upper() not in parts:
+        raise unknown(f"region of {country}", part, parts.values())
+    return country, parts.get(part.upper())

@@ -3,28 +3,41 @@
 Grid code is imported on demand, since xarray takes longer to load than a small table does.
 """
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from morrow._core.calendar import Calendar
 from morrow._core.errors import MorrowError
 from morrow._core.notes import Note
 from morrow._core.panel import Panel
 from morrow._core.schema import Schema
-from morrow._io.future import as_predicted, read_plan, with_future
+from morrow._io.columns import encode_all
+from morrow._io.future import (
+    Plan,
+    as_predicted,
+    check_supplied,
+    ending_where_plan_begins,
+    extended,
+    plan_options,
+    read_plan_rows,
+    supplied,
+    uncovered_years,
+    with_holidays,
+)
 from morrow._io.grids import is_grid
-from morrow._io.holiday_flags import with_holidays
 from morrow._io.layout import Layout, Source
 from morrow._io.options import ReadOptions
 from morrow._io.parquet.files import find_files
 from morrow._io.parquet.panel import streamed_source
-from morrow._io.plans import supplied
-from morrow._io.summary import summary
-from morrow._io.table_layout import TableLayout
-from morrow._io.table_panel import table_schema, table_source
+from morrow._io.table_panel import TableLayout, table_schema, table_source
 from morrow._io.tables import Table, read_table
+from morrow._io.tables.words import listed
+
+_VALUES_PER_PASS = 1 << 22
+
 
 __all__ = [
     "Layout",
@@ -63,6 +76,47 @@ def load_like(data: object, panel: Panel, layout: Layout, options: ReadOptions) 
     if isinstance(source.layout, TableLayout) != isinstance(layout, TableLayout):
         raise MorrowError("The model was fitted on a grid, but this is a table. Give a grid like it.")
     return with_holidays(source, panel.schema.holidays, options)
+
+
+def with_future(
+    source: Source, future: object, steps: int, horizon: int, options: ReadOptions | None = None
+) -> Source:
+    """`source` with `steps` rows of known covariates after each history, of which `horizon` must exist.
+
+    They come from `future` or, without it, from the rows that already follow each history.
+    """
+    panel, layout, notes = source.panel, source.layout, list(source.notes)
+    if future is not None and not supplied(panel.schema):
+        notes.append(Note("future is not used, since no covariate is named as known.", "known", warning=True))
+    if not panel.schema.known:
+        return replace(source, notes=notes)
+    plan = None
+    if future is not None and supplied(panel.schema):
+        plan = read_plan(source, future, options, notes)
+        panel = ending_where_plan_begins(panel, layout, plan)
+    if region := panel.schema.holidays:
+        notes += uncovered_years(panel.calendar, panel.ends.min(), panel.ends.max() + horizon - 1, region)
+    return Source(extended(panel, layout, plan, options, steps, horizon), layout, notes)
+
+
+def read_plan(source: Source, future: object, options: ReadOptions | None, notes: list[Note]) -> Plan:
+    panel, layout, schema = source.panel, source.layout, source.panel.schema
+    reading, options = options, plan_options(options, schema, panel.calendar)
+    if not isinstance(layout, TableLayout):
+        from morrow._io.grids.panel import read_grid_plan
+
+        return replace(read_grid_plan(source, future, options, notes), reading=reading)
+    if is_grid(future):
+        raise MorrowError("future is a grid, but the history is a table. Give the future as a table too.")
+    rows, cutoffs = read_plan_rows(future, options, notes)
+    check_supplied(schema, rows.frame.columns)
+    values = encode_all(rows.frame, supplied(schema), schema.categories, notes)
+    ids = rows.frame[[name for name in schema.ids if name in rows.frame]]
+    plan = Plan(pd.Index(rows.frame[rows.time]), values[:, None], ids, cutoffs, reading)
+    if strangers := plan.strangers(layout.ids):
+        text = f"future has rows for {listed(strangers)}, but the history has none, so they get no forecast."
+        notes.append(Note(text, warning=True))
+    return plan
 
 
 def restore_layout(saved: dict[str, Any], arrays: dict[str, np.ndarray]) -> Layout:
@@ -109,3 +163,35 @@ def _load(data: object, options: ReadOptions, schema: Schema | None, calendar: C
 
     with read_grid(table or data, options, schema, calendar) as grid:
         return grid_source(grid, schema)
+
+
+def summary(source: Source) -> dict[str, Any]:
+    """Kind, roles, step, span, series, gaps and notes, ready for JSON."""
+    panel, schema = source.panel, source.panel.schema
+    edges = np.array([panel.starts.argmin(), panel.ends.argmax()])
+    first, last = source.layout.times(panel, edges, np.array([panel.starts.min(), panel.ends.max() - 1]))
+    size = max(1, _VALUES_PER_PASS // panel.channels)
+    blocks = (panel.targets[start : start + size] for start in range(0, len(panel.targets), size))
+    observed = sum(int(np.count_nonzero(~np.isnan(block))) for block in blocks)
+    rows = int(panel.lengths.sum())
+    return {
+        "kind": "grid" if panel.grid else "table",
+        "time": schema.time,
+        "id": list(schema.ids),
+        "target": list(schema.targets),
+        "known": list(schema.known),
+        "past": list(schema.past),
+        "static": list(schema.static),
+        "freq": panel.calendar.freq,
+        "step": panel.calendar.describe(),
+        "start": first.isoformat() if panel.calendar.dated else int(first),
+        "end": last.isoformat() if panel.calendar.dated else int(last),
+        "grid": list(panel.grid) if panel.grid else None,
+        "series": panel.items * panel.channels,
+        "shortest": int(panel.lengths.min()),
+        "longest": int(panel.lengths.max()),
+        "future_rows": len(panel.targets) - rows,
+        "observed": observed,
+        "gaps": rows * panel.channels - observed,
+        "notes": [asdict(note) for note in source.notes],
+    }

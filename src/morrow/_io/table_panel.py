@@ -1,20 +1,248 @@
-"""A clean table as a Panel."""
+"""A clean table's rows as a Panel, and the Panel's results as frames under the caller's names and types."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
+import narwhals as nw
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from morrow._core.calendar import Calendar
+from morrow._core.calendar_anchors import Placement, place
+from morrow._core.calendar_inference import check_span
 from morrow._core.errors import MorrowError
+from morrow._core.forecast import Forecast
 from morrow._core.notes import Note
 from morrow._core.panel import Panel
 from morrow._core.schema import Schema
 from morrow._io.columns import add_once, encode_all, find_categories
-from morrow._io.layout import Source
-from morrow._io.spans import Placer, Spans, check_same_step, find_spans
-from morrow._io.table_layout import TableLayout, library_of
+from morrow._io.layout import Layout, Saved, Source
+from morrow._io.packing import pack, unpack
 from morrow._io.tables import Roles, Table
+
+_LIBRARIES = ("pandas", "polars", "pyarrow")
+_MOST_STRAYS = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class TableLayout(Layout):
+    """
+    Attributes:
+        ids: a row for each item.
+        anchors, anchor_of: item i keeps the calendar `anchors[anchor_of[i]]`, the panel's or a shifted one.
+        unit: of the caller's times.
+        library: that of the caller's frame; `dates` is whether its time column held dates with no time.
+        unfinished: [items, 2]; the tick at which each item ends, and how many instants of a doubled hour
+            are yet to come before that tick. None where no item ends within such an hour.
+    """
+
+    ids: pd.DataFrame
+    anchors: tuple[Calendar, ...]
+    anchor_of: np.ndarray
+    unit: str = "us"
+    library: str = "pandas"
+    dates: bool = False
+    unfinished: np.ndarray | None = None
+
+    def arrange(self, panel: Panel, items: np.ndarray, times: pd.Index, forecast: Forecast) -> pd.DataFrame:
+        channels = panel.channels
+        rows = np.repeat(np.arange(len(times)).reshape(len(items), -1), channels, axis=0).ravel()
+        item, channel = np.repeat(items, channels), np.tile(np.arange(channels), len(items))
+        return self.long(panel, item, channel, times[rows], forecast)
+
+    def history(self, panel: Panel) -> pd.DataFrame:
+        item = np.repeat(np.arange(panel.items), panel.lengths)
+        step = np.arange(len(item)) - (np.cumsum(panel.lengths) - panel.lengths)[item]
+        times = self.times(panel, item, panel.starts[item] + step)
+        values = np.asarray(panel.targets[panel.offsets[item] + step, 0])
+        columns = self._labels(item, item) | {panel.schema.time: times}
+        frame = pd.DataFrame(columns | dict(zip(panel.schema.targets, values.T, strict=True)))
+        if panel.calendar.slack:  # a tick that the clocks skipped has no time of its own
+            frame = frame[panel.calendar.floor(times) == panel.starts[item] + step].reset_index(drop=True)
+        return frame
+
+    def calendars(self, panel: Panel, item: np.ndarray) -> Iterator[tuple[Calendar, np.ndarray]]:
+        if len(self.anchors) == 1 or not len(item):
+            yield self.anchors[0], np.arange(len(item))
+            return
+        for anchor, rows in pd.Series(item).groupby(self.anchor_of[item]).indices.items():
+            yield self.anchors[anchor], rows
+
+    def native(self, result: Any) -> Any:
+        if self.library == "pandas":
+            return result
+        frame = nw.from_arrow(pa.Table.from_pandas(result, preserve_index=False), backend=self.library)  # type: ignore[arg-type]
+        dated = [name for name, kind in frame.schema.items() if kind == nw.Datetime and name not in self.ids]
+        return frame.with_columns(nw.col(name).cast(nw.Date) for name in dated if self.dates).to_native()
+
+    def name(self, item: int) -> str:
+        """Such as "store 'a'"; empty for the only series of a table without ids."""
+        return ", ".join(f"{name} {str(column.iloc[item])!r}" for name, column in self.ids.items())
+
+    def to_saved(self) -> Saved:
+        arrays: dict[str, np.ndarray] = {}
+        saved = {
+            "kind": "table",
+            "ids": [[name, pack(column, arrays)] for name, column in self.ids.items()],
+            "anchors": [calendar.to_json() for calendar in self.anchors],
+            "anchor_of": pack(self.anchor_of, arrays),
+            "unfinished": pack(self.unfinished, arrays),
+        }
+        return saved | {"unit": self.unit, "library": self.library, "dates": self.dates}, arrays
+
+    @staticmethod
+    def from_saved(saved: dict[str, Any], arrays: dict[str, np.ndarray]) -> "TableLayout":
+        anchors = tuple(map(Calendar.from_json, saved["anchors"]))
+        anchor_of = np.arange(len(anchors))[unpack(saved["anchor_of"], arrays)]
+        columns = {str(name): unpack(column, arrays) for name, column in saved["ids"]}
+        typed = {name: pd.Series(column, dtype=column.dtype) for name, column in columns.items()}
+        if any(len(column) != len(anchor_of) for column in typed.values()):
+            raise ValueError("there is not one id for each series")
+        ids = pd.DataFrame(typed, index=range(len(anchor_of)))
+        library = _LIBRARIES[_LIBRARIES.index(saved["library"])]
+        if (unfinished := unpack(saved["unfinished"], arrays)) is not None:
+            unfinished = unfinished.reshape(len(ids), 2).astype(np.int64)
+        return TableLayout(
+            ids, anchors, anchor_of, str(saved["unit"]), library, bool(saved["dates"]), unfinished
+        )
+
+    def _back(self, item: np.ndarray, first_ticks: np.ndarray) -> np.ndarray | int:
+        if self.unfinished is None:
+            return 0
+        ends, instants = self.unfinished[item].T
+        return np.where(first_ticks == ends, instants, 0)
+
+    def _labels(self, item: np.ndarray, site: np.ndarray) -> dict[str, Any]:
+        return {str(name): column.array.take(item) for name, column in self.ids.items()}
+
+
+def library_of(data: object, time: str) -> tuple[str, bool]:
+    """The library whose frame `data` is, pandas for a file; and whether its column `time` holds dates."""
+    frame = None if isinstance(data, pd.DataFrame) else nw.from_native(data, pass_through=True)
+    if isinstance(frame, nw.DataFrame | nw.LazyFrame) and str(frame.implementation) in _LIBRARIES:
+        return str(frame.implementation), frame.collect_schema().get(time) == nw.Date
+    return "pandas", False
+
+
+@dataclass(frozen=True)
+class Spans:
+    """The data's rows `kept` go to the panel's `rows`. The rest is as in Panel."""
+
+    kept: np.ndarray | slice
+    rows: np.ndarray
+    offsets: np.ndarray
+    starts: np.ndarray
+    lengths: np.ndarray
+
+
+@dataclass
+class Placer:
+    """Puts series on a calendar, all at once or a few at a time, and then says what did not fit."""
+
+    calendar: Calendar
+    rows: int = 0
+    moved: int = 0
+    strays: int = 0
+    example: object = None
+
+    def place(self, times: pd.Index, bounds: np.ndarray) -> Placement:
+        """The series lie end to end, series s in `times[bounds[s]:bounds[s + 1]]`."""
+        placed = place(self.calendar, self.calendar.clock.read(times), bounds)
+        self.rows, self.moved = self.rows + len(times), self.moved + int(np.count_nonzero(placed.which))
+        if placed.on_calendar.all():
+            return placed
+        self.example = self.example if self.strays else times[~placed.on_calendar][0]
+        self.strays += int((~placed.on_calendar).sum())
+        homeless = ~np.logical_or.reduceat(
+            placed.on_calendar, bounds[:-1]
+        )  # these keep what little they have
+        return replace(placed, on_calendar=placed.on_calendar | np.repeat(homeless, np.diff(bounds)))
+
+    def report(self, series: int, notes: list[Note]) -> None:
+        """Say that some rows are left out, or refuse if they are too many to be accidents."""
+        if series > 1 and self.moved:
+            notes.append(
+                Note(f"{self.moved:,} series keep the same step at other times; each continues its own.")
+            )
+        if self.strays > max(1, _MOST_STRAYS * self.rows):
+            raise MorrowError(
+                f"The data should come {self.calendar.describe()}, but {self.strays:,} of {self.rows:,} rows "
+                f"fall between those steps, such as {self.example}. Combine the rows of each step with "
+                "--aggregate, or change --freq."
+            )
+        if self.strays:
+            text = f"{self.strays:,} row(s) fall between the steps and are left out, such as {self.example}."
+            notes.append(Note(text, "freq", warning=True))
+
+
+def place_rows(calendar: Calendar, times: pd.Index, bounds: np.ndarray, notes: list[Note]) -> Placement:
+    """`Placer.place` for all series at once."""
+    placer = Placer(calendar)
+    placed = placer.place(times, bounds)
+    placer.report(len(bounds) - 1, notes)
+    return placed
+
+
+def check_same_step(calendar: Calendar, placed: Placement, bounds: np.ndarray) -> None:
+    """Refuse data that fit a model's calendar only because they come at a multiple of its step."""
+    gaps = np.delete(np.diff(placed.ticks), bounds[1:-1] - 1)
+    if len(gaps) >= 3 and gaps.min() > 1 and np.median(gaps) < 1.15 * gaps.min():
+        raise MorrowError(
+            f"The model was fitted on data that come {calendar.describe()}, but these rows are "
+            f"{gaps.min():,} such steps apart. Give data with the model's step, or fit a new model."
+        )
+
+
+def find_spans(
+    calendar: Calendar, placed: Placement, bounds: np.ndarray, observed: np.ndarray | None
+) -> Spans:
+    """`observed` marks the rows that have a target. If given, the rows after the last are the future."""
+    kept: np.ndarray | slice = slice(None)
+    if not placed.on_calendar.all():
+        kept = np.flatnonzero(placed.on_calendar)
+        bounds = np.searchsorted(kept, bounds)
+    ticks, sizes = placed.ticks[kept], np.diff(bounds)
+    starts, lasts = np.minimum.reduceat(ticks, bounds[:-1]), np.maximum.reduceat(ticks, bounds[:-1])
+    check_span(calendar, starts, lasts, len(ticks))
+    steps = ticks - np.repeat(starts, sizes)
+    stored = lengths = lasts - starts + 1
+    if observed is not None:
+        lengths = np.maximum.reduceat(np.where(observed[kept], steps + 1, 0), bounds[:-1])
+        item = np.repeat(np.arange(len(sizes)), sizes)
+        stored = _unbroken(calendar, starts, lengths, stored, item, steps)
+        if not (inside := steps < stored[item]).all():
+            kept, steps = np.arange(len(observed))[kept][inside], steps[inside]
+            sizes = np.bincount(item[inside], minlength=len(sizes))
+    offsets = np.concatenate([[0], np.cumsum(stored)])
+    return Spans(kept, np.repeat(offsets[:-1], sizes) + steps, offsets, starts, lengths)
+
+
+def _unbroken(
+    calendar: Calendar,
+    starts: np.ndarray,
+    lengths: np.ndarray,
+    stored: np.ndarray,
+    item: np.ndarray,
+    steps: np.ndarray,
+) -> np.ndarray:
+    """Each item's rows up to the first absent future one, so that a stored future row is never a gap."""
+    bounds = np.concatenate([[0], np.cumsum(stored - lengths)])
+    absent, future = np.ones(bounds[-1], bool), steps >= lengths[item]
+    absent[(bounds[:-1] - lengths)[item[future]] + steps[future]] = False
+    holes = np.flatnonzero(absent)
+    owner = np.searchsorted(bounds, holes, side="right") - 1
+    step = holes - bounds[owner] + lengths[owner]
+    real = is_real(calendar, starts[owner] + step)
+    stored = stored.copy()
+    np.minimum.at(stored, owner[real], step[real])
+    return stored
+
+
+def is_real(calendar: Calendar, ticks: np.ndarray) -> np.ndarray:
+    """False for the ticks that daylight saving skips."""
+    return calendar.floor(calendar.times(ticks)) == ticks if calendar.slack else np.ones(len(ticks), bool)
 
 
 def table_schema(table: Table) -> Schema:

@@ -15,6 +15,7 @@ from morrow._core.notes import Note
 from morrow._core.panel import Panel
 from morrow._core.schema import Schema
 from morrow._io.columns import Categories, encode, encode_all, find_categories, float_type, is_number
+from morrow._io.future import CUTOFF, Plan, check_supplied, read_plan_rows, supplied
 from morrow._io.grids import is_grid
 from morrow._io.grids.axes import Axes
 from morrow._io.grids.files import opened, reading
@@ -22,9 +23,8 @@ from morrow._io.grids.layout import GridLayout
 from morrow._io.grids.reading import Grid, clean_dataset, from_lattice
 from morrow._io.layout import Source
 from morrow._io.options import ReadOptions
-from morrow._io.plans import CUTOFF, Plan, check_supplied, read_plan_rows, supplied
 from morrow._io.scratch import missing_array
-from morrow._io.spans import Spans, check_same_step, find_spans, place_rows
+from morrow._io.table_panel import Spans, check_same_step, find_spans, place_rows
 from morrow._io.tables.words import listed
 
 _VALUES_PER_PASS = 1 << 23

@@ -21,9 +21,7 @@ from morrow._io.options import ReadOptions
 from morrow._io.parquet.files import Files
 from morrow._io.parquet.survey import Reading, Survey, read_sample, survey
 from morrow._io.scratch import missing_array, scratch_file
-from morrow._io.spans import Placer
-from morrow._io.table_layout import TableLayout
-from morrow._io.table_panel import PanelMaker, by_series
+from morrow._io.table_panel import PanelMaker, Placer, TableLayout, by_series
 from morrow._io.tables import tidy
 from morrow._io.tables.zones import in_zone
 

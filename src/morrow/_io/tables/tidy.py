@@ -287,10 +287,6 @@ def check_steps(rows: Keyed, calendar: Calendar) -> None:
         )
 
 
-def with_zeros(rows: Keyed, calendar: Calendar, roles: Roles, notes: list[Note]) -> Keyed:
-    return on_steps(rows, calendar, roles, ReadOptions(missing="zero"), None, notes)
-
-
 def _with_zeros(rows: Keyed, calendar: Calendar, roles: Roles, end: int) -> Keyed:
     """Add a row of zeros for each absent step, from a series' first row to the tick `end`."""
     firsts, placed = rows.bounds[:-1], _placed(rows, calendar)
