@@ -12,9 +12,8 @@ from morrow import MorrowError, MorrowWarning
 from morrow._core.windows import Windows
 from morrow._evaluation.benchmark_data import panel_of_rows
 from morrow._interop.checkpoints import import_checkpoint
-from morrow._interop.informer import load_informer
-from morrow._interop.options import ForeignOptions
-from morrow._interop.patchtst import load_forecaster
+from morrow._interop.foreign import ForeignOptions
+from morrow._interop.series import load_informer, load_patchtst
 from morrow._training.run import Budget, Run
 from morrow.models import Informer, PatchTST
 from morrow.models._contract import Task
@@ -124,7 +123,7 @@ def test_a_pickle_runs_no_code(tmp_path):
 
 @pytest.mark.parametrize(
     ("case", "load", "option"),
-    [("patchtst_original", load_forecaster, name) for name in ("pre_norm", "res_attention", "subtract_last")]
+    [("patchtst_original", load_patchtst, name) for name in ("pre_norm", "res_attention", "subtract_last")]
     + [("informer_original", load_informer, "mix"), ("informer_distil", load_informer, "task_name")],
 )
 def test_options_that_leave_no_trace_in_the_weights_take_effect(case, load, option):

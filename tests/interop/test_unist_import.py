@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 from morrow._core.errors import MorrowError
 from morrow._core.windows import Windows
 from morrow._interop.checkpoints import import_checkpoint
-from morrow._interop.options import ForeignOptions
+from morrow._interop.foreign import ForeignOptions
 from morrow._interop.unist import load_network
 from morrow._io.options import ReadOptions
 from morrow._io.source import load

@@ -13,7 +13,8 @@ from morrow._io.source import load
 from morrow._training.run import Budget, Run
 from morrow.models import UniST
 from morrow.models._contract import Task
-from morrow.models._networks.unist.inputs import Tiling, is_symmetric, season_lags
+from morrow.models._networks.unist.inputs import Tiling, season_lags
+from morrow.models._networks.unist.predictor import is_symmetric
 
 AUTHORS = UniST(preset="authors", size="tiny", memory=8)
 BOTH = pytest.mark.parametrize("model", [UniST(), AUTHORS], ids=["morrow", "authors"])

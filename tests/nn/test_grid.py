@@ -3,7 +3,7 @@ import torch
 
 from morrow._core.errors import MorrowError
 from morrow.nn import GridEmbedding, GridMask, GridPatchEmbedding, GridPositions, UniSTConfig, UniSTNetwork
-from morrow.nn._grid.embedding import to_frames, to_patches
+from morrow.nn._grid import to_frames, to_patches
 
 LAYOUT = (4, 2, 6)
 

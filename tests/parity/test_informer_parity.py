@@ -2,9 +2,8 @@ import pandas as pd
 import pytest
 import torch
 
-from morrow._interop.informer import load_informer, load_transformer
-from morrow._interop.options import ForeignOptions
-from morrow._interop.weights import read_weights
+from morrow._interop.foreign import ForeignOptions, read_weights
+from morrow._interop.series import load_informer, load_transformer
 from morrow.nn import calendar_marks
 
 INPUTS = ("x_enc", "x_mark_enc", "x_dec", "x_mark_dec")

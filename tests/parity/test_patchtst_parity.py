@@ -1,8 +1,7 @@
 import pytest
 
-from morrow._interop.options import ForeignOptions
-from morrow._interop.patchtst import load_forecaster, load_pretrained
-from morrow._interop.weights import read_weights
+from morrow._interop.foreign import ForeignOptions, read_weights
+from morrow._interop.series import load_masked_patchtst, load_patchtst
 from morrow.nn._patchtst import reconstruction_loss
 
 
@@ -11,7 +10,7 @@ def encoder_stages(encoder):
 
 
 def run_forecaster(case, tensors, options):
-    network = load_forecaster(tensors, options).network.body
+    network = load_patchtst(tensors, options).network.body
     part = getattr(network, "remainder", network)
     seen = case.watch({**encoder_stages(part.encoder), "head": part.head})
     part.patching.register_forward_pre_hook(lambda _, inputs: seen.update(normalised=inputs[0]))
@@ -20,7 +19,7 @@ def run_forecaster(case, tensors, options):
 
 
 def run_pretraining(case, tensors, options):
-    network = load_pretrained(tensors, options)
+    network = load_masked_patchtst(tensors, options)
     seen = case.watch(encoder_stages(network.encoder))
     network.patching.register_forward_pre_hook(lambda _, inputs: seen.update(normalised=inputs[0]))
     hidden = case.io["mask"].mT.bool()

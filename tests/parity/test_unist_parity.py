@@ -3,11 +3,10 @@ import re
 import pytest
 import torch
 
-from morrow._interop.options import ForeignOptions
+from morrow._interop.foreign import ForeignOptions, read_weights
 from morrow._interop.unist import load_network
-from morrow._interop.weights import read_weights
-from morrow.nn._grid import GridMask, UniSTConfig, UniSTNetwork, sincos_1d, sincos_2d
-from morrow.nn._grid.embedding import to_patches
+from morrow.nn import GridMask, UniSTConfig, UniSTNetwork, sincos_1d, sincos_2d
+from morrow.nn._grid import to_patches
 
 
 def recorded_mask(case, prefix, strategy, layout):

@@ -8,9 +8,8 @@ import numpy as np
 
 from morrow._core.errors import MorrowError, unknown
 from morrow._core.panel import Panel
-from morrow._interop import informer, patchtst, unist
-from morrow._interop.options import ForeignOptions
-from morrow._interop.weights import Tensors, read_weights
+from morrow._interop import series, unist
+from morrow._interop.foreign import ForeignOptions, Tensors, read_weights
 from morrow._scoring.splits import borders
 from morrow.models._contract import Predictor
 
@@ -18,9 +17,9 @@ Converter = Callable[[Tensors, ForeignOptions, Panel], Predictor]
 """From weights, their options, and the rows that they were trained on."""
 
 FAMILIES: dict[str, Converter] = {
-    "patchtst": patchtst.convert,
-    "informer": informer.convert_informer,
-    "transformer": informer.convert_transformer,
+    "patchtst": series.convert_patchtst,
+    "informer": series.convert_informer,
+    "transformer": series.convert_transformer,
     "unist": unist.convert,
 }
 

@@ -5,15 +5,13 @@ import torch
 
 from morrow._core.errors import MorrowError
 from morrow._core.panel import Panel
-from morrow._interop.options import ForeignOptions
-from morrow._interop.weights import Tensors, load_strictly, without
+from morrow._interop.foreign import ForeignOptions, Tensors, load_strictly, without
 from morrow._training.run import Run
 from morrow.models._contract import Predictor, Task
 from morrow.models._networks.unist import IMPORTED, UniST
 from morrow.models._networks.unist.inputs import grid_of
-from morrow.models._networks.unist.predictor import GridPredictor
-from morrow.nn._grid import UniSTConfig, UniSTNetwork
-from morrow.nn._grid.config import SIZES
+from morrow.models._networks.unist.predictor import UniSTPredictor
+from morrow.nn._unist import SIZES, UniSTConfig, UniSTNetwork
 
 _TEMPORAL = "st_prompt.temporal_prompt."
 _SPATIAL = "st_prompt.spatial_prompt."
@@ -74,7 +72,7 @@ def convert(tensors: Tensors, options: ForeignOptions, panel: Panel) -> Predicto
         _imported=tuple((name, int(getattr(config, name))) for name in IMPORTED),
     )
     task = Task(train=panel, horizon=horizon, context=config.history)
-    predictor = GridPredictor.new(*model._plan(task), Run())
+    predictor = UniSTPredictor.new(*model._plan(task), Run())
     predictor.network.autoencoder.load_state_dict(network.state_dict())
     return predictor
 

@@ -124,9 +124,9 @@ def _estimator(panel: Panel, peers: Peers, holes: Holes, run: Run) -> Callable[[
 
     import torch
 
+    from morrow._tasks.imputer import Imputer
     from morrow._training import devices
     from morrow._training.loop import Objective, train
-    from morrow.nn._imputer import Imputer
 
     device = devices.resolve(run.device, run.world)
     with devices.private_randomness(run.seed, device):

@@ -4,27 +4,27 @@ Shapes: B windows, L steps, C channels, N tokens, P steps in a patch, D features
 M calendar marks and H steps ahead.
 """
 
-from morrow.nn._attention import Attention, ScoreCarry
-from morrow.nn._dropout import Dropout
-from morrow.nn._embedding import DataEmbedding, ValueEmbedding
+from morrow.nn._attention import Attention, DecoderLayer, EncoderLayer, ProbSparseAttention, ScoreCarry
+from morrow.nn._embedding import (
+    DataEmbedding,
+    LearnedPositions,
+    SinusoidalPositions,
+    ValueEmbedding,
+    calendar_marks,
+)
 from morrow.nn._grid import (
     GridEmbedding,
     GridMask,
     GridPatchEmbedding,
     GridPositions,
     GridTimeEmbedding,
-    MemoryPool,
-    UniSTConfig,
-    UniSTNetwork,
     sincos_1d,
     sincos_2d,
 )
-from morrow.nn._layers import DecoderLayer, Distilling, EncoderLayer, FeedForward
-from morrow.nn._marks import calendar_marks
-from morrow.nn._normalisation import InstanceNorm
-from morrow.nn._patches import FlattenHead, PatchEmbedding, Patching
-from morrow.nn._positions import LearnedPositions, SinusoidalPositions
-from morrow.nn._sparse import ProbSparseAttention
+from morrow.nn._informer import Distilling
+from morrow.nn._layers import Dropout, FeedForward, InstanceNorm
+from morrow.nn._patchtst import FlattenHead, PatchEmbedding, Patching
+from morrow.nn._unist import MemoryPool, UniSTConfig, UniSTNetwork
 
 __all__ = [
     "Attention",

@@ -1,12 +1,19 @@
-"""Multi-head attention."""
+"""Multi-head attention, the encoder and decoder layers around it, and its sparse and narrow forms."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from morrow.nn._dropout import Dropout
-from morrow.nn._narrow import narrow_attention
+from morrow.nn._layers import Activation, Dropout, FeedForward, Norm, make_norm
+
+_WIDEST_HEAD = 8
+_MOST_KEYS = 64
+_SAFE_TOTAL = 1e20
 
 
 @dataclass
@@ -54,7 +61,7 @@ class Attention(nn.Module):
             source is None and visible is None and carry is None and not (self.causal or self.dropout.active)
         )
         if plain and self._dense:
-            quick = narrow_attention(x, self.heads, (self.query, self.key, self.value), self.out)
+            quick = _narrow_attention(x, self.heads, (self.query, self.key, self.value), self.out)
             if quick is not None:
                 return quick
         source = x if source is None else source
@@ -86,3 +93,209 @@ class Attention(nn.Module):
             return allowed
         earlier = torch.ones(q.shape[2], k.shape[2], dtype=torch.bool, device=q.device).tril()
         return earlier if allowed is None else allowed & earlier
+
+
+class EncoderLayer(nn.Module):
+    """Self-attention, then a feed-forward block, each with a skip and a norm: `[B, N, D]` → `[B, N, D]`.
+
+    `dropout` acts on both branches and on the hidden features. `visible` and `carry` go to the attention.
+    """
+
+    def __init__(
+        self,
+        attention: Attention,
+        hidden: int,
+        *,
+        activation: Activation = "gelu",
+        norm: Norm = "layer",
+        pre_norm: bool = False,
+        eps: float = 1e-5,
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        width = attention.out.out_features
+        self.pre_norm = pre_norm
+        self.attention = attention
+        self.attention_norm = make_norm(norm, width, eps)
+        self.feed_forward = FeedForward(width, hidden, activation, dropout)
+        self.feed_forward_norm = make_norm(norm, width, eps)
+        self.dropout = Dropout(dropout)
+
+    def forward(self, x: Tensor, visible: Tensor | None = None, carry: ScoreCarry | None = None) -> Tensor:
+        if self.pre_norm:
+            x = x + self.dropout(self.attention(self.attention_norm(x), None, visible, carry))
+            return x + self.dropout(self.feed_forward(self.feed_forward_norm(x)))
+        x = self.attention_norm(x + self.dropout(self.attention(x, None, visible, carry)))
+        return self.feed_forward_norm(x + self.dropout(self.feed_forward(x)))
+
+
+class DecoderLayer(nn.Module):
+    """Self-attention, attention to a memory `[B, Lk, D]`, then feed-forward: `[B, N, D]` → `[B, N, D]`."""
+
+    def __init__(
+        self,
+        self_attention: Attention,
+        cross_attention: Attention,
+        hidden: int,
+        *,
+        activation: Activation = "gelu",
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        width = self_attention.out.out_features
+        self.self_attention = self_attention
+        self.self_attention_norm = nn.LayerNorm(width)
+        self.cross_attention = cross_attention
+        self.cross_attention_norm = nn.LayerNorm(width)
+        self.feed_forward = FeedForward(width, hidden, activation, dropout)
+        self.feed_forward_norm = nn.LayerNorm(width)
+        self.dropout = Dropout(dropout)
+
+    def forward(self, x: Tensor, memory: Tensor) -> Tensor:
+        x = self.self_attention_norm(x + self.dropout(self.self_attention(x)))
+        x = self.cross_attention_norm(x + self.dropout(self.cross_attention(x, memory)))
+        return self.feed_forward_norm(x + self.dropout(self.feed_forward(x)))
+
+
+class ProbSparseAttention(Attention):
+    """Attention in O(L log L): queries `[B, Lq, D]` and a source `[B, Lk, D]` → `[B, Lq, D]`.
+
+    Each query is tried on `factor`·⌈ln Lk⌉ keys. The `factor`·⌈ln Lq⌉ queries with the most peaked scores
+    attend to every key, and the others take the mean of the values (so far, if `causal`). The choice looks
+    at all keys, so the causal form is not strictly causal. In evaluation the tried keys are fixed.
+    """
+
+    _dense = False
+
+    def __init__(self, width: int, heads: int, *, factor: int = 5, causal: bool = False) -> None:
+        super().__init__(width, heads, causal=causal)
+        self.factor = factor
+
+    def _attend(
+        self, q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None, carry: ScoreCarry | None
+    ) -> Tensor:
+        if visible is not None or carry is not None:
+            raise ValueError("ProbSparse attention takes neither a key mask nor residual scores.")
+        active = self._active(q.detach(), k.detach())[..., None]
+        allowed = torch.arange(k.shape[2], device=k.device) <= active if self.causal else None
+        rows = active.expand(-1, -1, -1, q.shape[-1])
+        attended = nn.functional.scaled_dot_product_attention(q.gather(2, rows), k, v, allowed)
+        lazy = self._running(v) if self.causal else v.mean(2, keepdim=True).expand_as(q)
+        return lazy.to(attended.dtype).scatter(2, rows, attended).transpose(1, 2)
+
+    def _few(self, length: int) -> int:
+        return max(1, min(length, self.factor * math.ceil(math.log(length))))
+
+    def _active(self, q: Tensor, k: Tensor) -> Tensor:
+        """The indices `[B, h, u]` of the queries that attend."""
+        return self._peakedness(q, k).topk(self._few(q.shape[2]), sorted=False).indices
+
+    def _peakedness(self, q: Tensor, k: Tensor) -> Tensor:
+        """`[B, h, Lq]`. All queries try the same keys, as in the paper's algorithm, so one product does."""
+        keys, count = k.shape[2], self._few(k.shape[2])
+        tried = torch.randint(keys, (count,)) if self.training else torch.arange(count) * keys // count
+        scores = k[:, :, tried.to(k.device)] @ q.mT
+        return scores.amax(-2) - scores.mean(-2)
+
+    def _running(self, v: Tensor) -> Tensor:
+        return v.cumsum(2) / torch.arange(1, v.shape[2] + 1, device=v.device)[:, None]
+
+
+class ReleasedProbSparseAttention(ProbSparseAttention):
+    """ProbSparse attention with the faults of the released code, which weights trained there rely on.
+
+    The sampled scores are divided by Lk, and lazy causal queries take a running sum. If `mixed`, the result
+    `[h, Lq, e]` is read as `[Lq, h, e]` without exchanging the axes.
+    """
+
+    def __init__(self, width: int, heads: int, *, factor: int, causal: bool, mixed: bool) -> None:
+        super().__init__(width, heads, factor=factor, causal=causal)
+        self.mixed = mixed
+
+    def _attend(
+        self, q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None, carry: ScoreCarry | None
+    ) -> Tensor:
+        proper = super()._attend(q, k, v, visible, carry)
+        return proper.transpose(1, 2).reshape(proper.shape) if self.mixed else proper
+
+    def _sample(self, queries: int, keys: int) -> Tensor:
+        """The keys `[Lq, U]` that each query tries."""
+        shape = (queries, self._few(keys))
+        if self.training:
+            return torch.randint(keys, shape)
+        return torch.from_numpy(np.random.RandomState(0).randint(keys, size=shape))  # a frozen stream
+
+    def _peakedness(self, q: Tensor, k: Tensor) -> Tensor:
+        sample = self._sample(q.shape[2], k.shape[2]).to(k.device)
+        scores = torch.stack([(q * k[:, :, tried]).sum(-1) for tried in sample.unbind(1)])
+        return scores.amax(0) - scores.sum(0) / k.shape[2]
+
+    def _running(self, v: Tensor) -> Tensor:
+        return v.cumsum(2)
+
+
+def _narrow_attention(
+    x: Tensor, heads: int, projections: Sequence[nn.Linear], out: nn.Linear
+) -> Tensor | None:
+    """Self-attention for short sequences and narrow heads on a CPU, where torch's fused kernel is slowest.
+
+    `[B, L, D]` → `[B, L, D]`; None where it would be slower, or the scores are too large. `projections` make
+    the queries, the keys and the values.
+
+    One product lays those out with time as the last axis, so that the next ones vectorise however few
+    features a head has. The scores are by far the largest tensor, and each direction makes one elementwise
+    pass over them, in place: a row of ones under the values yields the softmax's denominators, and no maximum
+    is subtracted.
+    """
+    if torch.compiler.is_compiling() or not x.is_cpu or torch.is_autocast_enabled("cpu"):
+        return None
+    if any(type(layer) is not nn.Linear or layer._forward_hooks for layer in (*projections, out)):
+        return None  # someone has wrapped or is watching a layer, which must then be called
+    size = x.shape[2] // heads
+    if size > _WIDEST_HEAD or x.shape[1] > _MOST_KEYS or x.dtype.itemsize < 4 or not x.numel():
+        return None
+    query, key, value = (_affine(layer).unflatten(0, (heads, size)) for layer in projections)
+    ones = nn.functional.pad(query.new_ones(heads, 1, 1), (x.shape[2], 0))
+    packing = torch.cat([query * (size**-0.5 / math.log(2)), key, value, ones], dim=1).flatten(0, 1)
+    packed = torch.baddbmm(packing[:, -1:], packing[:, :-1].expand(len(x), -1, -1), x.mT)
+    attended, totals = _UnshiftedAttention.apply(packed.view(-1, 3 * size + 1, x.shape[1]))
+    least, most = totals.aminmax()
+    if not (least > 1 / _SAFE_TOTAL and most < _SAFE_TOTAL):
+        return None
+    unpacking = _affine(out).T
+    return torch.baddbmm(unpacking[-1], attended.view_as(x.mT).mT, unpacking[:-1].expand(len(x), -1, -1))
+
+
+def _affine(layer: nn.Linear) -> Tensor:
+    """`[outputs, inputs + 1]`: the weights, then the bias."""
+    bias = layer.weight.new_zeros(layer.out_features) if layer.bias is None else layer.bias
+    return torch.cat([layer.weight, bias[:, None]], dim=1)
+
+
+def _unpacked(packed: Tensor) -> Sequence[Tensor]:
+    size = packed.shape[1] // 3
+    return packed.split([size, size, size + 1], dim=1)
+
+
+class _UnshiftedAttention(torch.autograd.Function):
+    """`[B·h, 3e + 1, L]` → the result `[B·h, e, L]` and its base-2 denominators `[B·h, 1, L]`."""
+
+    @staticmethod
+    def forward(ctx: Any, packed: Tensor) -> tuple[Tensor, Tensor]:
+        q, k, v = _unpacked(packed)
+        weights = torch.bmm(k.mT, q).exp2_()
+        sums, totals = torch.bmm(v, weights).split(q.shape[1], dim=1)
+        attended = sums / totals
+        ctx.save_for_backward(packed, weights, attended, totals)
+        ctx.mark_non_differentiable(totals)
+        return attended, totals
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, slope: Tensor, _: Tensor) -> Tensor:
+        packed, weights, attended, totals = ctx.saved_tensors
+        q, k, v = _unpacked(packed)
+        by_sums = slope / totals
+        by_rows = torch.cat([by_sums, -(by_sums * attended).sum(1, keepdim=True)], dim=1)
+        by_scores = torch.bmm(v.mT, by_rows * math.log(2)).mul_(weights)
+        return torch.cat([k @ by_scores, q @ by_scores.mT, by_rows @ weights.mT], dim=1)

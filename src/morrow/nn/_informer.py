@@ -5,12 +5,15 @@ from typing import Literal
 
 from torch import Tensor, nn
 
-from morrow.nn._attention import Attention
-from morrow.nn._embedding import DataEmbedding
-from morrow.nn._layers import Activation, DecoderLayer, Distilling, EncoderLayer
-from morrow.nn._marks import CalendarForm
-from morrow.nn._normalisation import InstanceNorm
-from morrow.nn._sparse import ProbSparseAttention, ReleasedProbSparseAttention
+from morrow.nn._attention import (
+    Attention,
+    DecoderLayer,
+    EncoderLayer,
+    ProbSparseAttention,
+    ReleasedProbSparseAttention,
+)
+from morrow.nn._embedding import CalendarForm, DataEmbedding
+from morrow.nn._layers import Activation, InstanceNorm, TokenBatchNorm
 
 # "released" and "mixed" are ProbSparse with the faults of the originals, for weights trained there.
 AttentionKind = Literal["full", "sparse", "released", "mixed"]
@@ -42,6 +45,24 @@ class EncoderDecoderConfig:
     dropout: float = 0.0
     attention_dropout: float = 0.0
     normalise_encoder_only: bool = False  # the originals' short forecast, whose decoder gets raw values
+
+
+class Distilling(nn.Module):
+    """Informer's halving of a sequence by convolution and pooling: `[B, N, D]` → `[B, ⌈N/2⌉, D]`.
+
+    Time-Series-Library pads by 2, which gives one token more.
+    """
+
+    def __init__(self, width: int, padding: int = 1) -> None:
+        super().__init__()
+        self.padding = padding
+        self.conv = nn.Conv1d(width, width, 3)
+        self.norm = TokenBatchNorm(width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.conv(nn.functional.pad(x.mT, (self.padding, self.padding), "circular")).mT
+        x = nn.functional.elu(self.norm(x.contiguous()))
+        return nn.functional.max_pool1d(x.mT, 3, stride=2, padding=1).mT
 
 
 class EncoderDecoder(nn.Module):

@@ -1,15 +1,100 @@
-"""Encoder and decoder layers, and Informer's distilling block."""
+"""The layers that every network uses: dropout, normalisation and the feed-forward block."""
 
 import math
-from typing import Literal
+from functools import lru_cache
+from typing import Literal, NamedTuple
 
+import torch
 from torch import Tensor, nn
-
-from morrow.nn._attention import Attention, ScoreCarry
-from morrow.nn._dropout import Dropout
 
 Activation = Literal["relu", "gelu"]
 Norm = Literal["layer", "batch"]
+
+_OFFSETS = 1 << 16
+
+
+@lru_cache(maxsize=16)
+def _pool(rate: float, size: int, dtype: torch.dtype, kept: float, dropped: float) -> Tensor:
+    """It depends on the arguments alone, so that a resumed run finds the same one."""
+    draws = torch.rand(size + _OFFSETS, generator=torch.Generator().manual_seed(size))
+    return torch.where(draws >= rate, kept, dropped).to(dtype)
+
+
+class Dropout(nn.Module):
+    """Zero a share `rate` of the elements in training, and scale up the rest. Any shape.
+
+    On the CPU a mask is a slice of a fixed pool at an offset drawn from torch's global generator: one
+    random number for each call, where `torch.nn.Dropout` draws one for each element.
+    """
+
+    def __init__(self, rate: float) -> None:
+        super().__init__()
+        if not 0 <= rate < 1:
+            raise ValueError(f"A dropout rate must be at least 0 and below 1, not {rate}.")
+        self.rate = rate
+
+    @property
+    def active(self) -> bool:
+        return self.training and self.rate > 0
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.active:
+            return x
+        if x.device.type != "cpu":
+            return nn.functional.dropout(x, self.rate)
+        return x * self.mask(x, kept=1 / (1 - self.rate), dropped=0.0)
+
+    def mask(self, x: Tensor, kept: float, dropped: float) -> Tensor:
+        """A random choice of the two values, shaped like `x`, which is on the CPU."""
+        pool = _pool(self.rate, 1 << x.numel().bit_length(), x.dtype, kept, dropped)
+        offset = int(torch.randint(_OFFSETS, ()))
+        return pool[offset : offset + x.numel()].view(x.shape)
+
+    def extra_repr(self) -> str:
+        return f"rate={self.rate}"
+
+
+class WindowStatistics(NamedTuple):
+    """What `InstanceNorm` took from each window and channel: two tensors `[B, 1, C]`."""
+
+    centre: Tensor
+    deviation: Tensor
+
+
+class InstanceNorm(nn.Module):
+    """Standardise each window and channel over time (RevIN): `[B, L, C]` → the same, and its statistics.
+
+    `inverse` puts a forecast `[B, H, C]` back in the window's units. With `subtract_last` the centre is the
+    last value and not the mean. `affine_channels` adds a learned gain and shift for each of so many channels.
+    """
+
+    def __init__(self, *, affine_channels: int = 0, subtract_last: bool = False, eps: float = 1e-5) -> None:
+        super().__init__()
+        self.subtract_last = subtract_last
+        self.eps = eps
+        self.gain = nn.Parameter(torch.ones(affine_channels)) if affine_channels else None
+        self.shift = nn.Parameter(torch.zeros(affine_channels)) if affine_channels else None
+
+    def forward(self, x: Tensor) -> tuple[Tensor, WindowStatistics]:
+        values = x.detach()
+        mean = values.mean(1, keepdim=True)
+        deviation = ((values - mean).square().mean(1, keepdim=True) + self.eps).sqrt()
+        centre = values[:, -1:] if self.subtract_last else mean
+        x = (x - centre) / deviation
+        if self.gain is not None and self.shift is not None:
+            x = x * self.gain + self.shift
+        return x, WindowStatistics(centre, deviation)
+
+    def inverse(self, y: Tensor, statistics: WindowStatistics) -> Tensor:
+        if self.gain is not None and self.shift is not None:
+            y = (y - self.shift) / (self.gain + self.eps**2)
+        return y * statistics.deviation + statistics.centre
+
+
+def moving_average(x: Tensor, window: int) -> Tensor:
+    """The centred average of `[B, L, C]` over an odd `window`, with the edge values repeated."""
+    padded = nn.functional.pad(x.mT, (window // 2, window // 2), "replicate")
+    return nn.functional.avg_pool1d(padded, window, stride=1).mT
 
 
 class TokenBatchNorm(nn.BatchNorm1d):
@@ -48,83 +133,3 @@ class FeedForward(nn.Module):
         hidden = hidden.add_(self.dropout.mask(hidden, kept=0.0, dropped=-math.inf)).relu_()
         weight = self.contract.weight / (1 - self.dropout.rate)
         return nn.functional.linear(hidden, weight, self.contract.bias).view_as(x)
-
-
-class EncoderLayer(nn.Module):
-    """Self-attention, then a feed-forward block, each with a skip and a norm: `[B, N, D]` → `[B, N, D]`.
-
-    `dropout` acts on both branches and on the hidden features. `visible` and `carry` go to the attention.
-    """
-
-    def __init__(
-        self,
-        attention: Attention,
-        hidden: int,
-        *,
-        activation: Activation = "gelu",
-        norm: Norm = "layer",
-        pre_norm: bool = False,
-        eps: float = 1e-5,
-        dropout: float = 0.0,
-    ) -> None:
-        super().__init__()
-        width = attention.out.out_features
-        self.pre_norm = pre_norm
-        self.attention = attention
-        self.attention_norm = make_norm(norm, width, eps)
-        self.feed_forward = FeedForward(width, hidden, activation, dropout)
-        self.feed_forward_norm = make_norm(norm, width, eps)
-        self.dropout = Dropout(dropout)
-
-    def forward(self, x: Tensor, visible: Tensor | None = None, carry: ScoreCarry | None = None) -> Tensor:
-        if self.pre_norm:
-            x = x + self.dropout(self.attention(self.attention_norm(x), None, visible, carry))
-            return x + self.dropout(self.feed_forward(self.feed_forward_norm(x)))
-        x = self.attention_norm(x + self.dropout(self.attention(x, None, visible, carry)))
-        return self.feed_forward_norm(x + self.dropout(self.feed_forward(x)))
-
-
-class DecoderLayer(nn.Module):
-    """Self-attention, attention to a memory `[B, Lk, D]`, then feed-forward: `[B, N, D]` → `[B, N, D]`."""
-
-    def __init__(
-        self,
-        self_attention: Attention,
-        cross_attention: Attention,
-        hidden: int,
-        *,
-        activation: Activation = "gelu",
-        dropout: float = 0.0,
-    ) -> None:
-        super().__init__()
-        width = self_attention.out.out_features
-        self.self_attention = self_attention
-        self.self_attention_norm = nn.LayerNorm(width)
-        self.cross_attention = cross_attention
-        self.cross_attention_norm = nn.LayerNorm(width)
-        self.feed_forward = FeedForward(width, hidden, activation, dropout)
-        self.feed_forward_norm = nn.LayerNorm(width)
-        self.dropout = Dropout(dropout)
-
-    def forward(self, x: Tensor, memory: Tensor) -> Tensor:
-        x = self.self_attention_norm(x + self.dropout(self.self_attention(x)))
-        x = self.cross_attention_norm(x + self.dropout(self.cross_attention(x, memory)))
-        return self.feed_forward_norm(x + self.dropout(self.feed_forward(x)))
-
-
-class Distilling(nn.Module):
-    """Informer's halving of a sequence by convolution and pooling: `[B, N, D]` → `[B, ⌈N/2⌉, D]`.
-
-    Time-Series-Library pads by 2, which gives one token more.
-    """
-
-    def __init__(self, width: int, padding: int = 1) -> None:
-        super().__init__()
-        self.padding = padding
-        self.conv = nn.Conv1d(width, width, 3)
-        self.norm = TokenBatchNorm(width)
-
-    def forward(self, x: Tensor) -> Tensor:
-        x = self.conv(nn.functional.pad(x.mT, (self.padding, self.padding), "circular")).mT
-        x = nn.functional.elu(self.norm(x.contiguous()))
-        return nn.functional.max_pool1d(x.mT, 3, stride=2, padding=1).mT

@@ -1,4 +1,8 @@
-"""The options that every network model shares. No torch here: `predictor` holds the rest."""
+"""The networks, a folder for each, and the options that they all share.
+
+An `__init__.py` holds options, sizes and recipes, and loads no torch until a network is built. The files
+beside it hold the torch side, and never import those options: `predictor` says what it asks of them.
+"""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -75,12 +79,9 @@ class NetworkModel(Model):
         if task.init is None:
             return kind.planned(*self._plan(task), task)
         if task.init.horizon != task.horizon:
-            zoned = (
-                "" if task.train.calendar.slack == 0 else " A zone whose clocks change takes an hour more."
-            )
             raise MorrowError(
                 f"The starting {self.name} forecasts {task.init.horizon} steps, and cannot be tuned for "
-                f"{task.horizon}. Ask for the same horizon, or fit without init.{zoned}"
+                f"{task.horizon}. Ask for the same horizon, or fit without init."
             )
         start = task.init.model
         assert isinstance(start, NetworkModel)

@@ -53,7 +53,7 @@ class PaperModel(NetworkModel):
                 "Start from the imported model with init, or fit a new one without them."
             )
 
-    def _settled(self, width: int, head_size: int, **defaults: Any) -> Self:
+    def _with_defaults(self, width: int, head_size: int, **defaults: Any) -> Self:
         """A copy with `defaults` for the options that were left out, and a width and heads that agree."""
         width = self.width or -(-width // (self.heads or 1)) * (self.heads or 1)
         heads = next(count for count in range(max(1, width // head_size), 0, -1) if width % count == 0)
@@ -67,12 +67,12 @@ class PaperModel(NetworkModel):
         centres, spreads = variable_statistics(panel)
         return replace(self, _centres=tuple(centres.tolist()), _spreads=tuple(spreads.tolist()))
 
-    def _config(self, kind: Any, **others: Any) -> Any:
+    def _config_from_options(self, kind: Any, **others: Any) -> Any:
         """A network's configuration, from the options of the same names and `others`."""
         shared = {entry.name for entry in fields(kind)} & {entry.name for entry in fields(self)}
         return kind(**{**{name: getattr(self, name) for name in shared}, **others})
 
-    def _history(self, shape: Shape, windows: Windows | Frames) -> tuple[Scale, Array, Array]:
+    def _scaled_history(self, shape: Shape, windows: Windows | Frames) -> tuple[Scale, Array, Array]:
         """The scale, the normalised history with its gaps filled, and 1 where they were."""
         if self._joint and windows.panel.variables != shape.variables:
             raise MorrowError(
@@ -107,6 +107,6 @@ def variable_statistics(panel: Panel) -> tuple[np.ndarray, np.ndarray]:
     return filled(scale.centre[0, 0]), np.where(scale.spread > 0, scale.spread, 1.0)[0, 0]
 
 
-def volume(task: Task) -> int:
+def training_size(task: Task) -> int:
     """How many values there are to learn from."""
     return int(task.train.lengths.sum()) * task.train.channels

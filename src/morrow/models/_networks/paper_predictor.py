@@ -1,16 +1,16 @@
-"""How the papers' networks learn: which windows count for how much, and which parts can be kept."""
+"""What the papers' networks share in torch: each window's weight, the parts to freeze, and tensor shapes."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from morrow._core.arrays import Array, beside, filled, namespace, single
 from morrow._core.forecast import DECILES, Forecast, normal_scores
 from morrow._core.windows import Frames, Windows
-from morrow.models._contract import Task
-from morrow.models._networks.paper import PaperModel
-from morrow.models._networks.predictor import NetworkPredictor, forecast_loss
+from morrow.models._networks.predictor import NetworkOptions, NetworkPredictor, forecast_loss
 from morrow.models._scaling import Scale
 from morrow.models._shape import Shape
 
@@ -20,10 +20,23 @@ _HEAVIEST = 3.0
 _WINDOWS_AT_ONCE, _STEPS_AT_ONCE = 512, 1 << 18
 
 
-class PaperPredictor(NetworkPredictor):
-    model: PaperModel
+@dataclass(frozen=True, kw_only=True)
+class PaperOptions(NetworkOptions, Protocol):
+    """What the predictor asks of its `PaperModel`."""
 
-    def __init__(self, model: PaperModel, shape: Shape, network: nn.Module) -> None:
+    mean_weight: float | None
+    mirror: float | None
+    _centres: tuple[float, ...]
+    _imported: bool
+
+    @property
+    def _joint(self) -> bool: ...
+
+
+class PaperPredictor(NetworkPredictor):
+    model: PaperOptions
+
+    def __init__(self, model: PaperOptions, shape: Shape, network: nn.Module) -> None:
         super().__init__(model, shape, network)
         self.joint = model._joint
         steps = (shape.context + shape.horizon) * (shape.variables if self.joint else 1)
@@ -49,7 +62,7 @@ class PaperPredictor(NetworkPredictor):
                 -1, *[1] * (history.ndim - 1)
             )
             labels, history = labels * sign, history * sign
-        weight = 1 + 0 * scale.spread if self.model._centres else _weight(windows, scale)
+        weight = 1 + 0 * scale.spread if self.model._centres else _window_weights(windows, scale)
         return self.tensors([labels, single(filled(weight)), history, *others])
 
     def loss(self, labels: Tensor, *inputs: Tensor) -> Tensor:
@@ -64,7 +77,7 @@ class PaperPredictor(NetworkPredictor):
         return parts
 
 
-def _weight(windows: Windows | Frames, scale: Scale) -> Array:
+def _window_weights(windows: Windows | Frames, scale: Scale) -> Array:
     """A window's spread over its whole series'.
 
     As in the papers, errors then count in the series' units, and a nearly flat window cannot blow them up.
@@ -77,19 +90,31 @@ def _weight(windows: Windows | Frames, scale: Scale) -> Array:
     return filled(xp.where(weight > _HEAVIEST, _HEAVIEST, weight), 1.0)
 
 
+def copy_encoder(source: nn.Module, target: nn.Module) -> None:
+    encoder = {name: tensor for name, tensor in source.state_dict().items() if _part(name) == "encoder"}
+    target.load_state_dict(target.state_dict() | encoder)
+
+
 def _part(tensor_name: str) -> str:
     if ".distilling" in tensor_name:
         return "encoder"
     return next((part for part in ("encoder", "decoder") if f".{part}" in tensor_name), "head")
 
 
-def with_new_head(start: NetworkPredictor, task: Task) -> NetworkPredictor:
-    """A predictor for the task's horizon, with the encoder of `start`."""
-    assert isinstance(start.model, PaperModel)
-    model, shape = replace(start.model, _imported=False), replace(start.shape, horizon=task.horizon)
-    fresh = start.new(model, shape, task.run)
-    encoder = {
-        name: tensor for name, tensor in start.network.state_dict().items() if _part(name) == "encoder"
-    }
-    fresh.network.load_state_dict(fresh.network.state_dict() | encoder)
-    return fresh
+def by_site(history: Tensor) -> Tensor:
+    """Windows `[n, L]` or frames `[n, L, sites, variables]` → `[n · sites, L, variables]`."""
+    return history[..., None] if history.ndim == 2 else history.transpose(1, 2).flatten(0, 1)
+
+
+def laid_out_like(outputs: Tensor, history: Tensor) -> Tensor:
+    """`[n · sites, H, variables, outputs]` → laid out as the windows or frames of `history`."""
+    return (
+        outputs[:, :, 0]
+        if history.ndim == 2
+        else outputs.unflatten(0, (-1, history.shape[2])).transpose(1, 2)
+    )
+
+
+def initial_outputs(count: int) -> Tensor:
+    """What a head starts from: the mean and the deciles of a narrow normal, `count` times over."""
+    return torch.tensor([0.0, *normal_scores(DECILES)] * count, dtype=torch.float32).mul_(0.6)

@@ -1,62 +1,76 @@
 """A network with its scaling: how it predicts, learns, and is saved."""
 
 import copy
-from collections.abc import Sequence
-from dataclasses import asdict, replace
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Protocol, Self, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from morrow._core.arrays import Array
 from morrow._core.errors import MorrowError, unknown
 from morrow._core.forecast import DECILES, Forecast
+from morrow._core.panel import Panel
+from morrow._core.sampling import Sampler
 from morrow._core.windows import Frames, Windows
 from morrow._training import devices
 from morrow._training.loop import Objective, train
 from morrow._training.run import Recipe, Run
-from morrow.models._contract import Predictor, Saved, Task, check_affordable
-from morrow.models._networks import NetworkModel
+from morrow.models._contract import Model, Predictor, Saved, Task, check_affordable
 from morrow.models._scaling import Scale, as_forecast
 from morrow.models._shape import Shape
 
 _CPU = torch.device("cpu")
-_SMALL = 800
 _WEIGHT_SECONDS, _PRODUCT_SECONDS = 1e-7, 4e-10  # to build and to train, on one ordinary core
 _BATCH_VALUES = 1 << 21
 _STEP_SHARE, _STEP_SECONDS = 0.02, 0.5  # a training step may take that share of the time, or so long
 _CHECK_SHARE, _CHECK_SECONDS = 0.05, 0.5
+_INITIALISERS = {"normal_", "uniform_", "kaiming_uniform_", "mul_"}
 _MEAN_WEIGHT = 0.05
 _OUTLIER = 10.0  # spreads; beyond this the mean's loss grows only linearly
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkOptions(Protocol):
+    """What a predictor asks of its `NetworkModel`. It is a frozen dataclass so that frozen ones fit it."""
+
+    name: ClassVar[str]
+    learning_rate: float | None
+    batch_size: int | None
+
+    def _build(self, shape: Shape) -> nn.Module: ...
+    def _inputs(self, shape: Shape, windows: Any) -> tuple[Scale, Sequence[Array]]: ...
+    def _recipe(self, shape: Shape, task: Task) -> Recipe: ...
+    def _products(self, shape: Shape) -> float: ...
+    def _sampler(self, shape: Shape, panel: Panel) -> Sampler: ...
 
 
 class NetworkPredictor(Predictor):
     """Set `joint` in a subclass to be fed Frames."""
 
-    model: NetworkModel
+    model: NetworkOptions  # type: ignore[assignment]
     checked_windows = 3000  # how many validation windows a check during training scores
     inference_batch = 256  # examples that go through the network at once on a CPU
 
-    def __init__(self, model: NetworkModel, shape: Shape, network: nn.Module) -> None:
-        super().__init__(model, shape)
+    def __init__(self, model: NetworkOptions, shape: Shape, network: nn.Module) -> None:
+        super().__init__(cast(Model, model), shape)
         self.network = network.eval()
         self.frozen: tuple[str, ...] = ()
         self.useful_steps = 0
         self.tuned = False
 
     @classmethod
-    def new(cls, model: NetworkModel, shape: Shape, run: Run) -> Self:
+    def new(cls, model: NetworkOptions, shape: Shape, run: Run) -> Self:
         with devices.private_randomness(run.seed, _CPU):
             return cls(model, shape, model._build(shape))
 
     @classmethod
-    def planned(cls, model: NetworkModel, shape: Shape, task: Task) -> Self:
+    def planned(cls, model: NetworkOptions, shape: Shape, task: Task) -> Self:
         """As `new`, unless training it could fit neither in memory nor in the time limit."""
-        sizes, weights = [size for size in asdict(model).values() if isinstance(size, int)], 0
-        if shape.context * shape.horizon > _SMALL**2 or max(sizes, default=0) > _SMALL:
-            with torch.device("meta"):  # its first use takes seconds, which a small network is spared
-                weights = sum(parameter.numel() for parameter in model._build(shape).parameters())
+        weights = sum(weight.numel() for weight in skeleton(lambda: model._build(shape)).parameters())
         # Each weight has a gradient, two moments, an average, a best value and a passing copy.
         memory = 28 * weights + 200 * shape.footprint * (model.batch_size or 1)
         on_cpu = devices.resolve(task.run.device, task.run.world).type == "cpu"
@@ -69,9 +83,9 @@ class NetworkPredictor(Predictor):
         return cls.new(model, shape, task.run)
 
     @classmethod
-    def restored(cls, model: NetworkModel, saved: Saved) -> Self:
-        with torch.device("meta"):
-            sizes = {name: t.shape for name, t in model._build(saved.shape).state_dict().items()}
+    def restored(cls, model: NetworkOptions, saved: Saved) -> Self:
+        state = skeleton(lambda: model._build(saved.shape)).state_dict()
+        sizes = {name: tensor.shape for name, tensor in state.items()}
         if sizes != {name: array.shape for name, array in saved.arrays.items()}:
             raise ValueError(f"the weights do not fit the {model.name} that its options describe")
         predictor = cls.new(model, saved.shape, Run())
@@ -212,3 +226,19 @@ def forecast_loss(outputs: Tensor, labels: Tensor, mean_weight: float | None = N
         slope[..., 0] = (mean_weight or _MEAN_WEIGHT) * error[..., 0].clamp(-_OUTLIER, _OUTLIER)
         slope *= seen.unsqueeze(-1)
     return (slope * error).sum(-1)
+
+
+def skeleton(build: Callable[[], nn.Module]) -> nn.Module:
+    """The network that `build` makes, on the meta device: its weights have sizes, and take no memory."""
+    with torch.device("meta"), _Uninitialised():
+        return build()
+
+
+class _Uninitialised(TorchFunctionMode):
+    """Skips drawing and scaling initial weights, whose meta kernels import torch's slow-loading compiler."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func.__name__ in _INITIALISERS:
+            return args[0] if args else kwargs["tensor"]
+        return (torch.empty if func is torch.randn else func)(*args, **kwargs)

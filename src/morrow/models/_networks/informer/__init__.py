@@ -9,7 +9,7 @@ from morrow._core.errors import MorrowError
 from morrow._training.run import Recipe
 from morrow.models._contract import Task, option
 from morrow.models._networks import OUTPUTS
-from morrow.models._networks.paper import PaperModel, volume
+from morrow.models._networks.paper import PaperModel, training_size
 from morrow.models._scaling import Scale
 from morrow.models._shape import MAX_CONTEXT, Shape
 
@@ -60,7 +60,7 @@ class Transformer(PaperModel):
         shape = Shape.of(task.train, task.horizon, context)
         step = shape.step_seconds
         freq = next((freq for limit, freq in _FREQ_BELOW.items() if step and step < limit), None)
-        model = self._settled(
+        model = self._with_defaults(
             32, 16, layers=2, dropout=0.05, activation="relu", label=context // 2, _freq=freq
         )
         return model if self.window_norm else model._standardising(task.train), shape
@@ -75,7 +75,7 @@ class Transformer(PaperModel):
         variables = shape.variables if self._joint else 1
         channels = variables if self._imported else 2 * variables  # ours is told where the gaps are
         decoder_channels, outputs = self._decoder_channels or (channels, OUTPUTS * variables)
-        return self._config(
+        return self._config_from_options(
             EncoderDecoderConfig,
             channels=channels,
             decoder_channels=decoder_channels,
@@ -88,12 +88,12 @@ class Transformer(PaperModel):
         )
 
     def _build(self, shape: Shape) -> "nn.Module":
-        from morrow.models._networks.paper_networks import StepForecaster
+        from morrow.models._networks.informer.network import EncoderDecoderModule
 
-        return StepForecaster(self._network_config(shape), self.label or 0, point_only=self._imported)
+        return EncoderDecoderModule(self._network_config(shape), self.label or 0, point_only=self._imported)
 
     def _inputs(self, shape: Shape, windows: Any) -> tuple[Scale, Sequence[Array]]:
-        scale, *inputs = self._history(shape, windows)
+        scale, *inputs = self._scaled_history(shape, windows)
         return scale, [*inputs, windows.clock(shape.context, shape.horizon)]
 
     def _products(self, shape: Shape) -> float:
@@ -111,7 +111,7 @@ class Transformer(PaperModel):
         sites = task.train.channels // shape.variables if self._joint else 1
         largest = max(shape.context, (self.label or 0) + shape.horizon) * config.hidden * sites
         return Recipe(
-            steps=int(min(max(volume(task) / 30, 300), 20_000)),
+            steps=int(min(max(training_size(task) / 30, 300), 20_000)),
             batch_size=max(1, 32 // sites),
             learning_rate=3e-3 * 32 / max(config.width, 32),
             micro_batch=max(1, _CACHED_VALUES // largest),

@@ -61,8 +61,7 @@ class LagNet(NetworkModel):
         return planned, Shape.of(panel, task.horizon, context, self.traits.reads)
 
     def _build(self, shape: Shape) -> "nn.Module":
-        from morrow.nn._lag_reader import WindowSizes
-        from morrow.nn._lagnet import LagNetwork
+        from morrow.models._networks.lagnet.network import LagNetwork, WindowSizes
 
         periods = self.periods or (1,)
         recent = _recent(periods)

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, cast
 
 from morrow._core.arrays import Array
 from morrow._core.errors import MorrowError
 from morrow._training.run import Recipe
 from morrow.models._contract import Predictor, Task, option
-from morrow.models._networks.paper import PaperModel, volume
+from morrow.models._networks.paper import PaperModel, training_size
 from morrow.models._scaling import Scale
 from morrow.models._shape import MAX_CONTEXT, Shape
 
@@ -28,7 +28,7 @@ _PRESETS: dict[str, dict[str, Any]] = {
 }
 # Width and dropout, for up to so many training values.
 _SIZES = {1e5: (16, 0.2), 2e5: (32, 0.2), 1e6: (64, 0.2), 3e6: (64, 0.1), math.inf: (64, 0.0)}
-_MIRRORED_VALUES = 40_000  # mirroring adds variety to little data, and only takes capacity from much
+_MIRRORED_VALUES = 40_000  # mirroring augments little data, and only takes capacity from much
 _LITTLE, _MUCH = 20_000, 500_000
 _TOKENS = 16
 _MOST_TOKENS = 4096
@@ -80,7 +80,7 @@ class PatchTST(PaperModel):
 
     def _plan(self, task: Task) -> tuple[Self, Shape]:
         self._refuse_faults(self._drops_newest)
-        width, dropout = next(size for most, size in _SIZES.items() if volume(task) <= most)
+        width, dropout = next(size for most, size in _SIZES.items() if training_size(task) <= most)
         context = task.context or max(_default_context(task), self.patch or 1)
         published = self.preset != "morrow"
         patch = self.patch or (min(16, context) if published else -(-context // _TOKENS))
@@ -91,13 +91,13 @@ class PatchTST(PaperModel):
                 f"{stride} apart. Change context, patch or stride."
             )
         form = {"residual_attention": False, "pre_norm": False, **_PRESETS[self.preset]}
-        model = self._settled(
+        model = self._with_defaults(
             width,
             head_size=8 if (self.width or width) < 64 else 16,
             layers=3 if published else 2,
             dropout=dropout,
-            mean_weight=0.5 if volume(task) > 2 * _MUCH else None,
-            mirror=0.0 if published else round(min(0.5, _MIRRORED_VALUES / max(volume(task), 1)), 2),
+            mean_weight=0.5 if training_size(task) > 2 * _MUCH else None,
+            mirror=0.0 if published else round(min(0.5, _MIRRORED_VALUES / max(training_size(task), 1)), 2),
             patch=patch,
             stride=stride,
             padding=published,
@@ -111,7 +111,7 @@ class PatchTST(PaperModel):
         from morrow.nn._patchtst import PatchTSTConfig
 
         form = {name: value for name, value in _PRESETS[self.preset].items() if not hasattr(self, name)}
-        return self._config(
+        return self._config_from_options(
             PatchTSTConfig,
             **form,
             context=shape.context,
@@ -125,12 +125,12 @@ class PatchTST(PaperModel):
         )
 
     def _build(self, shape: Shape) -> "nn.Module":
-        from morrow.models._networks.paper_networks import PatchForecaster
+        from morrow.models._networks.patchtst.network import PatchTSTModule
 
-        return PatchForecaster(self._network_config(shape), point_only=self._imported)
+        return PatchTSTModule(self._network_config(shape), point_only=self._imported)
 
     def _inputs(self, shape: Shape, windows: Any) -> tuple[Scale, Sequence[Array]]:
-        scale, *inputs = self._history(shape, windows)
+        scale, *inputs = self._scaled_history(shape, windows)
         return scale, inputs
 
     def _products(self, shape: Shape) -> float:
@@ -143,8 +143,8 @@ class PatchTST(PaperModel):
         tokens = shape.context // config.stride + 1
         largest = tokens * max(config.hidden, config.heads * tokens) * series
         return Recipe(
-            steps=int(min(max(volume(task) / 50, 500), 40_000)),
-            batch_size=max(1, (256 if volume(task) > _MUCH else 128) // series),
+            steps=int(min(max(training_size(task) / 50, 500), 40_000)),
+            batch_size=max(1, (256 if training_size(task) > _MUCH else 128) // series),
             learning_rate=3e-3 * 64 / max(config.width, 64) / (1 if self.preset == "morrow" else 3),
             micro_batch=max(1, _CACHED_VALUES // largest),
         )
@@ -153,12 +153,16 @@ class PatchTST(PaperModel):
         """For another horizon, a new head goes on the starting model's encoder."""
         if task.init is None or task.init.horizon == task.horizon:
             return super()._start(task)
-        from morrow.models._networks.paper_predictor import with_new_head
+        from morrow.models._networks.paper_predictor import copy_encoder
 
-        return with_new_head(super()._start(replace(task, horizon=task.init.horizon)), task)
+        start = super()._start(replace(task, horizon=task.init.horizon))
+        model = replace(cast(PatchTST, start.model), _imported=False)
+        fresh = start.new(model, replace(start.shape, horizon=task.horizon), task.run)
+        copy_encoder(start.network, fresh.network)
+        return fresh
 
     def pretrain(self, tasks: Sequence[Task]) -> Predictor:
-        from morrow.models._networks.patchtst.pretraining import pretrained
+        from morrow.models._networks.patchtst.network import pretrained
 
         if self.decomposition or self._joint:
             raise MorrowError(
@@ -166,7 +170,9 @@ class PatchTST(PaperModel):
                 "Leave out decomposition, individual, affine and revin."
             )
         apart = replace(self, stride=self.stride or self.patch, padding=self.padding or False)
-        return pretrained(apart._start(tasks[0]), tasks, self.mask_ratio)
+        start = apart._start(tasks[0])
+        config = cast(PatchTST, start.model)._network_config(start.shape)
+        return pretrained(start, config, tasks, self.mask_ratio)
 
 
 def _default_context(task: Task) -> int:
@@ -174,8 +180,8 @@ def _default_context(task: Task) -> int:
     season = task.train.calendar.season
     wanted = min(max(5 * task.horizon, 21 * season, 48), 512)
     spare = (task.train.typical_length - task.horizon) // 3
-    if volume(task) > _MUCH:
+    if training_size(task) > _MUCH:
         wanted += wanted // 2
-    elif volume(task) < _LITTLE:
+    elif training_size(task) < _LITTLE:
         spare = min(spare, max(2 * season, spare // 2))
     return max(2, min(-(-wanted // _TOKENS) * _TOKENS, spare))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, cast
 
 import numpy as np
 
@@ -18,9 +18,9 @@ from morrow.models._networks.unist.inputs import (
     Tiling,
     cell_weights,
     grid_of,
-    marks,
     season_lags,
     shared_range,
+    time_marks,
 )
 from morrow.models._scaling import Scale
 from morrow.models._shape import MAX_CONTEXT, Shape
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from torch import nn
 
     from morrow.models._networks.predictor import NetworkPredictor
-    from morrow.nn._grid.config import UniSTConfig
+    from morrow.nn._unist import UniSTConfig
 
 Size = Literal["tiny", "small", 1, 2, 3, 4, 5, 6, 7, "middle", "large"]
 
@@ -115,18 +115,18 @@ class UniST(NetworkModel):
         if not all(0 <= value <= IMPORTED.get(name, -1) for name, value in self._imported):
             raise MorrowError(f"No checkpoint of unist has the sizes {dict(self._imported)}.")
 
-    def _settled(self, name: str) -> Any:
+    def _option(self, name: str) -> Any:
         """An option's value, or else its preset's."""
         value = getattr(self, name)
         return _PRESETS[self.preset][name] if value is None else value
 
     def _lags(self, panel: Panel, horizon: int) -> np.ndarray:
         return season_lags(
-            panel.calendar, self._history, horizon, self._settled("days"), self._settled("weeks")
+            panel.calendar, self._history, horizon, self._option("days"), self._option("weeks")
         )
 
     def _tiling(self, panel: Panel) -> Tiling:
-        return Tiling(grid_of(panel), self._settled("tile"))
+        return Tiling(grid_of(panel), self._option("tile"))
 
     def _plan(self, task: Task) -> tuple[Self, Shape]:
         grid_of(task.train)
@@ -142,7 +142,7 @@ class UniST(NetworkModel):
         )
         model = replace(
             self,
-            **{name: self._settled(name) for name in _PRESETS[self.preset]},
+            **{name: self._option(name) for name in _PRESETS[self.preset]},
             time_patch=self.time_patch or time_patch,
             prompts="spc" if self.prompts is None else self.prompts,
             _history=history,
@@ -150,33 +150,33 @@ class UniST(NetworkModel):
         furthest = min(int(model._lags(task.train, horizon).max()), MAX_CONTEXT)
         return model, Shape.of(task.train, horizon, furthest, self.traits.reads if ours else ())
 
-    def _config(self) -> "UniSTConfig":
-        from morrow.nn._grid.config import UniSTConfig
-        from morrow.nn._grid.forecasters import CellForecaster
+    def _network_config(self) -> "UniSTConfig":
+        from morrow.models._networks.unist.network import QuantileUniST
+        from morrow.nn._unist import UniSTConfig
 
         time_patch = self.time_patch or 1
         options = {
-            "channels": CellForecaster.CHANNELS if self.preset == "morrow" else 1,
+            "channels": QuantileUniST.CHANNELS if self.preset == "morrow" else 1,
             "history": self._history + -self._history % time_patch,
             "time_patch": time_patch,
             "prompts": (self.prompts or "").replace("_", ""),
-            "spatial_memory": self._settled("memory"),
-            "temporal_memory": self._settled("memory"),
+            "spatial_memory": self._option("memory"),
+            "temporal_memory": self._option("memory"),
             **{
-                name: self._settled(name)
+                name: self._option(name)
                 for name in ("patch", "scales", "slots", "learned_positions", "dropout")
             },
         }
-        return UniSTConfig.sized(self._settled("size"), **options | dict(self._imported))
+        return UniSTConfig.sized(self._option("size"), **options | dict(self._imported))
 
     def _build(self, shape: Shape) -> "nn.Module":
-        from morrow.nn._grid.forecasters import CellForecaster, PaperForecaster
+        from morrow.models._networks.unist.network import PointUniST, QuantileUniST
 
         if self.preset == "authors":
-            return PaperForecaster(self._config())
-        seasons = {name: self._settled(name) for name in ("days", "weeks")}
-        return CellForecaster(
-            self._config(),
+            return PointUniST(self._network_config())
+        seasons = {name: self._option(name) for name in ("days", "weeks")}
+        return QuantileUniST(
+            self._network_config(),
             horizon=shape.horizon,
             cell_width=self.cell_width,
             known=shape.known.width,
@@ -201,7 +201,7 @@ class UniST(NetworkModel):
             images(normalised[:, :now], now),
             images(normalised[:, now:], *lags.shape),
             images(weight, 1),
-            marks(windows, now, horizon, self.slots) * int(self.time_embedding),
+            time_marks(windows, now, horizon, self.slots) * int(self.time_embedding),
             xp.reshape(
                 known,
                 (known.shape[0], now + horizon, *(size if known.shape[2] > 1 else (1, 1)), known.shape[3]),
@@ -215,7 +215,7 @@ class UniST(NetworkModel):
         rows, columns = self._tiling(task.train).size
         size = int(np.clip(_BATCH_SERIES // (rows * columns * task.train.variables), 4, 32))
         if self.preset == "authors":
-            rate = 0.128 / self._config().width
+            rate = 0.128 / self._network_config().width
             return Recipe(steps=4000, batch_size=4 * size, learning_rate=rate, weight_decay=1e-6, clip=0.05)
         steps = int(np.clip(task.train.lengths.sum() * task.train.channels / 500, 250, 4000))
         plenty = float(np.clip(task.train.lengths.sum() / _AMPLE_FRAMES, 0.15, 1))
@@ -223,19 +223,19 @@ class UniST(NetworkModel):
         return Recipe(steps=steps, batch_size=size, learning_rate=rate, weight_decay=decay, averaging=0.2)
 
     def _predictor_class(self) -> Any:
-        from morrow.models._networks.unist.predictor import GridPredictor
+        from morrow.models._networks.unist.predictor import UniSTPredictor
 
-        return GridPredictor
+        return UniSTPredictor
 
     def _start(self, task: Task) -> "NetworkPredictor":
         """Naming other prompts than the starting model's puts new ones on its autoencoder."""
         if task.init is None and (self._imported or self._range):
             raise MorrowError("These unist options are for imported weights. Start from those with init.")
         start = super()._start(task)
-        assert isinstance(start.model, UniST)
-        if self.prompts in (None, start.model.prompts):
+        model = cast(UniST, start.model)
+        if self.prompts in (None, model.prompts):
             return start
-        prompted = type(start).new(replace(start.model, prompts=self.prompts), start.shape, task.run)
+        prompted = type(start).new(replace(model, prompts=self.prompts), start.shape, task.run)
         prompted.network.load_state_dict(start.network.state_dict(), strict=False)
         return prompted
 

@@ -14,7 +14,6 @@ from morrow.models._scaling import Scale
 
 _DAY_SECONDS = 86_400
 _DWARFS = 10.0
-_SAMPLED_VALUES = 500_000
 
 
 def grid_of(panel: Panel) -> tuple[int, int]:
@@ -83,7 +82,7 @@ def season_lags(calendar: Calendar, history: int, horizon: int, days: int, weeks
     )
 
 
-def marks(frames: Frames, history: int, horizon: int, slots: int) -> Array:
+def time_marks(frames: Frames, history: int, horizon: int, slots: int) -> Array:
     """[n, history + horizon, 2]: the weekday and the slot of the day, or of the year for coarser steps."""
     clock = frames.clock(history, horizon)
     xp, step = namespace(clock), frames.panel.calendar.step_seconds or 0
@@ -116,15 +115,3 @@ def shared_range(values: Array, fixed: tuple[float, float] | None) -> Scale:
         low, high = fixed
     gaps = 0 * observed_mean(values, 1, keepdims=True)
     return Scale(gaps + (high + low) / 2, gaps + (high - low) / 2)
-
-
-def is_symmetric(panel: Panel) -> bool:
-    """Whether values stray as freely down as up, as temperatures do, and counts and rainfall do not."""
-    item = panel.lengths.argmax()
-    rows = panel.offsets[item] + np.random.default_rng(0).permutation(panel.lengths[item])[:1000]
-    stride = 1 + len(rows) * panel.channels // _SAMPLED_VALUES
-    values = np.asarray(panel.targets[:, ::stride][rows], dtype=float)[None]
-    scale = Scale.of(values)
-    skews = observed_mean(scale.labels(values) ** 3, 1)
-    skews = skews[np.isfinite(skews)]
-    return bool(len(skews)) and np.abs(skews).mean() < 0.6 and (values == 0).mean() < 0.01

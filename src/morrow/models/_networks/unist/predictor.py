@@ -1,36 +1,49 @@
-"""How UniST learns from tiles, and blends tiles into a forecast."""
+"""How UniST blends tiles into a forecast, learns from tiles, and augments them."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from morrow._core.arrays import Array, beside, namespace
+from morrow._core.arrays import Array, beside, namespace, observed_mean
 from morrow._core.forecast import DECILES, Forecast, normal_scores
+from morrow._core.panel import Panel
 from morrow._core.windows import Frames, Windows
 from morrow._training.devices import private_randomness
 from morrow._training.loop import Objective
 from morrow.models._contract import Task
-from morrow.models._networks.predictor import NetworkPredictor, forecast_loss
-from morrow.models._networks.unist import UniST
-from morrow.models._networks.unist.inputs import is_symmetric
-from morrow.models._networks.unist.variety import varied
+from morrow.models._networks.predictor import NetworkOptions, NetworkPredictor, forecast_loss
+from morrow.models._networks.unist.inputs import Tiling
+from morrow.models._networks.unist.network import PointUniST, Tiles
 from morrow.models._scaling import Scale
-from morrow.nn._grid.forecasters import PaperForecaster
-from morrow.nn._grid.masks import STRATEGIES
-from morrow.nn._grid.tile import Tiles
-from morrow.nn._layers import EncoderLayer
+from morrow.nn._attention import EncoderLayer
+from morrow.nn._grid import STRATEGIES
 
 _CHECKED_SERIES = 12_000
 _BATCH_FRAMES = 8
+_SAMPLED_VALUES = 500_000
+_OVERLAY = 0.6
+_CYCLE_GAIN, _CYCLE_DRIFT, _CYCLE_MEMORY = 0.6, 0.25, 0.8
 
 
-class GridPredictor(NetworkPredictor):
-    model: UniST
-    network: PaperForecaster
+@dataclass(frozen=True, kw_only=True)
+class UniSTOptions(NetworkOptions, Protocol):
+    """What the predictor asks of its `UniST`."""
+
+    preset: str
+    mask_share: float
+    mask_ratio: float
+
+    def _option(self, name: str) -> Any: ...
+    def _tiling(self, panel: Panel) -> Tiling: ...
+
+
+class UniSTPredictor(NetworkPredictor):
+    model: UniSTOptions
+    network: PointUniST
     inference_batch = _BATCH_FRAMES
     mask_share = 0.0
 
@@ -90,8 +103,8 @@ class GridPredictor(NetworkPredictor):
         """Each batch holds random tiles of one grid. Checks score fixed tiles, whatever the grid's size."""
         samplers = [self.model._sampler(self.shape, task.train) for task in tasks]
         samplers = [sampler for sampler in samplers if sampler.count]
-        may_vary = self.model.preset == "morrow" and not self.shape.known.width
-        symmetric = {sampler.panel for sampler in samplers if may_vary and is_symmetric(sampler.panel)}
+        may_augment = self.model.preset == "morrow" and not self.shape.known.width
+        symmetric = {sampler.panel for sampler in samplers if may_augment and is_symmetric(sampler.panel)}
         held = [self._held_out(task.validation.windows, len(tasks)) for task in tasks if task.validation]
 
         def draw(rng: np.random.Generator, size: int) -> Frames:
@@ -102,7 +115,7 @@ class GridPredictor(NetworkPredictor):
             if frames.panel not in symmetric:
                 return [labels, *inputs]
             tiles = Tiles(*inputs)
-            future, tiles = varied(_images(labels, tiles), tiles, self.model._settled("days"))
+            future, tiles = _augmented(_images(labels, tiles), tiles, self.model._option("days"))
             return [future.flatten(3).movedim(1, 3), *tiles]
 
         def validate() -> float:
@@ -158,3 +171,52 @@ class GridPredictor(NetworkPredictor):
 def _images(labels: Tensor, tiles: Tiles) -> Tensor:
     """[B, horizon, cells, V] to [B, V, horizon, H, W]."""
     return labels.movedim(3, 1).unflatten(3, tiles.recent.shape[-2:])
+
+
+def is_symmetric(panel: Panel) -> bool:
+    """Whether values stray as freely down as up, as temperatures do, and counts and rainfall do not."""
+    item = panel.lengths.argmax()
+    rows = panel.offsets[item] + np.random.default_rng(0).permutation(panel.lengths[item])[:1000]
+    stride = 1 + len(rows) * panel.channels // _SAMPLED_VALUES
+    values = np.asarray(panel.targets[:, ::stride][rows], dtype=float)[None]
+    scale = Scale.of(values)
+    skews = observed_mean(scale.labels(values) ** 3, 1)
+    skews = skews[np.isfinite(skews)]
+    return bool(len(skews)) and np.abs(skews).mean() < 0.6 and (values == 0).mean() < 0.01
+
+
+def _augmented(future: Tensor, tiles: Tiles, days: int) -> tuple[Tensor, Tiles]:
+    """Rescale the daily cycle, overlay another example, turn it upside down or not, and mirror the map.
+
+    All the cells of a field such as temperature move together, so a month of it is only thirty days' weather,
+    which a network would otherwise learn by heart.
+
+    `future` is [B, V, horizon, H, W]. The first `days` of the earlier seasons are consecutive.
+    """
+    now = tiles.recent.shape[2]
+    seasons = torch.cat([torch.cat([tiles.recent, future], dim=2)[:, :, None], tiles.earlier], dim=2)
+    seasons = _overlaid(_with_other_cycle(seasons, days))
+    seen = torch.cat([seasons[:, :, 0, :now], seasons[:, :, 1:].flatten(2, 3)], dim=2)
+    centre = seen.nanmean(2, keepdim=True)
+    spread = (seen - centre).square().nanmean(2, keepdim=True).sqrt().clamp(min=0.05)
+    axes = [axis for axis in (-1, -2) if torch.rand(()) < 0.5]
+    seasons = ((seasons - centre[:, :, None]) / spread[:, :, None]).flip(axes)
+    recent, earlier = seasons[:, :, 0, :now], seasons[:, :, 1:]
+    return seasons[:, :, 0, now:], tiles._replace(
+        recent=recent, earlier=earlier, weight=tiles.weight.flip(axes)
+    )
+
+
+def _with_other_cycle(seasons: Tensor, days: int) -> Tensor:
+    """[B, V, today + earlier seasons, T, H, W], with a cycle of random strength, drifting daily."""
+    cycle = seasons[:, :, 1 : 1 + days].nanmean(2, keepdim=True).nan_to_num()
+    drift = torch.zeros(len(seasons), seasons.shape[2])
+    for back in range(1, drift.shape[1]):
+        drift[:, back] = _CYCLE_MEMORY * drift[:, back - 1] + _CYCLE_DRIFT * torch.randn(len(drift))
+    gain = (_CYCLE_GAIN * (0.2 + torch.randn(len(drift), 1)) + drift).expm1().to(seasons)
+    return seasons + gain[:, None, :, None, None, None] * (cycle - cycle.mean(3, keepdim=True))
+
+
+def _overlaid(values: Tensor) -> Tensor:
+    own, other = torch.randn(2, len(values), *[1] * (values.ndim - 1)).to(values)
+    return own.sign() * values + _OVERLAY * other * values.roll(1, 0)
