@@ -11,10 +11,10 @@ from unittest.mock import patch
 import numpy as np
 
 import morrow
-from morrow._api import backtesting
-from morrow._core.windows import Frames
-from morrow._evaluation.benchmark_windows import forecasts
-from morrow._io.options import ReadOptions
+from morrow._core.options import ReadOptions
+from morrow._core.windows import Windows
+from morrow._engine import FitRequest, fit, predict_means
+from morrow._evaluation import backtest as backtesting
 from morrow._io.source import load
 from morrow._training.run import Budget, Run
 from morrow.models._contract import Task
@@ -49,14 +49,14 @@ def authors_step():
 def windows():
     """The mean of every test window, as `morrow benchmark` forecasts them."""
     origins = np.arange(11_520, 14_400 - 96 + 1)
-    tests = Frames(panel, 0 * origins, origins)
-    predictor = MODEL.fit(task(1))
-    return timeit.timeit(lambda: list(forecasts(predictor, tests, range(7), progress=False)), number=1)
+    request = FitRequest(model=MODEL, horizon=96, context=336, steps=1, device="cpu", validation=None)
+    forecaster = fit(task(1).train, request)
+    return timeit.timeit(lambda: predict_means(forecaster, Windows.at(panel, 0 * origins, origins)), number=1)
 
 
 def backtest():
     """Up to the finished table, which also holds nine quantiles, and seasonal naive's forecasts."""
-    fit, fitting = backtesting.fit_forecaster, []
+    fitting = []
 
     def timed_fit(*arguments):
         started = time.perf_counter()
@@ -67,7 +67,7 @@ def backtest():
     def run():
         return morrow.backtest(table, 96, models=MODEL, windows=2785, step=1, **FIT).forecasts
 
-    with patch.object(backtesting, "fit_forecaster", timed_fit):
+    with patch.object(backtesting, "fit", timed_fit):
         return timeit.timeit(run, number=1) - sum(fitting)
 
 

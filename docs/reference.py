@@ -8,9 +8,8 @@ from pathlib import Path
 import typer
 
 import morrow
-from morrow._api.options import FitOptions
 from morrow._cli import app
-from morrow._io.options import ReadOptions
+from morrow._core.options import FitOptions, ReadOptions
 from morrow.models._registry import registry
 
 SHARED = {entry.name for group in (ReadOptions, FitOptions) for entry in fields(group)}

@@ -3,13 +3,13 @@
 >>> import morrow
 >>> morrow.forecast(morrow.example("sales"), 28, target="sales")  # doctest: +SKIP
 
-Only the names in `__all__`, and the packages `models`, `nn` and `adapters`, are public.
+Only the names in `__all__`, and the modules `models`, `extend`, `nn` and `adapters`, are public.
 """
 
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from morrow._core.errors import MorrowError, MorrowWarning
+from morrow._core.messages import MorrowError, MorrowWarning
 
 __version__ = "0.1.0"
 __all__ = [
@@ -35,18 +35,19 @@ __all__ = [
 
 if _TYPE_CHECKING:
     from morrow import adapters as adapters
+    from morrow import extend as extend
     from morrow import models as models
     from morrow import nn as nn
-    from morrow._api.verbs import *
+    from morrow._api import *
 else:
 
     def __getattr__(name: str) -> object:
         """Load on first use, so that `morrow --help` waits for neither pandas nor torch."""
-        if name in ("adapters", "models", "nn"):
+        if name in ("adapters", "extend", "models", "nn"):
             return _import_module(f"morrow.{name}")
         if name in __all__:
-            return getattr(_import_module("morrow._api.verbs"), name)
+            return getattr(_import_module("morrow._api"), name)
         raise AttributeError(f"module 'morrow' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
-        return [*__all__, "__version__", "adapters", "models", "nn"]
+        return [*__all__, "__version__", "adapters", "extend", "models", "nn"]

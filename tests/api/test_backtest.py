@@ -59,7 +59,7 @@ def test_a_constant_has_no_scale_and_is_counted():
 
 @pytest.mark.parametrize("batch", [1, 2000, 1 << 19])
 def test_every_window_counts_at_any_batch_size(batch, monkeypatch):
-    monkeypatch.setattr("morrow._scoring.streaming._BATCH_VALUES", batch)
+    monkeypatch.setattr("morrow._scoring._BATCH_VALUES", batch)
     values = np.random.default_rng(0).normal(size=(17, 60))
     data = pd.concat([series(row, str(k)) for k, row in enumerate(values)])
     scores = morrow.backtest(data, 1, models="naive", windows=10, id="key", **QUIET).scores.iloc[0]

@@ -55,7 +55,7 @@ def test_trailing_rows_serve_as_the_future(sales):
 
 
 def test_a_short_future_is_refused_before_fitting(sales, monkeypatch):
-    monkeypatch.setattr("morrow._api.fitting.fit_forecaster", None)
+    monkeypatch.setattr("morrow._engine.fit", None)
     with pytest.raises(MorrowError, match=r"Station.*2026-01-28"):
         morrow.forecast(sales, 28, known="promo", future=morrow.example("plan")[:-1], progress=False)
 

@@ -5,7 +5,7 @@ import xarray as xr
 
 import morrow
 from morrow._cli import main
-from morrow.models import _imputation, _imputation_features
+from morrow._tasks import gap_features, impute
 
 pytestmark = pytest.mark.filterwarnings("ignore::morrow.MorrowWarning")
 
@@ -153,9 +153,9 @@ def test_every_gap_is_filled_within_a_limit_too_short_for_care(monkeypatch, limi
         return call
 
     monkeypatch.setattr("time.monotonic", lambda: clock[0])
-    monkeypatch.setattr(_imputation, "gap_features", slowed(_imputation.gap_features, 1))
-    monkeypatch.setattr(_imputation_features, "_closest", slowed(_imputation_features._closest, 0.5))
-    monkeypatch.setattr(_imputation_features, "_GROUP", 20)
+    monkeypatch.setattr(impute, "gap_features", slowed(impute.gap_features, 1))
+    monkeypatch.setattr(gap_features, "_closest", slowed(gap_features._closest, 0.5))
+    monkeypatch.setattr(gap_features, "_GROUP", 20)
     rng, days = np.random.default_rng(0), pd.date_range("2024-01-01", periods=500)
     whole = pd.DataFrame(rng.normal(size=(7, 160))[days.day_of_week] + np.linspace(0, 1, 500)[:, None], days)
     gappy = whole.mask(rng.random(whole.shape) < 0.3).add_prefix("s")

@@ -144,8 +144,8 @@ def test_bad_input_is_one_message_and_leaves_files_alone(run, line, cause):
     ids=lambda text: text[:70],
 )
 def test_what_cannot_be_written_is_refused_before_the_fit(run, monkeypatch, line, cause):
-    for name in ("fitting.fit_forecaster", "backtesting.fit_forecaster", "imputing.imputed"):
-        monkeypatch.setattr(f"morrow._api.{name}", lambda *_: pytest.fail("it began to fit"))
+    for name in ("_engine.fit", "_evaluation.backtest.fit", "_api.imputing.imputed"):
+        monkeypatch.setattr(f"morrow.{name}", lambda *_: pytest.fail("it began to fit"))
     for folder in ("parts", "out.zarr"):
         Path(folder).mkdir()
     Path("out.zarr/zarr.json").touch()

@@ -6,8 +6,8 @@ import pytest
 import xarray as xr
 
 from morrow._core.calendar import FIELDS, Calendar
-from morrow._core.calendar_inference import infer_calendar
-from morrow._core.errors import MorrowError
+from morrow._core.calendar.inference import infer_calendar
+from morrow._core.messages import MorrowError
 
 BERLIN = "Europe/Berlin"
 

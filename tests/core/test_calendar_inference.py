@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from morrow._core.calendar_inference import infer_calendar
-from morrow._core.errors import MorrowError
+from morrow._core.calendar import Calendar
+from morrow._core.calendar.inference import infer_calendar
+from morrow._core.messages import MorrowError
 
 BERLIN = "Europe/Berlin"
 
@@ -184,6 +185,8 @@ def test_fiscal_periods_continue(weeks, year, shift):
     times = fiscal_periods(weeks, pd.date_range("2012", periods=20, freq=year)) + pd.Timedelta(days=shift)
     count = 7 * len(weeks) + 2
     assert following(times[:count].delete(3), len(times) - count) == list(times[count:])
+    calendar, _ = infer_calendar(times)
+    assert Calendar.from_json(calendar.to_json()) == calendar
 
 
 def test_one_fiscal_year_shows_the_pattern():

@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 import torch
 
+from morrow._core.options import ReadOptions
 from morrow._core.sampling import Sampler, hold_out
 from morrow._core.windows import Windows
-from morrow._io.options import ReadOptions
 from morrow._io.source import load
-from morrow.models._scaling import Scale
+from morrow.models._features import Scale
 
 NAN = np.nan
 

@@ -27,7 +27,7 @@ def test_every_example_runs(page, tmp_path, monkeypatch):
     if page.stem == "deploying":
         pytest.importorskip("onnxruntime"), pytest.importorskip("sktime")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("morrow._api.options.RunOptions.seconds.__defaults__", (2.0,))  # not a minute each
+    monkeypatch.setattr("morrow._core.options.RunOptions.seconds.__defaults__", (2.0,))  # not a minute each
     names = {}
     for language, code in examples(page):
         if language == "python":

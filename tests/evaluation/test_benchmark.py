@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from morrow import MorrowError, benchmark
-from morrow._api import research as module
+from morrow._api import benchmarking as module
 from morrow.models import Linear, Naive, PatchTST
 
 # Repeating the last value, by the originals' own code: windows, MSE, MAE, and MSE on whole batches of 128.

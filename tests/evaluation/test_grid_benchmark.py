@@ -8,7 +8,7 @@ import xarray as xr
 from morrow import MorrowError, benchmark
 from morrow._core.sampling import Sampler
 from morrow._core.windows import Frames
-from morrow._io.unist_json import read_samples
+from morrow._evaluation.benchmark_data import read_samples
 from morrow.models import Naive, SeasonalNaive, UniST
 
 TIMES = pd.date_range("2015-03-04", periods=700, freq="30min")  # from a Wednesday

@@ -8,8 +8,8 @@ import pytest
 
 import morrow
 from morrow._cli import main
+from morrow._engine.forecaster import Ensemble
 from morrow.models import Auto, Informer, PatchTST, Transformer, UniST
-from morrow.models._ensemble import Ensemble
 
 onnxruntime = pytest.importorskip("onnxruntime")
 pytest.importorskip("onnxscript")
@@ -33,8 +33,8 @@ TABLE_MODELS = [
 def blended(data, models, **options):
     """One evenly weighted ensemble, as `auto` would hold them."""
     fits = [morrow.fit(data, HORIZON, model=model, steps=6, progress=False, **options) for model in models]
-    members = [fit._fitted.forecaster.ensemble.members[0] for fit in fits]
-    last = fits[-1]._fitted
+    members = [fit._state.forecaster.ensemble.members[0] for fit in fits]
+    last = fits[-1]._state
     ensemble = Ensemble(Auto(), members, [1 / len(members)] * len(members))
     return morrow.FittedModel(replace(last, forecaster=replace(last.forecaster, ensemble=ensemble)))
 
@@ -153,7 +153,7 @@ def test_chronos_is_refused_by_name(tmp_path):
     from morrow.models import Chronos2
     from morrow.models._contract import Saved
 
-    fitted = morrow.fit(morrow.example("sales"), HORIZON, model="naive", progress=False)._fitted
+    fitted = morrow.fit(morrow.example("sales"), HORIZON, model="naive", progress=False)._state
     naive = fitted.forecaster.ensemble.members[0]
     chronos = Chronos2().restore(Saved("chronos-2", {}, naive.shape))
     forecaster = replace(fitted.forecaster, ensemble=Ensemble(Auto(), [naive, chronos], [0.5, 0.5]))

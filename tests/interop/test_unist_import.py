@@ -8,12 +8,12 @@ import torch
 import xarray as xr
 from safetensors.torch import load_file
 
-from morrow._core.errors import MorrowError
+from morrow._core.messages import MorrowError
+from morrow._core.options import ReadOptions
 from morrow._core.windows import Windows
 from morrow._interop.checkpoints import import_checkpoint
 from morrow._interop.foreign import ForeignOptions
 from morrow._interop.unist import load_network
-from morrow._io.options import ReadOptions
 from morrow._io.source import load
 from morrow.models import UniST
 from morrow.nn import GridMask

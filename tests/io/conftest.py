@@ -14,6 +14,9 @@ def repeat_last():
         mean = Windows.last(panel).history(1) + np.arange(horizon + panel.calendar.slack)
         mean = np.nan_to_num(mean)
         forecast = Forecast(mean, mean[..., None] + [-1, 1], (0.1, 0.9))
-        return source.layout.present(panel, np.arange(panel.items), forecast, horizon)
+        items = np.arange(panel.items)
+        steps, times = source.layout.ahead(panel, items, panel.ends, horizon)
+        picked = forecast[np.arange(len(forecast.mean))[:, None], steps.repeat(panel.channels, axis=0)]
+        return source.layout.arrange(panel, items, times, picked)
 
     return present

@@ -2,10 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from morrow._core.errors import MorrowError
+from morrow._core.messages import MorrowError
+from morrow._core.options import ReadOptions
 from morrow._io.grids.events import grid_events
 from morrow._io.grids.files import write_grid
-from morrow._io.options import ReadOptions
 from morrow._io.source import read
 
 

@@ -5,10 +5,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from morrow._core.errors import MorrowError
+from morrow._core.messages import MorrowError
+from morrow._core.options import ReadOptions
 from morrow._core.windows import Windows
-from morrow._io.options import ReadOptions
-from morrow._io.source import as_predicted, load, load_like, read_plan, with_future
+from morrow._io.future import as_predicted
+from morrow._io.source import load, load_like, read_plan, with_future
 
 DAYS = pd.date_range("2024-12-15", periods=13)
 OPTIONS = ReadOptions(id="store", time="date", target="sales", known="price")
@@ -108,7 +109,7 @@ def test_holidays_are_flagged_in_the_past_and_the_future(frame):
     source = load(frame.dropna(), options, holidays="de-BY")
     assert source.panel.schema.known == ("holiday",)
     assert ahead(with_future(source, None, 3, 3).panel) == [[1, 1, 0]] * 2
-    later = load_like(frame.fillna(1), source.panel, source.layout, options).panel
+    later = load_like(frame.fillna(1), source.panel, options).panel
     assert np.flatnonzero(later.known[:13]).tolist() == [10, 11]
 
 

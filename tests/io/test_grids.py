@@ -8,12 +8,13 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from morrow._core.errors import MorrowError
+from morrow._core.messages import MorrowError
+from morrow._core.options import ReadOptions
 from morrow._core.windows import Windows
-from morrow._io import scratch
+from morrow._io.future import as_predicted
 from morrow._io.grids.files import write_grid
-from morrow._io.options import ReadOptions
-from morrow._io.source import as_predicted, load, load_like, read, read_plan, restore_layout, with_future
+from morrow._io.output import write_result
+from morrow._io.source import load, load_like, read, read_plan, restore_layout, with_future
 
 HOURS = pd.date_range("2024-01-01", periods=10, freq="h")
 VALUES = np.arange(10 * 3 * 2, dtype="f4").reshape(10, 3, 2)
@@ -58,7 +59,7 @@ def test_levels_and_any_order_of_axes_come_back(grid, repeat_last):
     xr.testing.assert_equal(
         repeat_last(source, 1).z_mean.isel(time=0, drop=True), data.z.isel(time=-1, drop=True)
     )
-    assert load_like(data, source.panel, source.layout, PLAIN).panel.schema == source.panel.schema
+    assert load_like(data, source.panel, PLAIN).panel.schema == source.panel.schema
 
 
 @pytest.mark.parametrize("cell", [{"lon": 1}, {"lat": 1, "lon": 1}])
@@ -96,7 +97,7 @@ def test_files_go_in_and_out(grid, name, system, tmp_path, repeat_last):
 
 
 def test_a_table_ending_flattens_a_forecast(grid, tmp_path, repeat_last):
-    write_grid(repeat_last(load(grid, PLAIN), 2), tmp_path / "out.csv")
+    write_result([repeat_last(load(grid, PLAIN), 2)], tmp_path / "out.csv")
     table = pd.read_csv(tmp_path / "out.csv")
     assert list(table) == ["time", "lat", "lon", "variable", "mean", "0.1", "0.9"]
     assert table.iloc[-1].tolist()[1:] == [50, 2, "t", 60, 59, 61]
@@ -130,7 +131,7 @@ def test_sentinels_and_aggregation(grid):
 
 
 def test_a_large_grid_is_mapped_from_a_file(grid, monkeypatch):
-    monkeypatch.setattr(scratch, "IN_MEMORY_BYTES", 100)
+    monkeypatch.setattr("morrow._core.files.IN_MEMORY_BYTES", 100)
     targets = load(grid, PLAIN).panel.targets
     assert isinstance(targets.base.base, np.memmap)
     np.testing.assert_array_equal(targets.reshape(10, 3, 2), grid.t)
@@ -163,10 +164,10 @@ def test_trailing_frames_and_predicted_tables_serve_a_grid(grid):
 
 def test_a_fitted_model_takes_another_size_but_not_another_step(grid):
     fitted = load(grid, PLAIN)
-    assert load_like(grid.isel(lat=[1], time=[0]), fitted.panel, fitted.layout, PLAIN).panel.grid == (1, 2)
+    assert load_like(grid.isel(lat=[1], time=[0]), fitted.panel, PLAIN).panel.grid == (1, 2)
     for other, message in [(grid.isel(time=slice(0, None, 2)), "every hour"), (grid.rename(t="u"), "'t'")]:
         with pytest.raises(MorrowError, match=message):
-            load_like(other, fitted.panel, fitted.layout, PLAIN)
+            load_like(other, fitted.panel, PLAIN)
 
 
 def test_a_long_table_of_latitudes_and_longitudes_is_a_grid():

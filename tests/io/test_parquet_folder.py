@@ -5,10 +5,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from morrow._core.errors import MorrowError
-from morrow._io import scratch
-from morrow._io.options import ReadOptions
-from morrow._io.parquet import files, panel, survey
+from morrow._core.messages import MorrowError
+from morrow._core.options import ReadOptions
+from morrow._io import parquet as files
+from morrow._io.parquet import panel, survey
 from morrow._io.source import load, load_like, read
 
 ROLES = {"id": "store", "time": "date", "target": "sales"}
@@ -20,7 +20,7 @@ def everything_is_large(monkeypatch):
     monkeypatch.setattr(files, "WHOLE_CELLS", 10)
     monkeypatch.setattr(files, "BATCH_ROWS", 17)
     monkeypatch.setattr(files, "_BATCH_CELLS", 48)  # so that each pass has batches of another size
-    monkeypatch.setattr(scratch, "IN_MEMORY_BYTES", 100)
+    monkeypatch.setattr("morrow._core.files.IN_MEMORY_BYTES", 100)
     monkeypatch.setattr(survey, "PIECE_CELLS", 150)
     monkeypatch.setattr(panel, "HELD_BYTES", 1000)
 
@@ -95,7 +95,7 @@ def test_one_large_file_is_mapped_and_stays_float32(tmp_path):
     assert source.layout.ids.store.tolist() == ["007", "7", "b"]
     assert source.panel.targets.dtype == np.float32
     assert isinstance(source.panel.targets.base, np.memmap)
-    assert_same(load_like(tmp_path / "all.parquet", source.panel, source.layout, ReadOptions()), source)
+    assert_same(load_like(tmp_path / "all.parquet", source.panel, ReadOptions()), source)
 
 
 @pytest.mark.parametrize("cells", [10, 10**6])

@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from morrow._core.calendar_inference import infer_calendar
-from morrow._core.errors import MorrowError
-from morrow._io.periods import finished_frames
+from morrow._core.calendar.inference import infer_calendar
+from morrow._core.calendar.periods import finished_frames
+from morrow._core.messages import MorrowError
 
 
 def kept(times, freq, how="sum"):

@@ -5,8 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from morrow._core.errors import MorrowError
-from morrow._io.options import ReadOptions
+from morrow._core.messages import MorrowError
+from morrow._core.options import ReadOptions
 from morrow._io.source import load, load_like, restore_layout, summary
 
 DAYS = pd.date_range("2024-01-01", periods=10)
@@ -134,7 +134,7 @@ def test_float32_stays_float32():
 
 
 def like(frame, fitted):
-    return load_like(frame, fitted.panel, fitted.layout, ReadOptions())
+    return load_like(frame, fitted.panel, ReadOptions())
 
 
 def test_other_history_takes_the_fitted_roles_and_categories(repeat_last):

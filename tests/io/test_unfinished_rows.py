@@ -3,8 +3,9 @@ import pandas as pd
 import pytest
 
 import morrow
-from morrow._io.options import ReadOptions
-from morrow._io.parquet import files, survey
+from morrow._core.options import ReadOptions
+from morrow._io import parquet as files
+from morrow._io.parquet import survey
 from morrow._io.source import load, read
 
 MONTHS = {"freq": "MS", "aggregate": "sum"}

@@ -37,7 +37,7 @@ def name(request, monkeypatch):
     if "chronos" in request.param:
         if problem := chronos_problem():
             pytest.skip(problem)
-        monkeypatch.setattr("morrow.models._contest._SLOW_WINDOWS", 4)
+        monkeypatch.setattr("morrow._core.policy.PRETRAINED_WINDOWS", 4)
     return request.param
 
 
@@ -117,7 +117,7 @@ def test_company_changes_nothing(name, monkeypatch):
     model, series = fitted(name), levels()
     scale = np.array([values.std() for values in series.values()])[:, None, None]
     together = by_series(model.forecast(), series)
-    monkeypatch.setattr("morrow._scoring.streaming._BATCH_VALUES", 1)
+    monkeypatch.setattr("morrow._scoring._BATCH_VALUES", 1)
     np.testing.assert_allclose(
         by_series(model.forecast(), series) / scale, together / scale, atol=1e-5, rtol=0
     )
@@ -149,7 +149,7 @@ def test_a_forecast_repeats_and_leaves_the_random_state_alone(name):
 
 
 def test_a_file_is_the_model(tmp_path, monkeypatch):
-    monkeypatch.setattr("morrow.models._contest._SLOW_WINDOWS", 4)
+    monkeypatch.setattr("morrow._core.policy.PRETRAINED_WINDOWS", 4)
     names = [name for name in registry() if "chronos" not in name or not chronos_problem()]
     for name in names:
         fitted(name).save(tmp_path / f"{name}.morrow")

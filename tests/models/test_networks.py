@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 import morrow
-from morrow._io.options import ReadOptions
+from morrow._core.options import ReadOptions
 from morrow._io.source import load
 from morrow.models import Informer, LagNet, PatchTST, UniST
 from morrow.models._contract import Saved, Task

@@ -7,7 +7,7 @@ from morrow import MorrowError
 from morrow._core.sampling import hold_out
 from morrow._core.windows import Windows
 from morrow._evaluation.benchmark_data import panel_of_rows
-from morrow._scoring.validation import Validation
+from morrow._scoring import Validation
 from morrow._training.run import Budget, Run
 from morrow.models import Informer, PatchTST, Transformer
 from morrow.models._contract import Task

@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from morrow._core.errors import MorrowError
+from morrow._core.messages import MorrowError
+from morrow._core.options import ReadOptions
 from morrow._core.windows import Windows
-from morrow._io.options import ReadOptions
 from morrow._io.source import load
 from morrow._training.run import Budget, Run
 from morrow.models import UniST

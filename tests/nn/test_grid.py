@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from morrow._core.errors import MorrowError
+from morrow._core.messages import MorrowError
 from morrow.nn import GridEmbedding, GridMask, GridPatchEmbedding, GridPositions, UniSTConfig, UniSTNetwork
 from morrow.nn._grid import to_frames, to_patches
 

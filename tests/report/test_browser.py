@@ -52,17 +52,17 @@ def test_users_text_stays_text(browser, shops, report):
 def test_the_slider_moves_maps_that_are_north_up(browser, coast, report, width, order):
     morrow.forecast(coast.isel(lat=slice(None, None, order)), 7, model="seasonal-naive", report=report)
     with opened(browser, report, width) as page:
-        film = page.locator("#forecast .film")
+        figure = page.locator("#forecast .map")
 
         def lightness():
             """[rows, columns], at the middle of each cell of the mean's map."""
-            shot = Image.open(io.BytesIO(film.locator("svg").nth(1).screenshot())).convert("L")
+            shot = Image.open(io.BytesIO(figure.locator("svg").nth(1).screenshot())).convert("L")
             return np.asarray(shot.resize((5, 4), Image.Resampling.NEAREST), int)
 
         midnight = lightness()
         assert midnight.argmin() == 4
         assert midnight[3, 0] > 250 > midnight[3, 1]  # the empty cell is the colour of the page
-        assert film.locator("output").inner_text() == "6 Jan 2024, 00:00"
-        film.locator("input").press("End")
-        assert film.locator("output").inner_text() == "6 Jan 2024, 06:00"
+        assert figure.locator("output").inner_text() == "6 Jan 2024, 00:00"
+        figure.locator("input").press("End")
+        assert figure.locator("output").inner_text() == "6 Jan 2024, 06:00"
         assert (lightness() < midnight).sum() == 19

@@ -3,7 +3,7 @@ import sys
 import pandas as pd
 import pytest
 
-from morrow._api import forecasting
+from morrow._api import delivery
 from morrow._cli import main
 
 
@@ -22,7 +22,7 @@ def run(shops, tmp_path, monkeypatch, capsys):
 
 
 def test_a_report_and_a_plot_leave_the_forecast_as_it_was(run, tmp_path, said, monkeypatch):
-    monkeypatch.setattr(forecasting, "_PIECE_ROWS", 7)
+    monkeypatch.setattr(delivery, "_PIECE_ROWS", 7)
     line = "forecast sales.csv --horizon 7 --model naive"
     assert run(f"{line} --report report.html --plot p.png").out == run(line).out
     assert "over 5 past windows" in said()

@@ -7,7 +7,6 @@ import pytest
 import xarray as xr
 
 import morrow
-from morrow._api import retesting
 
 
 def test_the_verdict_is_that_of_a_backtest_with_the_same_options(shops, report, said, capsys):
@@ -62,7 +61,7 @@ def test_a_saved_model_is_scored_only_after_its_data(shops, report, said, tmp_pa
     data = shops()
     morrow.fit(data[data.date <= "2024-04-09"], 7, model="linear", output=tmp_path / "m.morrow")
     model = morrow.load(tmp_path / "m.morrow")
-    monkeypatch.setattr(retesting, "fit_forecaster", None)
+    monkeypatch.setattr("morrow.models.Linear.fit", None)
     model.forecast(data, report=report)  # 20 newer days hold two whole windows
     assert "over 2 past windows" in said()
     assert "what then happened: 16 Apr 2024 to 29 Apr 2024" in said()
@@ -129,13 +128,12 @@ def test_thirty_thousand_series_make_a_small_page(shops, report, said):
 
 
 def test_a_large_grid_of_noise_stays_under_five_megabytes():
-    from morrow._report.films import film
-    from morrow._report.maps import Maps
+    from morrow._report.maps import Maps, figure
 
     grid = xr.Dataset(coords={"y": np.arange(256), "x": np.arange(256)})
     noise = np.random.default_rng(0).random((24, 256 * 256), np.float32)
     maps = Maps.of("noise", pd.RangeIndex(24), dict.fromkeys("abc", noise), grid, ("y", "x"))
-    made = film(maps, 1)
+    made = figure(maps, 1)
     assert sum(map(len, made.strips.values())) < 3_500_000
     assert len(made.times) == 24
     assert "mean of 2 × 2 cells" in made.caption

@@ -7,7 +7,7 @@ import pytest
 
 import morrow
 from morrow._core.forecast import DECILES
-from morrow._scoring.metrics import quantile_loss
+from morrow._scoring import quantile_loss
 
 HORIZON = 14
 

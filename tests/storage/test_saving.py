@@ -8,7 +8,6 @@ import pytest
 
 import morrow
 from morrow import MorrowError
-from morrow._api import fitting
 from morrow.models import Naive
 
 SALES = morrow.example().groupby("store").tail(60).assign(size=lambda rows: rows["store"].str.len())
@@ -30,7 +29,7 @@ def test_what_load_could_not_restore_is_not_saved(tmp_path, kind):
     model = morrow.fit(SALES, 7, model=kind(), **QUICK)
     with pytest.raises(MorrowError, match=kind.__name__):
         model.save(tmp_path / "m")
-    model._fitted.forecaster.ensemble.model = morrow.models.Auto()  # which leaves it only as a member
+    model._state.forecaster.ensemble.model = morrow.models.Auto()  # which leaves it only as a member
     with pytest.raises(MorrowError, match=kind.__name__):
         model.save(tmp_path / "m")
     assert not list(tmp_path.iterdir())
@@ -55,8 +54,8 @@ def test_a_file_of_a_later_release_names_what_is_missing(tmp_path, change, named
 
 
 HALTED_FIT = """
-import morrow, morrow._api.fitting as fitting
-fitting.fit_forecaster = lambda *_: input("fitting\\n")
+import morrow, morrow._engine as engine
+engine.fit = lambda *_: input("fitting\\n")
 morrow.fit(morrow.example(), 7, output="m", progress=False)
 """
 
@@ -88,13 +87,13 @@ def test_resume_is_refused_after_any_change(tmp_path, monkeypatch, changed):
     def start(data):
         return morrow.fit(data, 7, model="linear", static="size", **QUICK)
 
-    def crash(model, task, levels):
-        (task.run.checkpoints / "network.safetensors").touch()
+    def crash(panel, request, interrupt):
+        (request.checkpoints / "network.safetensors").touch()
         raise SystemExit
 
     same = {"data": SALES, "horizon": 7, "init": start(SALES), "output": tmp_path / "m", "resume": True}
     other = same | changed | {"init": start(changed.get("init", SALES))}
-    monkeypatch.setattr(fitting, "fit_forecaster", crash)
+    monkeypatch.setattr("morrow._engine.fit", crash)
     for _ in range(2):  # the second run resumes
         with pytest.raises(SystemExit):
             morrow.fit(**same)

@@ -9,11 +9,10 @@ import pytest
 import torch
 
 import morrow
-from morrow._storage.archive import read_archive
+from morrow._storage.model_file import read_archive
 from morrow._training import loop
-from morrow._training.loop import Objective, rate_factor, train
+from morrow._training.loop import Objective, State, rate_factor, train
 from morrow._training.run import Budget, Recipe, Run
-from morrow._training.state import State
 from morrow.models import LagNet, PatchTST
 
 FIT = {"target": "sales", "steps": 40, "progress": False}

@@ -1,7 +1,7 @@
 """`backtest`, and its result."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+import os
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -9,63 +9,77 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from morrow._api.data import refuse_model_file
-from morrow._api.destinations import check_destinations
-from morrow._api.fitting import Horizon, fit_notes, new_task, steps_in
-from morrow._api.options import FitOptions, at_least, reading_and_fitting, takes
-from morrow._api.reporting import report_backtest
-from morrow._api.telling import tell
-from morrow._core.errors import MorrowError, unknown
+from morrow._api.arguments import (
+    Horizon,
+    check_destinations,
+    file_of,
+    reading_and_fitting,
+    steps_in,
+    takes,
+    tell,
+    write,
+)
+from morrow._api.delivery import is_watched, save_figure, save_page
+from morrow._api.fitting import Settings, read_like, request_of
+from morrow._api.model import FittedModel, files_behind, is_fitted, state_of
 from morrow._core.files import Location
-from morrow._core.notes import Note
+from morrow._core.messages import MorrowError, Note, unknown
+from morrow._core.options import FitOptions, ReadOptions, at_least
 from morrow._core.panel import Panel
-from morrow._evaluation.backtest import Fit, Replay, replay, rolling_origins
-from morrow._evaluation.backtest_tables import BREAKDOWNS, forecast_table, score_table
+from morrow._engine import FitRequest, Forecaster, PredictRequest, fit_notes
+from morrow._evaluation.backtest import (
+    BREAKDOWNS,
+    YARDSTICK,
+    Contender,
+    Hindcasts,
+    default_windows,
+    forecast_table,
+    hindcast,
+    named,
+    realised_notes,
+    rolling_origins,
+    score_table,
+)
 from morrow._io.future import supplied
-from morrow._io.options import ReadOptions
-from morrow._io.output import check_holds
-from morrow._io.source import Source, load, read_plan
-from morrow._report.evidence import Evidence
-from morrow._training.run import Budget, World
-from morrow.models import Model, SeasonalNaive
-from morrow.models._forecaster import Forecaster, fit_forecaster
-from morrow.models._registry import resolve
+from morrow._io.output import check_holds, check_table_path
+from morrow._io.source import read_plan
+from morrow._report.assessment import Assessment
+from morrow.models import Model
 
-DEFAULT_WINDOWS = 5
-_YARDSTICK = SeasonalNaive()
+Entrant = str | Model | FittedModel | os.PathLike[str]
 
 
 class Backtest:
     """Forecasts from past cutoffs, and their scores. Get one from `backtest`."""
 
-    def __init__(self, replayed: Replay, levels: tuple[float, ...]) -> None:
-        self._replay, self._levels = replayed, levels
+    def __init__(self, hindcasts: Hindcasts) -> None:
+        self._hindcasts = hindcasts
 
     @cached_property
     def forecasts(self) -> Any:
         """The forecast table, with `model`, `cutoff` (the last time that the forecast saw) and `actual`."""
-        return self._replay.source.layout.native(forecast_table(self._replay, self._levels))
+        return self._hindcasts.history.layout.native(forecast_table(self._hindcasts))
 
     @cached_property
     def scores(self) -> pd.DataFrame:
         """A row for each model. docs/backtests.md defines the columns."""
-        return score_table(self._replay, self._levels)
+        return score_table(self._hindcasts)
 
     def scores_by(self, breakdown: str) -> pd.DataFrame:
         """The scores of each model for each "series", "step" or "cutoff"."""
         if breakdown not in BREAKDOWNS:
             raise unknown("breakdown", breakdown, BREAKDOWNS)
-        return score_table(self._replay, self._levels, breakdown)
+        return score_table(self._hindcasts, breakdown)
 
     @property
     def skipped(self) -> int:
         """How many windows were left out, for want of history before them or of values in them."""
-        return self._replay.skipped
+        return self._hindcasts.skipped
 
     @property
     def notes(self) -> list[str]:
         """What was decided, and warned of, in reading, fitting and scoring."""
-        return [str(note) for note in self._replay.source.notes]
+        return [str(note) for note in self._hindcasts.history.notes]
 
     def __repr__(self) -> str:
         return self.scores.to_string(index=False, float_format="{:.4g}".format)
@@ -73,12 +87,7 @@ class Backtest:
     def _repr_html_(self) -> str:
         from morrow._report.page import notebook_card
 
-        evidence = evidence_of(self)
-        return notebook_card(f"{evidence.model}: {evidence.verdict}", self.scores, self._replay.source.notes)
-
-
-def evidence_of(result: Backtest) -> Evidence:
-    return Evidence(result._replay, result._levels)
+        return notebook_card(Assessment(self._hindcasts).headline, self.scores, self._hindcasts.history.notes)
 
 
 @takes(ReadOptions, FitOptions)
@@ -86,146 +95,161 @@ def backtest(
     data: Any,
     horizon: Horizon,
     *,
-    models: str | Model | Sequence[str | Model] | None = None,
-    model: str | Model | None = None,
+    models: Entrant | Sequence[Entrant] | None = None,
+    model: Entrant | None = None,
+    settings: Settings = None,
+    init: FittedModel | Location | None = None,
+    freeze: str | Sequence[str] = (),
     windows: int | None = None,
     step: Horizon | None = None,
     cutoffs: Iterable[Any] | None = None,
     gap: Horizon = 0,
     refit: bool | int = False,
     future: Any = None,
+    output: Location | None = None,
+    plot: Location | None = None,
     report: Location | None = None,
     **options: Any,
 ) -> Backtest:
     """Forecast from past cutoffs, and score the forecasts beside seasonal naive's.
 
     Args:
-        models: Names or configured models. Default: "auto". `model` is the same for one.
+        models: Names, configured models, or fitted models and their files, which are used as they are.
+            Default: "auto", or the kind of `init`. `model` is the same for one.
+        settings: Options of the models that are fitted, by name.
+        init, freeze: As for `fit`. Models that `init` has no part of are fitted from scratch.
         windows: How many cutoffs, 5 by default. The last window ends where each series does.
         step: From one cutoff to the next. Default: the horizon.
         cutoffs: The times of the cutoffs, in place of `windows` and `step`. Each is the last time seen.
         gap: Steps after each cutoff that are skipped before the horizon starts.
         refit: Fit again at every cutoff, or at every n-th. By default there is one fit, before the first.
         future: Known covariates as they were predicted, with a `cutoff` column. Default: the realised ones.
+        output: A file to write every forecast to, beside its actual.
+        plot: A .png, .svg or .pdf file to draw them in.
         report: An HTML file to write, with the verdict and the evidence for it.
         options: As for `fit`. Each fit has its own `time_limit`.
     """
-    check_destinations([data, future], report=report, logs=options.get("logs"))
     if models is not None and model is not None:
         raise MorrowError("Give either model or models, not both.")
-    listed = [models] if isinstance(models, str | Model) else [] if models is None else list(models)
-    result = backtest_data(
-        data, horizon, options, listed or [model or "auto"],
-        windows=windows, step=step, cutoffs=cutoffs, gap=gap, refit=refit, future=future,
-    )  # fmt: skip
-    if report is not None:
-        report_backtest(report, evidence_of(result))
-    return result
+    given: Any = model if models is None else models
+    entrants = (list(given) if pd.api.types.is_list_like(given) else [given]) or [None]
+    files = [file for one in (init, *filter(is_fitted, entrants)) for file in files_behind(one)]
+    check_destinations(
+        [data, future, *files], output=output, plot=plot, report=report, logs=options.get("logs")
+    )
+    check_table_path(file_of(output))
+    at_least("refit", int(refit), 0)
+    reading, fitting = reading_and_fitting(options)
+    start = None if init is None else state_of(init)
+    states = [state_of(one) if is_fitted(one) else None for one in entrants]
+    contenders = _contenders(entrants, states, fitting, settings, start, freeze)
+
+    like = next((one for one in (start, *states) if one and not one.forecaster.general), None)
+    history = read_like(like, data, reading, fitting)
+    reading, panel = like.reading_with(reading) if like else reading, history.panel
+    steps, skipped = steps_in(horizon, panel), steps_in(gap, panel, "gap", low=0)
+    origins = _origins(panel, skipped, steps, windows, step, cutoffs)
+    history = history if like else history.seasoned(fitting.season, panel.until(origins[0]))
+    tell(history.notes, fitting.progress)
+
+    notes = [note for one in contenders for note in _checked(one, history.panel, origins[0], skipped, steps)]
+    if future is not None and not supplied(panel.schema):
+        raise MorrowError("future holds known covariates, but none is named. Add known, or leave future out.")
+    plan = None if future is None else read_plan(history, future, reading, notes)
+    sized = [
+        replace(one, horizon=skipped + steps) if isinstance(one, FitRequest) else one for one in contenders
+    ]
+    by_name = named(sized, skipped + steps, fitting.quantiles)
+    check_holds(file_of(output), grid=False, rows=len(by_name) * _window_count(panel, origins) * steps)
+    past = hindcast(
+        history,
+        by_name,
+        origins,
+        levels=fitting.quantiles,
+        horizon=steps,
+        gap=skipped,
+        refit=int(refit),
+        plan=plan,
+    )
+
+    for name, one in by_name.items():
+        if isinstance(one, FitRequest) and name != YARDSTICK.name:
+            notes += fit_notes(past.forecasters[name], history, fitting.context)
+    notes += [] if plan else realised_notes(panel)
+    if past.skipped:
+        notes.append(
+            Note(f"{past.skipped} windows were left out: no history before them, or no value in them.")
+        )
+    tell(notes, fitting.progress)
+    past = replace(past, history=replace(history, notes=[*history.notes, *notes]))
+    _deliver(past, output, plot, report, fitting.progress)
+    return Backtest(past)
 
 
-def backtest_data(
-    data: Any,
-    horizon: Horizon,
-    options: Mapping[str, Any],
-    models: Sequence[str | Model],
-    *,
+def _contenders(
+    entrants: Sequence[Any],
+    states: Sequence[Any],
+    fitting: FitOptions,
+    settings: Settings,
+    start: Any,
+    freeze: str | Sequence[str],
+) -> list[Contender]:
+    """A forecaster for each fitted entrant, and a request, as yet without its horizon, for the rest."""
+    ensemble = start.forecaster.ensemble if start else None
+    tunable = (
+        {"auto", ensemble.model.name, *(member.model.name for member in ensemble.members)} if ensemble else ()
+    )
+    contenders: list[Contender] = []
+    for entrant, state in zip(entrants, states, strict=True):
+        if state:
+            contenders.append(state.forecaster)
+        elif (
+            start and entrant is not None and request_of(fitting, 1, entrant, None).model.name not in tunable
+        ):
+            contenders.append(request_of(fitting, 1, entrant, settings))
+        else:
+            contenders.append(request_of(fitting, 1, entrant, settings, start, freeze))
+    if start and not any(isinstance(one, FitRequest) and one.init for one in contenders):
+        raise MorrowError(
+            f"init is a fitted {start.forecaster.name}, and none of the models can start from it."
+        )
+    return contenders
+
+
+def _checked(contender: Contender, panel: Panel, first: np.ndarray, gap: int, horizon: int) -> list[Note]:
+    """Refuse a fitted model that cannot forecast these data, and warn of one that has seen the answers."""
+    fitted: Forecaster | None = contender.init if isinstance(contender, FitRequest) else contender
+    if isinstance(contender, Forecaster):
+        PredictRequest(horizon=horizon, gap=gap).reach(contender.horizon)
+    if not fitted or fitted.general:
+        return []
+    template = fitted.template
+    if (template.schema, template.calendar) != (panel.schema, panel.calendar):
+        raise MorrowError("The fitted models differ in their columns or calendars. Backtest each on its own.")
+    if (panel.starts + first)[first > 0].min(initial=template.ends[0]) >= template.ends[0]:
+        return []
+    last = panel.calendar.times(template.ends[:1] - 1)[0]
+    text = f"The fitted {fitted.name} learned from data up to {last}, which is after the first cutoff."
+    return [Note(f"{text} If it saw these series, its scores are too good.", "cutoffs", warning=True)]
+
+
+def _origins(
+    panel: Panel,
+    gap: int,
+    horizon: int,
     windows: int | None,
     step: Horizon | None,
     cutoffs: Iterable[Any] | None,
-    gap: Horizon,
-    refit: bool | int,
-    future: Any,
-    output: Location | None = None,
-) -> Backtest:
-    """Forecasts that the file `output` could not hold are refused before any fit."""
-    reading, fitting = reading_and_fitting(options)
-    chosen = [resolve(one) for one in models]
-    refuse_model_file(data)
-    at_least("refit", int(refit), 0)
-    source = load(data, reading, fitting.holidays).without_absurd_values()
-    tell(source.notes, fitting.progress)
-    panel, notes, told = source.panel, list[Note](), len(source.notes)
-    steps, skipped = steps_in(horizon, panel), steps_in(gap, panel, "gap", low=0)
+) -> list[np.ndarray]:
+    """Each item's history length at each cutoff, oldest first."""
     if cutoffs is None:
         at_least("windows", windows, 1)
-        stride = steps if step is None else steps_in(step, panel, "step")
-        origins = rolling_origins(
-            panel, skipped + steps, windows or default_windows(panel, skipped + steps, stride), stride
+        stride = horizon if step is None else steps_in(step, panel, "step")
+        return rolling_origins(
+            panel, gap + horizon, windows or default_windows(panel, gap + horizon, stride), stride
         )
-    elif windows is None and step is None:
-        origins = _origins_at(panel, cutoffs)
-    else:
+    if windows is not None or step is not None:
         raise MorrowError("cutoffs replaces windows and step. Give one or the other.")
-    if future is not None and not supplied(panel.schema):
-        raise MorrowError("future holds known covariates, but none is named. Add known, or leave future out.")
-    source = source.seasoned(fitting.season, panel.until(origins[0]))
-    tell(source.notes[told:], fitting.progress)
-    plan = None if future is None else read_plan(source, future, reading, notes)
-    fits = fits_for(chosen, skipped + steps, fitting)
-    if output is not None:
-        check_holds(output, grid=False, rows=len(fits) * _window_count(panel, origins) * steps)
-    replayed = replay(source, fits, origins, horizon=steps, gap=skipped, refit=int(refit), plan=plan)
-    return concluded(replayed, fitting, notes, realised=plan is None)
-
-
-def fits_for(models: Sequence[Model], horizon: int, options: FitOptions) -> dict[str, Fit]:
-    """A way to fit each model, under a name of its own, and seasonal naive too."""
-
-    def fit_of(model: Model, options: FitOptions) -> Fit:
-        def fit(panel: Panel) -> Forecaster:
-            budget = Budget.starting_now(options.seconds(), options.steps, World.launched())
-            return fit_forecaster(model, new_task(panel, horizon, options, budget), options.quantiles)
-
-        return fit
-
-    plain = replace(options, context=None)  # `context` is for the models, and must not move the yardstick
-    return {name: fit_of(x, plain if x == _YARDSTICK else options) for x, name in model_names(models).items()}
-
-
-def model_names(models: Sequence[Model]) -> dict[Model, str]:
-    """A name for each model and for the yardstick, which alone is called plain seasonal-naive."""
-    names, seen = {}, Counter([_YARDSTICK.name])
-    for model in dict.fromkeys([*models, _YARDSTICK]):
-        seen[model.name] += model != _YARDSTICK
-        first = model == _YARDSTICK or seen[model.name] == 1
-        names[model] = model.name if first else f"{model.name} ({seen[model.name]})"
-    return names
-
-
-def concluded(replayed: Replay, options: FitOptions, notes: list[Note], realised: bool) -> Backtest:
-    source: Source = replayed.source
-    for name, forecaster in replayed.forecasters.items():
-        notes += fit_notes(forecaster, source, options.context) if name != SeasonalNaive.name else []
-    if realised:
-        notes += realised_notes(source.panel)
-    if replayed.skipped:
-        notes.append(
-            Note(f"{replayed.skipped} windows were left out: no history before them, or no value in them.")
-        )
-    tell(notes, options.progress)
-    return Backtest(
-        replace(replayed, source=replace(source, notes=[*source.notes, *notes])), options.quantiles
-    )
-
-
-def realised_notes(panel: Panel) -> list[Note]:
-    names = ", ".join(supplied(panel.schema))
-    text = f"The realised values of {names} were used, as if predicted without error."
-    return [Note(text, "future")] if names else []
-
-
-def default_windows(panel: Panel, steps: int, stride: int) -> int:
-    """Fewer than usual where more would take over half of a typical series."""
-    return int(np.clip((np.median(panel.lengths) / 2 - steps) // stride + 1, 1, DEFAULT_WINDOWS))
-
-
-def _window_count(panel: Panel, origins: Sequence[np.ndarray]) -> int:
-    """Over all cutoffs, the series that have begun and have not ended."""
-    running = ((panel.first_observed < lengths[:, None])[lengths < panel.lengths] for lengths in origins)
-    return sum(int(series.sum()) for series in running)
-
-
-def _origins_at(panel: Panel, cutoffs: Iterable[Any]) -> list[np.ndarray]:
     given = [cutoffs] if isinstance(cutoffs, str) or not isinstance(cutoffs, Iterable) else list(cutoffs)
     sample = panel.calendar.times(panel.starts[:1])
     try:
@@ -241,4 +265,37 @@ def _origins_at(panel: Panel, cutoffs: Iterable[Any]) -> list[np.ndarray]:
         raise MorrowError(
             f"cutoffs must be times like the data's, such as {sample[0]}; got {given!r}."
         ) from error
+    if not len(ticks):
+        raise MorrowError("cutoffs is empty. Give a time, or leave it out.")
     return [tick + 1 - panel.starts for tick in ticks]
+
+
+def _window_count(panel: Panel, origins: Sequence[np.ndarray]) -> int:
+    """Over all cutoffs, the series that have begun and have not ended."""
+    running = ((panel.first_observed < lengths[:, None])[lengths < panel.lengths] for lengths in origins)
+    return sum(int(series.sum()) for series in running)
+
+
+def _deliver(
+    past: Hindcasts,
+    output: Location | None,
+    plot: Location | None,
+    report: Location | None,
+    progress: bool | None,
+) -> None:
+    assessment = Assessment(past)
+    if output is not None:
+        write([forecast_table(past)], output)
+    if plot:
+        from morrow._report.figures import figure
+        from morrow._report.views import backtest_view
+
+        save_figure(figure(backtest_view(assessment), assessment.headline), plot)
+    if report:
+        from morrow._report.page import backtest_page
+
+        save_page(backtest_page(assessment), report)
+    if is_watched(progress):
+        from morrow._report.terminal import show_backtest
+
+        show_backtest(assessment)

@@ -1,14 +1,19 @@
-"""The verbs that read and prepare data."""
+"""The verbs that read, describe, prepare and simulate data."""
 
 from collections.abc import Sequence
+from dataclasses import fields
 from typing import Any
 
-from morrow._api.options import plain, split, takes
-from morrow._api.telling import tell
-from morrow._core.errors import MorrowError
+import numpy as np
+import pandas as pd
+
+from morrow._api.arguments import check_destinations, refuse_model_file, split, takes, tell, write
+from morrow._api.model import FittedModel, state_of
+from morrow._core.files import Location
+from morrow._core.messages import MorrowError, unknown
+from morrow._core.options import ReadOptions, plain
 from morrow._io import source
-from morrow._io.options import ReadOptions
-from morrow._storage.archive import is_archive
+from morrow._storage.model_file import describe, is_archive
 
 
 @takes(ReadOptions)
@@ -25,9 +30,21 @@ def read(path: Any, **options: Any) -> Any:
 
 @takes(ReadOptions)
 def inspect(data: Any, **options: Any) -> dict[str, Any]:
-    """What was understood of the data: roles, step, span, gaps, and each guess and warning."""
-    refuse_model_file(data)
-    return source.summary(source.load(data, *split(options, ReadOptions)))
+    """What was understood of the data: roles, step, span, gaps, and each guess and warning.
+
+    Of a fitted model or its file: what it is, what it was fitted on, and what it needs.
+    """
+    (reading,) = split(options, ReadOptions)
+    if not (
+        isinstance(data, FittedModel)
+        or is_archive(data)
+        or (isinstance(data, str) and data.endswith(".morrow"))
+    ):
+        return source.summary(source.load(data, reading))
+    for entry in fields(reading):
+        if getattr(reading, entry.name) is not None:
+            raise MorrowError(f"{entry.name} says how to read data, and this is a model. Leave it out.")
+    return describe(state_of(data) if isinstance(data, FittedModel) else data)
 
 
 @takes(ReadOptions)
@@ -40,6 +57,7 @@ def grid(
     longitude: str | None = None,
     value: str | None = None,
     box: Sequence[float] | str | None = None,
+    output: Location | None = None,
     **options: Any,
 ) -> Any:
     """Count events, or sum their `value`, into an xarray Dataset of time, latitude and longitude.
@@ -51,20 +69,67 @@ def grid(
         latitude, longitude: The columns, where their names do not tell.
         value: A column to sum. By default events are counted.
         box: South, west, north, east. By default a box that far outliers do not stretch.
+        output: A .nc or .zarr file to write it to.
     """
+    check_destinations([events], output=output)
     from morrow._io.grids.events import grid_events
 
     (reading,) = split(options, ReadOptions)
     where = {"latitude": latitude, "longitude": longitude, "box": plain(box)}
     dataset, notes = grid_events(events, reading, cell=plain(cell), freq=freq, value=value, **where)
     tell(notes)
+    write([dataset], output)
     return dataset
 
 
-def refuse_model_file(data: object) -> None:
-    """The readers would take it for a zip of tables."""
-    if is_archive(data):
-        raise MorrowError(
-            f"{data} is a model file, and data are needed here. Use it with `morrow forecast --from`, or "
-            "open it with morrow.load."
-        )
+def example(name: str = "sales", *, output: Location | None = None) -> Any:
+    """Simulated data, the same every time.
+
+    "sales" is two years of daily `sales` in three stores, with a `promo` flag. "plan" is the promotions of
+    the 28 days that follow. "city" is four weeks of hourly `trips` on an 8 × 6 grid. `output` is a file
+    to write it to; "-" is standard output.
+    """
+    makers = {"sales": lambda: _shops()[0], "plan": lambda: _shops()[1], "city": _city}
+    if name not in makers:
+        raise unknown("example", name, makers)
+    check_destinations([], output=output)
+    write([data := makers[name]()], output)
+    return data
+
+
+def _shops() -> tuple[pd.DataFrame, pd.DataFrame]:
+    rng, dates = np.random.default_rng(0), pd.date_range("2024-01-01", "2026-01-28")
+    week = np.array([0.85, 0.8, 0.85, 0.95, 1.2, 1.45, 0.9])[dates.day_of_week]
+    year = 1 + 0.15 * np.sin(2 * np.pi * (dates.day_of_year.to_numpy() - 100) / 365.25)
+    stores = []
+    for store, size in {"Harbour": 220, "Market": 140, "Station": 380}.items():
+        promo = np.repeat(rng.random(len(dates)) < 0.12, 3)[: len(dates)].astype(int)
+        level = size * np.exp(np.cumsum(rng.normal(0.0002, 0.004, len(dates))))
+        sales = rng.poisson(level * week * year * (1 + 0.35 * promo))
+        stores.append(pd.DataFrame({"store": store, "date": dates, "sales": sales, "promo": promo}))
+    table = pd.concat(stores)
+    past = table["date"] < dates[-28]
+    return table[past].reset_index(drop=True), table[~past].drop(columns="sales").reset_index(drop=True)
+
+
+def _city() -> Any:
+    import xarray as xr
+
+    rng, times = np.random.default_rng(0), pd.date_range("2025-06-02", periods=28 * 24, freq="h")
+    row, column = np.mgrid[:8, :6]
+    hour, workday = times.hour.to_numpy(), times.day_of_week.to_numpy() < 5
+    rate = np.ones((len(times), 8, 6))
+    for (y, x), peak, size in [((2, 1), 8, 30 * workday + 8), ((5, 4), 18, 25 * workday + 20)]:
+        when = size * np.exp(3 * (np.cos(2 * np.pi * (hour - peak) / 24) - 1))
+        rate += when[:, None, None] * np.exp(-((row - y) ** 2 + (column - x) ** 2) / 5)
+    weather = np.exp(np.convolve(rng.normal(0, 0.05, len(times)), 0.95 ** np.arange(48))[: len(times)])
+    trips = rng.poisson(rate * weather[:, None, None]).astype("f4")
+    return xr.Dataset(
+        {"trips": (("time", "lat", "lon"), trips, {"long_name": "simulated trips", "units": "1"})},
+        coords={
+            "time": times,
+            "lat": ("lat", np.round(52.48 + 0.01 * np.arange(8), 2), {"units": "degrees_north"}),
+            "lon": ("lon", np.round(13.36 + 0.015 * np.arange(6), 3), {"units": "degrees_east"}),
+        },
+        attrs={"title": "A simulated city"},
+    )

@@ -8,16 +8,17 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from morrow._api import forecasting
-from morrow._api.backtesting import Backtest, evidence_of
-from morrow._api.fitted_model import FittedModel, as_fitted
-from morrow._api.options import at_least, at_most, split, takes, whole_number
-from morrow._core.errors import MorrowError
+from morrow._api.arguments import split, takes
+from morrow._api.backtesting import Backtest
+from morrow._api.delivery import Order, history_for, predictions
+from morrow._api.model import FittedModel, state_of
+from morrow._core.messages import MorrowError
+from morrow._core.options import ReadOptions, at_least, at_most, whole_number
+from morrow._core.policy import MAX_HORIZON
 from morrow._io.grids import is_grid
-from morrow._io.layout import Source
-from morrow._io.options import ReadOptions
+from morrow._io.layout import History
 from morrow._io.source import load
-from morrow.models._shape import MAX_HORIZON
+from morrow._report.assessment import Assessment
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -44,26 +45,26 @@ def plot(
         options: How to read `history`, as for `read`.
     """
     from morrow._report.figures import figure
-    from morrow._report.hindsight import hindsight
-    from morrow._report.outlook import outlook
+    from morrow._report.views import backtest_view, forecast_view
 
     (reading,) = split(options, ReadOptions)
     wanted = [] if series is None else list(series) if pd.api.types.is_list_like(series) else [series]
     if isinstance(result, FittedModel):
-        fitted = as_fitted(result)
-        source = forecasting.ready(fitted, forecasting.history(fitted, history, reading), future)
-        made = forecasting.gathered(forecasting.pieces(fitted, source, forecasting.Request(total)))
-        return figure(outlook(made, source, total, wanted))
+        state = state_of(result)
+        runs = predictions(state, history_for(state, history, reading), Order(future=future, total=total))
+        return figure(forecast_view([part for parts in runs for part in parts], total, wanted))
     if future is not None:
         raise MorrowError("future is for plotting a fitted model. Leave it out.")
     if isinstance(result, Backtest):
         if history is not None or total is not None:
             raise MorrowError("A backtest is drawn as it was made. Leave out history and total.")
-        evidence = evidence_of(result)
-        return figure(hindsight(evidence, wanted), f"{evidence.model}: {evidence.verdict}")
+        assessment = Assessment(result._hindcasts)
+        return figure(backtest_view(assessment, wanted), assessment.headline)
+    from morrow._report.results import result_view
+
     made = _plain(result)
     if history is None:
-        return figure(outlook(made, None, total, wanted))
+        return figure(result_view(made, None, total, wanted))
     if not isinstance(steps := whole_number(total), str):
         at_least("total", steps, 1)
         at_most("total", steps, MAX_HORIZON)
@@ -71,7 +72,7 @@ def plot(
     source, times = read(made, history, reading)
     if total is None:
         _refuse_totals(times, source)
-    return figure(outlook(made, source, total, wanted))
+    return figure(result_view(made, source, total, wanted))
 
 
 def _plain(result: Any) -> Any:
@@ -87,11 +88,11 @@ def _plain(result: Any) -> Any:
     return frame.to_pandas()
 
 
-def _table_history(result: pd.DataFrame, history: Any, reading: ReadOptions) -> tuple[Source, pd.Index]:
+def _table_history(result: pd.DataFrame, history: Any, reading: ReadOptions) -> tuple[History, pd.Index]:
     """`history`, read with the ids and the targets that the forecast has; and the forecast's times."""
-    from morrow._report.outlook import Columns
+    from morrow._report.results import ForecastColumns
 
-    columns, present = Columns.of(result), getattr(history, "columns", ())
+    columns, present = ForecastColumns.of(result), getattr(history, "columns", ())
     ids = [
         name[:-1] if name in ("mean_", "variable_") else name for name in columns.keys if name != "variable"
     ]
@@ -106,9 +107,9 @@ def _table_history(result: pd.DataFrame, history: Any, reading: ReadOptions) -> 
     return source, columns.first_times(result)
 
 
-def _grid_history(result: Any, history: Any, reading: ReadOptions) -> tuple[Source, pd.Index]:
+def _grid_history(result: Any, history: Any, reading: ReadOptions) -> tuple[History, pd.Index]:
     from morrow._io.grids.layout import GridLayout
-    from morrow._report.grid_outlook import grid_axes
+    from morrow._report.results import grid_axes
 
     axes = grid_axes(result)
     source = load(history, replace(reading, target=axes.targets))
@@ -122,8 +123,8 @@ def _grid_history(result: Any, history: Any, reading: ReadOptions) -> tuple[Sour
     return source, result.indexes[axes.time]
 
 
-def _refuse_totals(times: pd.Index, source: Source) -> None:
-    from morrow._report.axes import positions
+def _refuse_totals(times: pd.Index, source: History) -> None:
+    from morrow._report.traces import positions
 
     ticks = source.panel.ends[0] + np.arange(len(times))
     steps, own = (np.diff(positions(x)) for x in (times, source.panel.calendar.times(ticks)))

@@ -1,4 +1,4 @@
-"""The `morrow` command. Wiring only; each command imports what it needs when it runs."""
+"""The `morrow` command. Wiring only: the library loads when a command calls it, so that help is quick."""
 
 import io
 import os
@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 import morrow
-from morrow._cli import data, deploying, forecasting, research
-from morrow._core.errors import MorrowError, MorrowWarning
+from morrow._cli import commands
+from morrow._core.messages import MorrowError, MorrowWarning
 
 app = typer.Typer(
     add_completion=False,
@@ -19,13 +19,20 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for _command in (forecasting.forecast, forecasting.fit, forecasting.backtest, forecasting.pretrain):
-    app.command()(_command)
-for _command in (data.inspect, data.grid, data.example, research.benchmark):
-    app.command()(_command)
-for _command in (deploying.impute, deploying.export):
-    app.command()(_command)
-app.command("import")(research.import_checkpoint)
+for _name in (
+    "forecast",
+    "fit",
+    "backtest",
+    "pretrain",
+    "inspect",
+    "grid",
+    "example",
+    "benchmark",
+    "impute",
+    "export",
+):
+    app.command()(getattr(commands, _name))
+app.command("import")(commands.import_checkpoint)
 
 
 def _show_version(asked: bool) -> None:

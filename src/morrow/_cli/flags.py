@@ -8,15 +8,12 @@ import math
 from collections.abc import Callable
 from dataclasses import Field, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from morrow._core.errors import MorrowError
-from morrow._io.options import LISTS
-
-if TYPE_CHECKING:
-    from morrow.models import Model
+from morrow._core.messages import MorrowError
+from morrow._core.options import LISTS
 
 _KINDS = {"dayfirst": bool, "progress": bool, "header": int, "context": int, "steps": int, "seed": int}
 _LISTS = (*LISTS, "quantiles", "season")
@@ -37,6 +34,17 @@ TableOutput = Annotated[
     typer.Option("-o", "--output", help="Its ending picks the format. Default: CSV on standard output."),
 ]
 Future = Annotated[str | None, typer.Option(metavar="FILE", help="The known covariates of the horizon.")]
+Gap = Annotated[str, typer.Option(metavar="N", help="Steps to skip before the horizon starts.")]
+Init = Annotated[Path | None, typer.Option(metavar="MODEL", help="A model file to start from.")]
+Freeze = Annotated[list[str] | None, typer.Option(metavar="A,B", help="The parts of --init that stay fixed.")]
+Resume = Annotated[
+    bool, typer.Option("--resume", help="Carry on from the checkpoints of an interrupted run.")
+]
+KeepHistory = Annotated[bool, typer.Option(help="Whether the model file keeps the newest rows of your data.")]
+Report = Annotated[
+    Path | None, typer.Option(metavar="R.html", help="Write a report, with a backtest as evidence.")
+]
+Plot = Annotated[Path | None, typer.Option(metavar="FILE.png", help="Draw the result: .png, .svg or .pdf.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -105,15 +113,6 @@ def _json_or_text(text: str) -> Any:
         return json.loads(text)
     except ValueError:
         return text
-
-
-def configured(name: str | None, settings: list[str] | None, default: str = "auto") -> "str | Model | None":
-    """The model that `--model` and `--set` describe."""
-    if not settings:
-        return name
-    from morrow.models._registry import resolve
-
-    return resolve(name or default, model_options(settings))
 
 
 def model_options(settings: list[str] | None) -> dict[str, Any]:

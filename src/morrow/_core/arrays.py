@@ -16,7 +16,7 @@ def namespace(array: Array) -> Any:
     return np if isinstance(array, np.ndarray) else array_namespace(array)
 
 
-def beside(values: np.ndarray, array: Array) -> Array:
+def placed_like(values: np.ndarray, array: Array) -> Array:
     """`values`, as the same kind of array as `array` and on its device."""
     if isinstance(array, np.ndarray):
         return values
@@ -53,6 +53,11 @@ def observed_mean(array: Array, axis: int, keepdims: bool = False) -> Array:
 def last_observed(array: Array) -> Array:
     """The last value that is not NaN along the last axis: [..., steps] to [...]."""
     xp = namespace(array)
-    rank = xp.where(xp.isnan(array), 0.0, beside(np.arange(1, array.shape[-1] + 1, dtype="f4"), array))
+    rank = xp.where(xp.isnan(array), 0.0, placed_like(np.arange(1, array.shape[-1] + 1, dtype="f4"), array))
     newest = rank == xp.max(rank, axis=-1, keepdims=True)
     return xp.sum(xp.where(newest, array, 0.0), axis=-1)
+
+
+def interpolation(known: Any, wanted: Any) -> np.ndarray:
+    """[known, wanted]: the matrix that interpolates linearly, and holds the end values beyond the ends."""
+    return np.stack([np.interp(wanted, known, row) for row in np.eye(len(known))])

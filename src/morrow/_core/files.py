@@ -1,19 +1,25 @@
-"""Writes that lose nothing: they replace no input, and either finish or leave the old file whole."""
+"""Writes that replace no input and either finish or leave the old file; and scratch arrays."""
 
 import errno
 import itertools
+import math
 import os
 import secrets
 import shutil
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO, Any
 
-from morrow._core.errors import MorrowError
+import numpy as np
+
+from morrow._core.messages import MorrowError
 
 Location = str | os.PathLike[str]
 
 _PART_ENDINGS = (".parquet", ".pq", ".parq", "")
+IN_MEMORY_BYTES = 256 << 20
 
 
 def files_of(*inputs: object) -> list[Path]:
@@ -179,4 +185,32 @@ def _explained(path: Location) -> Iterator[None]:
         mend = "Free some space or choose" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Choose"
         raise MorrowError(
             f"Cannot write {path}: {cause}. {mend} another place; any earlier file there is unchanged."
+        ) from error
+
+
+def missing_array(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """An array full of NaN. A large one maps a file that has no name, and so goes when the array does."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size <= IN_MEMORY_BYTES:
+        return np.full(shape, np.nan, dtype)
+    page = np.full(1 << 18, np.nan, dtype)
+    with scratch_file() as file:
+        if size > shutil.disk_usage(tempfile.gettempdir()).free:
+            raise OSError(errno.ENOSPC, f"there is less than {size / 1e9:.1f} GB")
+        for _ in range(0, size, page.nbytes):  # a full disk fails a write, but kills a mapped store
+            file.write(page.data)
+        file.flush()
+        return np.asarray(np.memmap(file, dtype, "r+", shape=shape))
+
+
+@contextmanager
+def scratch_file() -> Iterator[IO[bytes]]:
+    """A temporary file with no name."""
+    try:
+        with tempfile.TemporaryFile(prefix="morrow-") as file:
+            yield file
+    except OSError as error:
+        raise MorrowError(
+            f"These data need room in {tempfile.gettempdir()} ({error.strerror}). "
+            "Free some space there, or set TMPDIR to a folder on a larger disk."
         ) from error

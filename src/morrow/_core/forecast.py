@@ -7,8 +7,8 @@ from statistics import NormalDist
 
 import numpy as np
 
-from morrow._core.arrays import Array
-from morrow._core.errors import MorrowError
+from morrow._core.arrays import Array, interpolation, placed_like
+from morrow._core.messages import MorrowError
 
 DECILES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 MAX_LEVELS = 199
@@ -16,7 +16,11 @@ MAX_LEVELS = 199
 
 @dataclass(frozen=True)
 class Forecast:
-    """In the data's own units: `mean` [windows, steps] and `quantiles` [windows, steps, levels]."""
+    """In the data's own units: `mean` [windows, steps] and `quantiles` [windows, steps, levels].
+
+    Given a median and a level on each side, it is a whole distribution: linear in normal scores between its
+    quantiles, and beyond them on the line from the median through the outermost.
+    """
 
     mean: Array
     quantiles: Array
@@ -32,6 +36,24 @@ class Forecast:
             return self
         return Forecast(self.mean, self.quantiles[..., [self.levels.index(x) for x in levels]], tuple(levels))
 
+    def quantile(self, levels: Sequence[float]) -> Array:
+        """[windows, steps, levels], at any levels between 0 and 1."""
+        median = self.quantiles[..., self.levels.index(0.5), None]
+        return median + from_median(self.quantiles, self.levels, tuple(levels))
+
+    def cdf(self, values: np.ndarray) -> np.ndarray:
+        """The probability of an outcome of at most `values`, both [windows, steps]. NaN stays NaN."""
+        from scipy.special import ndtr
+
+        scores, last, middle = normal_scores(self.levels), len(self.levels) - 1, self.levels.index(0.5)
+        reached = (self.quantiles <= values[..., None]).sum(axis=-1)
+        below = np.where(reached > last, middle, np.maximum(reached - 1, 0))
+        above = np.where(reached == 0, middle, np.minimum(reached, last))
+        low, high = (np.take_along_axis(self.quantiles, k[..., None], -1)[..., 0] for k in (below, above))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            share = np.where((values == low) & (low == high), np.inf, (values - low) / (high - low))
+        return ndtr(scores[below] + share * (scores[above] - scores[below]))
+
     @staticmethod
     def concatenate(parts: Iterable["Forecast"], windows: int) -> "Forecast":
         """Parts that hold `windows` between them. Each is copied as it comes, so they are never all held."""
@@ -44,6 +66,16 @@ class Forecast:
             start, stop = stop, stop + len(part.mean)
             mean[start:stop], quantiles[start:stop] = part.mean, part.quantiles
         return Forecast(mean, quantiles, first.levels)
+
+
+def from_median(quantiles: Array, known: tuple[float, ...], wanted: tuple[float, ...]) -> Array:
+    """From `quantiles` [..., known] to the distance of each `wanted` level from the median."""
+    offsets = quantiles - quantiles[..., known.index(0.5), None]
+    if wanted == known:
+        return offsets
+    given, asked = normal_scores(known), normal_scores(wanted)
+    beyond = np.maximum(np.maximum(asked / given[0], asked / given[-1]), 1)
+    return offsets @ placed_like(interpolation(given, asked) * beyond, offsets)
 
 
 def normal_scores(levels: Iterable[float]) -> np.ndarray:

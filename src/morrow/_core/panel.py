@@ -1,16 +1,37 @@
-"""The one container: regular blocks of time × site × variable, stored end to end."""
+"""The one container: regular blocks of time × site × variable, end to end, and what each column means."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from morrow._core.arrays import Array
 from morrow._core.calendar import Calendar
-from morrow._core.schema import Schema
 
 _BLOCK = 1 << 21  # values per pass, so that a memory-mapped panel is never held whole
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schema:
+    """The roles of a table's columns, or of a grid's variables, by name.
+
+    A covariate named in `categories` is held in a Panel as its index there; others are numbers.
+    With `holidays`, a region's code, the last name in `known` is the flag that Morrow computes.
+    """
+
+    time: str
+    targets: tuple[str, ...]
+    ids: tuple[str, ...] = ()
+    known: tuple[str, ...] = ()
+    past: tuple[str, ...] = ()
+    static: tuple[str, ...] = ()
+    categories: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    holidays: str | None = None
+
+    @property
+    def covariates(self) -> tuple[str, ...]:
+        return self.known + self.past + self.static
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -30,6 +51,7 @@ class Panel:
         static: [items, sites or 1, covariates].
         grid: (height, width), for a grid.
         negative_before: [items, channels]; whether rows that were cut from the front went below zero.
+        groups: [items]; items with one number are related, and can be read together at one time.
         erratic: [series]; those that are forecast, but neither learned from nor validated on.
         muted: The name of a covariate that windows read as missing throughout.
         precut: Whether each item is one ready-cut example, whose only horizon is its last rows.
@@ -46,6 +68,7 @@ class Panel:
     lengths: np.ndarray
     grid: tuple[int, int] | None = None
     negative_before: np.ndarray | None = None
+    groups: np.ndarray | None = None
     erratic: np.ndarray | None = None
     muted: str | None = None
     precut: bool = False
@@ -85,6 +108,11 @@ class Panel:
         return self.starts + self.lengths
 
     @property
+    def group(self) -> np.ndarray:
+        """[items]: each item's group. Without `groups`, each is alone in its own."""
+        return np.arange(self.items) if self.groups is None else self.groups
+
+    @property
     def typical_length(self) -> int:
         """The length of the item that a typical row belongs to."""
         return int((self.lengths.astype(float) ** 2).sum() / max(self.lengths.sum(), 1))
@@ -95,10 +123,88 @@ class Panel:
 
     def tail(self, steps: int | np.ndarray) -> "Panel":
         """A copy of each item's last `steps` rows of history, and of the rows that follow them."""
-        dropped = np.maximum(self.lengths - steps, 0)
-        kept = np.diff(self.offsets) - dropped
-        offsets = np.concatenate([[0], np.cumsum(kept)])
-        spans = list(zip((self.offsets[:-1] + dropped).tolist(), self.offsets[1:].tolist(), strict=True))
+        return self._copy(np.arange(self.items), np.maximum(self.lengths - steps, 0))
+
+    def select(self, items: np.ndarray) -> "Panel":
+        """A copy of some items, in the order given."""
+        return self._copy(items, np.zeros(len(items), np.int64))
+
+    def grouped(self, most: int) -> "Panel":
+        """With the items that end together in groups of about `most` series, so that they share origins."""
+        order = np.argsort(self.ends, kind="stable")
+        place = np.arange(self.items) - np.searchsorted(self.ends[order], self.ends[order])
+        groups = np.empty(self.items, np.int64)
+        groups[order] = np.cumsum(place % max(1, most // self.channels) == 0) - 1
+        return replace(self, groups=groups)
+
+    def aggregate(self, labels: np.ndarray) -> "Panel":
+        """An item for each distinct one of `labels` [items], in sorted order, over the span of its parts.
+
+        Targets are summed. A part adds nothing outside its own history, and a gap within it is a gap in the
+        sum. A covariate keeps its value where the parts agree; otherwise it is their mean or, for a
+        category, missing.
+        """
+        _, owner = np.unique(labels, return_inverse=True)
+        stored, count = np.diff(self.offsets), int(owner.max()) + 1
+        starts, ends, stops = (
+            np.full(count, start) for start in (self.starts.max(), *[self.starts.min()] * 2)
+        )
+        np.minimum.at(starts, owner, self.starts)
+        np.maximum.at(ends, owner, self.ends)
+        np.maximum.at(stops, owner, self.starts + stored)
+        offsets = np.concatenate([[0], np.cumsum(stops - starts)])
+
+        item = np.repeat(np.arange(self.items), stored)
+        step = np.arange(len(item)) - self.offsets[item]
+        row, history = (
+            (offsets[:-1] - starts)[owner[item]] + self.starts[item] + step,
+            step < self.lengths[item],
+        )
+        targets = np.full((offsets[-1], *self.targets.shape[1:]), np.nan)
+        targets[row[history]] = 0
+        np.add.at(targets, row[history], self.targets[history])
+
+        def pooled(role: str, source: np.ndarray | slice, place: np.ndarray, size: int) -> np.ndarray:
+            coded = np.array([name in self.schema.categories for name in getattr(self.schema, role)], bool)
+            return _pooled(getattr(self, role)[source], place, size, coded)
+
+        return Panel(
+            schema=self.schema,
+            calendar=self.calendar,
+            grid=self.grid,
+            targets=targets,
+            known=pooled("known", slice(None), row, len(targets)),
+            past=pooled("past", history, row[history], len(targets)),
+            static=pooled("static", slice(None), owner, count),
+            offsets=offsets,
+            starts=starts,
+            lengths=ends - starts,
+        )
+
+    def template(self) -> "Panel":
+        """What a model must remember of its data, and none of their rows: roles, calendar, sizes and end.
+
+        Its two empty items say whether any, and whether every, series of each channel went below zero.
+        """
+        signed = self.first_negative < self.lengths[:, None]
+        return Panel(
+            schema=self.schema,
+            calendar=self.calendar,
+            grid=self.grid,
+            targets=np.array(self.targets[:0]),
+            known=np.array(self.known[:0]),
+            past=np.array(self.past[:0]),
+            static=np.full((2, *self.static.shape[1:]), np.nan),
+            offsets=np.zeros(3, np.int64),
+            starts=np.full(2, self.ends.max()),
+            lengths=np.zeros(2, np.int64),
+            negative_before=np.stack([signed.any(axis=0), signed.all(axis=0)]),
+        )
+
+    def _copy(self, items: np.ndarray, dropped: np.ndarray) -> "Panel":
+        """`items`, each without its first `dropped` rows."""
+        first, stop = self.offsets[items] + dropped, self.offsets[items + 1]
+        spans = list(zip(first.tolist(), stop.tolist(), strict=True))
         targets, known, past = (
             np.concatenate([array[start:stop] for start, stop in spans])
             for array in map(np.asarray, (self.targets, self.known, self.past))
@@ -108,10 +214,13 @@ class Panel:
             targets=targets,
             known=known,
             past=past,
-            offsets=offsets,
-            starts=self.starts + dropped,
-            lengths=self.lengths - dropped,
-            negative_before=self.first_negative < dropped[:, None],
+            static=self.static[items],
+            offsets=np.concatenate([[0], np.cumsum(stop - first)]),
+            starts=self.starts[items] + dropped,
+            lengths=self.lengths[items] - dropped,
+            negative_before=self.first_negative[items] < dropped[:, None],
+            groups=None if self.groups is None else self.groups[items],
+            erratic=None,
         )
 
     @cached_property
@@ -143,3 +252,13 @@ class Panel:
         step = max(1, _BLOCK // self.channels)
         for start in range(0, len(self.targets), step):
             yield start, np.asarray(self.targets[start : start + step]).reshape(-1, self.channels)
+
+
+def _pooled(values: np.ndarray, place: np.ndarray, size: int, coded: np.ndarray) -> np.ndarray:
+    """The mean of the `values` [n, sites, covariates] at each place; NaN where `coded` ones differ."""
+    low, high, total, count = (np.full((size, *values.shape[1:]), x) for x in (np.nan, np.nan, 0.0, 0.0))
+    np.fmin.at(low, place, values)
+    np.fmax.at(high, place, values)
+    np.add.at(total, place, np.nan_to_num(values))
+    np.add.at(count, place, np.isfinite(values))
+    return np.where(low < high, np.where(coded, np.nan, total / np.maximum(count, 1)), low)

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_
 
 import numpy as np
 
-from morrow._core.errors import MorrowError, unknown
+from morrow._core.messages import MorrowError, unknown
 
 _Record = TypeVar("_Record")
 _WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text", NoneType: "None"}
@@ -48,6 +48,8 @@ def describe(hint: Any) -> str:
         return " or ".join(repr(part) for part in parts)
     if origin in (dict, Mapping):
         return "a mapping"
+    if origin is Callable:
+        return "a function"
     if origin is tuple:
         return f"a list, each {describe(parts[0])}"
     return _WORDS.get(hint) or f"a {hint.__name__}"
@@ -75,6 +77,9 @@ def _convert(value: Any, hint: Any) -> Any:
     elif hint in _ACCEPTED:
         if isinstance(value, _ACCEPTED[hint]) and (hint is bool or not isinstance(value, bool)):
             return hint(value)
+    elif origin is Callable:
+        if callable(value):
+            return value
     elif hint is Any or isinstance(value, hint):
         return value
     elif isinstance(hint, type) and is_dataclass(hint) and isinstance(value, Mapping):

@@ -1,17 +1,18 @@
-"""Which windows to learn from, and which to hold out."""
+"""Which series and windows to learn from, and which to hold out."""
 
 import numpy as np
 
+from morrow._core import policy
 from morrow._core.arrays import filled, observed_mean
 from morrow._core.panel import Panel
 from morrow._core.windows import Frames, Windows
 
 _STAKE_STEPS, _STAKE_SERIES = 64, 50_000
 _LEAST_STAKE = 0.05
-_HELD_SHARE = 0.12
-_VALIDATION_VALUES, _MOST_VALUES = 250_000, 400_000
-_VALIDATION_WINDOWS = 12_000
-_VALIDATION_ORIGINS = 400
+_BLOCKS, _SHORTEST_BLOCK = 24, 4
+_FLAT = 0.04  # what a block without any change counts as, beside the others
+_MOST_VALUES = 20_000_000  # in a larger panel, one series is too small a share to matter
+_VALUES_AT_ONCE = 1 << 21
 
 
 class Sampler:
@@ -100,12 +101,18 @@ def hold_out(panel: Panel, horizon: int) -> tuple[Panel, Windows]:
     if not len(usable):
         return panel, Windows.at(panel, usable, usable)
 
-    budget = min(max(_VALIDATION_VALUES // horizon, min(500, _MOST_VALUES // horizon)), _VALIDATION_WINDOWS)
-    count = int(np.clip(budget // (len(usable) * panel.channels), 4, _VALIDATION_ORIGINS))
+    budget = min(
+        max(policy.VALIDATION_VALUES // horizon, min(500, policy.MOST_VALIDATION_VALUES // horizon)),
+        policy.VALIDATION_WINDOWS,
+    )
+    count = int(np.clip(budget // (len(usable) * panel.channels), 4, policy.VALIDATION_ORIGINS))
     back = _steps_back(int(room.max()), count, panel.calendar.steps_per_day)
     rng = np.random.default_rng(0)
     most = max(1, budget // (len(back) * panel.channels))
-    usable = usable if len(usable) <= most else np.sort(rng.choice(usable, most, replace=False))
+    if len(usable) > most:  # whole groups
+        groups = np.unique(panel.group[usable])
+        chosen = rng.choice(groups, max(1, most * len(groups) // len(usable)), replace=False)
+        usable = usable[np.isin(panel.group[usable], chosen)]
     row, column = np.nonzero(back <= room[usable, None])
     item = usable[row]
     windows = Windows.at(panel, item, train.lengths[item] + room[item] - back[column])
@@ -124,7 +131,7 @@ def _held_steps(panel: Panel, horizon: int) -> np.ndarray:
     _, group = np.unique(panel.ends, return_inverse=True)
     weight = np.bincount(group, panel.lengths)
     typical = (np.bincount(group, panel.lengths.astype(float) ** 2) / np.maximum(weight, 1))[group]
-    wanted = np.maximum(_HELD_SHARE * typical, 1.25 * horizon)
+    wanted = np.maximum(policy.HELD_SHARE * typical, policy.HELD_HORIZONS * horizon)
     return np.minimum(wanted, typical / 3).astype(np.int64)
 
 
@@ -137,3 +144,37 @@ def _steps_back(room: int, count: int, day: int) -> np.ndarray:
     while stride % (7 * day) == 0 or (stride % day and np.gcd(stride, day) > 1):
         stride += day if stride % day == 0 else 1  # or every origin would meet the same weekday or hours
     return np.arange(0, room + 1, stride)[::-1]
+
+
+def erratic_series(panel: Panel) -> np.ndarray:
+    """[series]: whose scale changes far more than the rest's. Only a few can: many are a kind to learn.
+
+    Shared weights are learned on normalised windows. One series that explodes, collapses or holds an absurd
+    value fills those with patterns that the others never show.
+    """
+    windows, length = Windows.last(panel), int(panel.lengths.max())
+    erratic = np.zeros(len(windows), bool)
+    if len(windows) < 2 or len(windows) * length > _MOST_VALUES:
+        return erratic
+    block = max(panel.typical_length // _BLOCKS, _SHORTEST_BLOCK, min(2 * panel.calendar.season, length // 6))
+    size = max(1, _VALUES_AT_ONCE // (length + block))
+    parts = (windows[start : start + size] for start in range(0, len(windows), size))
+    ranges = np.concatenate(
+        [_scale_range(part.history(-(-length // block) * block + 1), block) for part in parts]
+    )
+    varying = np.sort(ranges[ranges > 0])
+    if len(varying) > 1:
+        wildest = np.argsort(-ranges)[: min(max(2, len(varying) // 100), len(varying) // 2)]
+        erratic[wildest] = ranges[wildest] > max(
+            policy.ERRATIC_RANGE, policy.ERRATIC_OVER_TYPICAL * varying[(len(varying) - 1) // 2]
+        )
+    return erratic
+
+
+def _scale_range(history: np.ndarray, block: int) -> np.ndarray:
+    """[n]: the typical change in the roughest block over that in the second calmest; 0 for a constant."""
+    changes = np.sort(observed_mean(np.abs(np.diff(history)).reshape(len(history), -1, block), 2), axis=1)
+    second = np.count_nonzero(~np.isnan(changes), axis=1) > 3  # one calm block may be a holiday
+    calm, roughest = changes[np.arange(len(history)), second.astype(int)], filled(changes).max(axis=1)
+    moving = observed_mean(np.where(changes > 0, changes, np.nan), 1)
+    return filled(roughest / np.where(calm > 0, calm, _FLAT * moving))

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from morrow._core.arrays import filled, observed_mean
-from morrow._core.notes import Note
+from morrow._core.messages import Note
 from morrow._core.panel import Panel
 from morrow._core.windows import Windows
 

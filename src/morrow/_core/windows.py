@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from morrow._core.arrays import Array, beside, double, namespace
+from morrow._core.arrays import Array, double, namespace, placed_like
 from morrow._core.calendar import Calendar
 from morrow._core.panel import Panel
 
@@ -55,12 +55,12 @@ class _Cut:
 
     def static(self) -> Array:
         """[n, …, static]"""
-        values = self._sites(self.panel.static, beside(self.item[:, None], self.panel.static))
+        values = self._sites(self.panel.static, placed_like(self.item[:, None], self.panel.static))
         return self._unless_muted("static", double(values[:, 0]))
 
     def ticks(self, before: int, after: int) -> Array:
         """Positions on the calendar: [n, before + after], int64."""
-        return beside(self._ticks(before, after), self.panel.targets)
+        return placed_like(self._ticks(before, after), self.panel.targets)
 
     def clock(self, before: int, after: int) -> Array:
         """The calendar's FIELDS: [n, before + after, fields], int32."""
@@ -68,8 +68,8 @@ class _Cut:
         low = (int(self.panel.starts.min()) - before) // _CLOCK_PAGE * _CLOCK_PAGE
         high = (int(self.panel.ends.max()) + after) // _CLOCK_PAGE * _CLOCK_PAGE + _CLOCK_PAGE
         if high - low > _MAX_CLOCK_TABLE:
-            return beside(calendar.fields(ticks), self.panel.targets)
-        return beside(_clock_table(calendar, low, high).take(ticks - low, axis=0), self.panel.targets)
+            return placed_like(calendar.fields(ticks), self.panel.targets)
+        return placed_like(_clock_table(calendar, low, high).take(ticks - low, axis=0), self.panel.targets)
 
     def _ticks(self, before: int, after: int) -> np.ndarray:
         return (self.panel.starts[self.item] + self.origin)[:, None] + np.arange(-before, after)
@@ -84,17 +84,20 @@ class _Cut:
 
     def _unless_muted(self, role: str, values: Array) -> Array:
         muted = np.array([name == self.panel.muted for name in getattr(self.panel.schema, role)])
-        return values + beside(np.where(muted, np.nan, 0.0), values) if muted.any() else values
+        return values + placed_like(np.where(muted, np.nan, 0.0), values) if muted.any() else values
 
     def _rows(self, steps: np.ndarray, limits: np.ndarray) -> tuple[Array, Array | None]:
         """Stored rows [n, steps], and which of them are within their item's `limits`, unless all are."""
         limit, home = limits[self.item], self.panel.targets
         first = self.panel.offsets[self.item] + self.origin
-        rows = beside(first[:, None], home) + beside(steps, home)
+        rows = placed_like(first[:, None], home) + placed_like(steps, home)
         if not len(steps) or np.all((self.origin + steps.min() >= 0) & (self.origin + steps.max() < limit)):
             return rows, None
-        low, high = beside(-self.origin[:, None], home), beside((limit - self.origin)[:, None], home)
-        readable = (beside(steps, home) >= low) & (beside(steps, home) < high)
+        low, high = (
+            placed_like(-self.origin[:, None], home),
+            placed_like((limit - self.origin)[:, None], home),
+        )
+        readable = (placed_like(steps, home) >= low) & (placed_like(steps, home) < high)
         return rows * readable, readable
 
     def _channels(self, rows: Array) -> Array:
@@ -129,13 +132,45 @@ class Windows(_Cut):
         """[n]: a number for each window's series."""
         return self.item * self.panel.channels + self.channel
 
+    def occasions(self) -> np.ndarray:
+        """[n]: a number, from 0, that the windows of one group at one time share."""
+        ticks = self.panel.starts[self.item] + self.origin
+        ticks = np.unique(ticks, return_inverse=True)[1]
+        return np.unique(
+            self.panel.group[self.item] * (ticks.max(initial=0) + 1) + ticks, return_inverse=True
+        )[1]
+
+    def with_groups(self) -> tuple["Windows", np.ndarray]:
+        """Every series of these windows' groups, at the same times; and where each of these is among them.
+
+        A group's windows at one time are consecutive. They share an origin in time, so that none can
+        reveal another's future, whatever their lengths.
+        """
+        panel, occasion = self.panel, self.occasions()
+        first = np.unique(occasion, return_index=True)[1]
+        order = np.argsort(panel.group, kind="stable")
+        low, high = (
+            np.searchsorted(panel.group[order], panel.group[self.item[first]], side=side)
+            for side in ("left", "right")
+        )
+        before = np.cumsum(high - low) - (high - low)
+        owner = np.repeat(np.arange(len(first)), high - low)
+        item = order[low[owner] + np.arange(len(owner)) - before[owner]]
+        ticks = (panel.starts[self.item] + self.origin)[first]
+        place = (before - low)[occasion] + np.argsort(order)[self.item]
+        return Windows.at(
+            panel, item, ticks[owner] - panel.starts[item]
+        ), place * panel.channels + self.channel
+
     def age(self) -> np.ndarray:
         """[n]: steps from the series' first value to the origin; 0 if it has had none."""
         return np.maximum(self.origin - self.panel.first_observed[self.item, self.channel], 0)
 
     def never_negative(self) -> Array:
         """[n]: whether the series stayed at or above zero for all its history."""
-        return beside(self.panel.first_negative[self.item, self.channel] >= self.origin, self.panel.targets)
+        return placed_like(
+            self.panel.first_negative[self.item, self.channel] >= self.origin, self.panel.targets
+        )
 
     def frames(self) -> "Frames":
         """The distinct (item, origin) pairs, for a model that reads all the channels of an item together."""
@@ -145,13 +180,15 @@ class Windows(_Cut):
 
     def _channels(self, rows: Array) -> Array:
         targets = self.panel.targets
-        return targets.reshape(-1).take(rows * self.panel.channels + beside(self.channel[:, None], targets))
+        return targets.reshape(-1).take(
+            rows * self.panel.channels + placed_like(self.channel[:, None], targets)
+        )
 
     def _sites(self, array: Array, rows: Array) -> Array:
         if array.shape[1] == 1 and isinstance(array, np.ndarray):
             return array[:, 0].take(rows, axis=0)  # several times faster than indexing
         site = self.channel // self.panel.variables % array.shape[1]
-        return array[rows, beside(site[:, None], array)]
+        return array[rows, placed_like(site[:, None], array)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,7 +220,7 @@ class Frames(_Cut):
     def _sites(self, array: Array, rows: Array) -> Array:
         if self.sites is None or array.shape[1] == 1:
             return array[rows]
-        return array[rows[:, :, None], beside(self.sites[:, None, :], array)]
+        return array[rows[:, :, None], placed_like(self.sites[:, None, :], array)]
 
 
 def _masked(values: Array, readable: Array | None) -> Array:

@@ -1,29 +1,36 @@
-"""Forecasts made from past cutoffs, set beside what then happened."""
+"""Forecasts made from past cutoffs, set beside what then happened, and their scores."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 
-from morrow._core.errors import MorrowError
 from morrow._core.forecast import Forecast
+from morrow._core.messages import MorrowError, Note
 from morrow._core.panel import Panel
 from morrow._core.windows import Windows
-from morrow._io.future import Plan
-from morrow._io.source import Source, as_predicted
-from morrow._scoring.metrics import errors, seasonal_error
-from morrow._scoring.streaming import predict_all
-from morrow.models._forecaster import Forecaster
+from morrow._engine import FitRequest, Forecaster, fit, predict_windows
+from morrow._engine.selection import YARDSTICK
+from morrow._io.future import Plan, as_predicted, supplied
+from morrow._io.layout import History
+from morrow._scoring import errors, reduce, seasonal_error
 
 MAX_WINDOWS = 20_000
 MAX_FORECASTS = 50_000_000
 
-Fit = Callable[[Panel], Forecaster]
+DEFAULT_WINDOWS = 5
+
+Contender = FitRequest | Forecaster  # a fit to make before the cutoffs, or one to use as it is
+BREAKDOWNS = ("series", "step", "cutoff")
+_FORECAST_COLUMNS = ("model", "cutoff", "actual")
+_SCORE_COLUMNS = ("model", "mae", "rmse", "mase", "sql", "bias", "coverage", "skill", "points", "unscaled")
 
 
 @dataclass(frozen=True, eq=False)
-class Replay:
+class Hindcasts:
     """Every model's forecasts of the same windows, oldest cutoff first.
 
     Attributes:
@@ -34,7 +41,8 @@ class Replay:
         skipped: How many windows were asked for that a series had no history or no values for.
     """
 
-    source: Source
+    history: History
+    levels: tuple[float, ...]
     windows: Windows
     gap: int
     actual: np.ndarray
@@ -49,6 +57,35 @@ class Replay:
         return errors(self.forecasts[model], self.actual, self.scale, levels)
 
 
+def named(contenders: Sequence[Contender], horizon: int, levels: tuple[float, ...]) -> dict[str, Contender]:
+    """Each under a name of its own, and the yardstick too, which alone is called plain seasonal-naive.
+
+    Nothing that the models are told, such as a context, may move the yardstick.
+    """
+    plain = FitRequest(model=YARDSTICK, horizon=horizon, levels=levels)
+    found: dict[str, Contender] = {}
+    seen = Counter([YARDSTICK.name])
+    for one in contenders:
+        if isinstance(one, FitRequest) and one.model == YARDSTICK:
+            found[YARDSTICK.name] = plain
+        elif one not in found.values():
+            name = one.model.name if isinstance(one, FitRequest) else one.name
+            seen[name] += 1
+            found[name if seen[name] == 1 else f"{name} ({seen[name]})"] = one
+    return found | {YARDSTICK.name: plain}
+
+
+def default_windows(panel: Panel, steps: int, stride: int) -> int:
+    """Fewer than usual where more would take over half of a typical series."""
+    return int(np.clip((np.median(panel.lengths) / 2 - steps) // stride + 1, 1, DEFAULT_WINDOWS))
+
+
+def realised_notes(panel: Panel) -> list[Note]:
+    names = ", ".join(supplied(panel.schema))
+    text = f"The realised values of {names} were used, as if predicted without error."
+    return [Note(text, "future")] if names else []
+
+
 def rolling_origins(panel: Panel, steps: int, windows: int, step: int) -> list[np.ndarray]:
     """Each item's history length at each cutoff, counted from its own end. The last window ends the data."""
     if panel.lengths.max() <= steps:
@@ -61,19 +98,20 @@ def rolling_origins(panel: Panel, steps: int, windows: int, step: int) -> list[n
     return [panel.lengths - steps - back * step for back in reversed(range(windows))]
 
 
-def replay(
-    source: Source,
-    fits: Mapping[str, Fit],
+def hindcast(
+    history: History,
+    contenders: Mapping[str, Contender],
     origins: Sequence[np.ndarray],
     *,
+    levels: tuple[float, ...],
     horizon: int,
     gap: int = 0,
     refit: int = 0,
     plan: Plan | None = None,
-) -> Replay:
+) -> Hindcasts:
     """Fit before the first cutoff, and again before every `refit`-th one unless that is 0."""
-    panel, steps = source.panel, gap + horizon
-    if len(origins) * panel.items * panel.channels * horizon * len(fits) > MAX_FORECASTS:
+    panel, steps = history.panel, gap + horizon
+    if len(origins) * panel.items * panel.channels * horizon * len(contenders) > MAX_FORECASTS:
         raise MorrowError(
             f"A backtest holds at most {MAX_FORECASTS:,} forecasts. Use fewer windows or series."
         )
@@ -92,22 +130,27 @@ def replay(
         for k in range(first, stop):
             cut = windows[bounds[k] : bounds[k + 1]]
             seen = np.where(np.isin(np.arange(panel.items), cut.item), lengths[used[k]], 0)
-            yield replace(cut, panel=as_predicted(source, plan, seen, steps, steps))
+            yield replace(cut, panel=as_predicted(history, plan, seen, steps, steps))
 
     for _ in cuts(0, len(used)):
         pass  # an incomplete plan is refused before any time goes into fitting
     forecasts, forecasters = {}, {}
-    for name, fit in fits.items():
+    for name, one in contenders.items():
         parts = []
         for first, stop in pairwise([*range(0, len(used), refit or len(used)), len(used)]):
-            forecasters[name] = fit(panel.until(lengths[used[first]]))
-            parts += [predict_all(forecasters[name], cut)[:, gap:steps] for cut in cuts(first, stop)]
+            forecasters[name] = (
+                one if isinstance(one, Forecaster) else fit(panel.until(lengths[used[first]]), one)
+            )
+            parts += [
+                predict_windows(forecasters[name], cut, levels)[:, gap:steps] for cut in cuts(first, stop)
+            ]
         forecasts[name] = Forecast.concatenate(parts, len(windows))
 
     scale = seasonal_error(windows, panel.calendar.season)
     skipped = len(origins) * int((panel.first_observed < panel.lengths[:, None]).sum()) - len(windows)
-    return Replay(
-        source,
+    return Hindcasts(
+        history,
+        levels,
         windows,
         gap,
         windows.labels(steps)[:, gap:],
@@ -125,3 +168,50 @@ def _possible(panel: Panel, lengths: np.ndarray, gap: int, steps: int) -> tuple[
     windows = Windows.at(panel, item, lengths[cutoff, item])
     kept = (windows.age() > 0) & np.isfinite(windows.labels(steps)[:, gap:]).any(axis=1)
     return windows[kept], np.repeat(cutoff, panel.channels)[kept]
+
+
+def forecast_table(past: Hindcasts) -> pd.DataFrame:
+    layout, panel, windows = past.history.layout, past.history.panel, past.windows
+    horizon = past.actual.shape[1]
+    ticks = windows.ticks(0, past.gap + horizon)[:, past.gap :]
+    times, frames = layout.times(panel, windows.item, ticks), []
+    cutoffs = cutoff_times(past).repeat(horizon)
+    for name, forecast in past.forecasts.items():
+        frame = layout.long(
+            panel, windows.item, windows.channel, times, forecast.at(past.levels), _FORECAST_COLUMNS
+        )
+        frame.insert(0, "model", name)
+        frame.insert(frame.columns.get_loc("variable") - 1, "cutoff", cutoffs)
+        frame.insert(frame.columns.get_loc("mean"), "actual", past.actual.ravel())
+        # The hour that the clocks skip in spring is a tick, but not a time.
+        frames.append(frame[panel.calendar.floor(times) == ticks.ravel()] if panel.calendar.slack else frame)
+    return pd.concat(frames, ignore_index=True)
+
+
+def cutoff_times(past: Hindcasts) -> pd.Index:
+    """[windows]: the last time that each forecast saw."""
+    return past.history.layout.times(past.history.panel, past.windows.item, past.windows.ticks(1, 0))
+
+
+def score_table(past: Hindcasts, breakdown: str | None = None) -> pd.DataFrame:
+    keys = _keys(past, breakdown)
+    tables = {name: reduce(past.errors(name, past.levels), keys) for name in past.forecasts}
+    yardstick = tables[YARDSTICK.name]["sql"]
+    for name, table in tables.items():
+        table.insert(0, "model", name)
+        table.insert(
+            table.columns.get_loc("points"), "skill", 1 - table["sql"] / yardstick.where(yardstick > 0)
+        )
+    return pd.concat(tables.values(), ignore_index=True).drop(columns=[] if breakdown else keys.columns)
+
+
+def _keys(past: Hindcasts, breakdown: str | None) -> pd.DataFrame:
+    windows, horizon = past.windows, past.actual.shape[1]
+    if breakdown == "series":
+        keys = past.history.layout.keys(past.history.panel, windows.item, windows.channel, _SCORE_COLUMNS)
+        return keys.iloc[np.repeat(np.arange(len(keys)), horizon)].reset_index(drop=True)
+    if breakdown == "step":
+        return pd.DataFrame({"step": np.tile(past.gap + 1 + np.arange(horizon), len(windows))})
+    if breakdown == "cutoff":
+        return pd.DataFrame({"cutoff": cutoff_times(past).repeat(horizon)})
+    return pd.DataFrame({"all": np.zeros(past.actual.size, np.int8)})

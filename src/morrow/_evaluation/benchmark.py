@@ -2,21 +2,27 @@
 
 import math
 import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from morrow._evaluation.benchmark_fit import fit_split
-from morrow._evaluation.benchmark_windows import forecasts, saving
-from morrow._evaluation.protocols import Protocol, Scorer
-from morrow._training.run import Run
-from morrow.models._contract import Model, Predictor, Task
+from morrow._core.files import atomic
+from morrow._core.messages import MorrowError, progress_bar
+from morrow._core.panel import Panel
+from morrow._core.windows import Frames, Windows
+from morrow._engine import FitRequest, Forecaster, fit, predict_means
+from morrow._evaluation.backtest import Contender
+from morrow._evaluation.protocols import GridSplit, Protocol, Scorer, validation_after
 
 TABLE_SECONDS = 555  # for the fit and the scoring, which leaves room to start up within ten minutes
+GRID_SECONDS = 360  # for the fit, which leaves time to score within ten minutes
 _PILOT_WINDOWS = 8000
 _SLACK = 1.25  # on the time that the pilot predicts for scoring
+_BATCH_VALUES = 1 << 17
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,33 +56,69 @@ class BenchmarkResult:
         return "\n".join([*lines, *(f"  {name:<18}{value:.6f}" for name, value in self.metrics.items())])
 
 
+@dataclass(frozen=True, kw_only=True)
+class GridBenchmarkResult:
+    """Errors of the mean, in the data's own units."""
+
+    model: str
+    horizon: int
+    context: int
+    channels: int
+    windows: int
+    rmse: float
+    mse: float
+    mae: float
+    fit_seconds: float
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def __str__(self) -> str:
+        return (
+            f"{self.model}, {self.context} frames in and {self.horizon} out\n"
+            f"{self.windows} windows of {self.channels} series, fitted in {self.fit_seconds:.1f} s\n"
+            f"RMSE {self.rmse:.6g}, MAE {self.mae:.6g} in the data's units"
+        )
+
+
+def fit_split(seen: Panel, train_rows: np.ndarray, request: FitRequest) -> Forecaster:
+    """Learn from each item's first `train_rows`, and only validate on the rest.
+
+    Where the protocol leaves no rest, the newest rows are held out and then learned from, as in any fit.
+    """
+    if np.all(train_rows >= seen.lengths):
+        return fit(seen, request)
+    validation = validation_after(seen, train_rows, request.horizon)
+    return fit(seen.until(train_rows), replace(request, validation=validation))
+
+
 def benchmark_table(
-    model: Model,
+    contender: Contender,
     plan: Protocol,
     scored: list[int],
-    run: Run,
     *,
-    context: int | None,
+    progress: bool | None,
     folder: Path | None,
-    budget_includes_scoring: bool,
+    limit_includes_scoring: bool,
 ) -> BenchmarkResult:
     """Only the `scored` channels count. `folder` gets pred.npy and true.npy, standardised."""
-    started = time.monotonic()
-    task = Task(train=plan.tests.panel.until(plan.seen), horizon=plan.horizon, context=context, run=run)
-    if budget_includes_scoring:
-        reserve = min(_scoring_seconds(model, task, plan, scored), 0.8 * run.budget.remaining())
-        task = replace(task, run=replace(run, budget=run.budget.share(1, reserve)))
-    predictor = fit_split(model, task, plan.train)
+    started, seen = time.monotonic(), plan.tests.panel.until(plan.seen)
+    if isinstance(contender, FitRequest):
+        if limit_includes_scoring and contender.seconds and contender.model.traits.cost == "trained":
+            reserve = _scoring_seconds(contender, plan, scored)
+            left = contender.seconds - (time.monotonic() - started)
+            contender = replace(contender, seconds=max(left - reserve, 0.2 * left))
+        contender = fit_split(seen, plan.train, contender)
     fit_seconds = time.monotonic() - started
 
-    metrics = _score(predictor, plan, scored, run.progress, folder)
+    metrics = _score(contender, plan, scored, progress, folder)
     suffix = "_norm" if plan.name == "tfb" else ""
     return BenchmarkResult(
-        model=model.name,
+        model=contender.name,
         protocol=plan.name,
         strategy=plan.strategy,
         horizon=plan.horizon,
-        context=predictor.context,
+        context=contender.context,
         channels=len(scored),
         windows=len(plan.tests),
         mse=metrics["mse" + suffix],
@@ -86,28 +128,116 @@ def benchmark_table(
     )
 
 
-def _scoring_seconds(model: Model, task: Task, plan: Protocol, scored: list[int]) -> float:
+def benchmark_grid(
+    contender: Contender, split: GridSplit, horizon: int, *, progress: bool | None, folder: Path | None
+) -> GridBenchmarkResult:
+    """As UniST's paper scores: pooled over every value, in raw units. `folder` gets pred.npy and true.npy."""
+    started, context = time.monotonic(), None
+    if isinstance(contender, FitRequest):
+        if (
+            contender.model.traits.cost == "trained" and not contender.init
+        ):  # a baseline must reach its season
+            context = contender.context or split.context
+        request = replace(contender, context=context or contender.context, validation=split.validation)
+        contender = fit(split.train, request)
+    fit_seconds = time.monotonic() - started
+
+    mse, mae = _pooled_errors(contender, split.tests, horizon, progress, folder)
+    return GridBenchmarkResult(
+        model=contender.name,
+        horizon=horizon,
+        context=context or contender.context,
+        channels=split.tests.panel.channels,
+        windows=len(split.tests),
+        rmse=mse**0.5,
+        mse=mse,
+        mae=mae,
+        fit_seconds=fit_seconds,
+    )
+
+
+def _scoring_seconds(request: FitRequest, plan: Protocol, scored: list[int]) -> float:
     """How long scoring will take, from a barely trained model's pace on training rows."""
-    if model.traits.cost != "trained":
-        return 0.0
     count = max(1, _PILOT_WINDOWS // plan.tests.panel.channels)
-    run = replace(task.run, budget=replace(task.run.budget, steps=1), progress=False)
-    predictor = model.fit(replace(task, train=task.train.until(plan.train), run=run))
+    pilot = fit(
+        plan.tests.panel.until(plan.train), replace(request, steps=1, progress=False, validation=None)
+    )
     tests = plan.tests[:count]
     earlier = replace(tests, origin=np.maximum(tests.origin - count - plan.horizon, 1))
     started = time.monotonic()
-    _score(predictor, replace(plan, tests=earlier), scored, progress=False, folder=None)
+    _score(pilot, replace(plan, tests=earlier), scored, progress=False, folder=None)
     return _SLACK * (time.monotonic() - started) * len(plan.tests) / len(tests)
 
 
 def _score(
-    predictor: Predictor, plan: Protocol, scored: list[int], progress: bool | None, folder: Path | None
+    forecaster: Forecaster, plan: Protocol, scored: list[int], progress: bool | None, folder: Path | None
 ) -> dict[str, float]:
     scorer = Scorer(plan, scored)
-    with saving(folder, (len(plan.tests), plan.horizon, len(scored))) as save:
-        for frames, forecast, actual in forecasts(predictor, plan.tests, scored, progress):
+    with _saving(folder, (len(plan.tests), plan.horizon, len(scored))) as save:
+        for frames, forecast, actual in _forecasts(forecaster, plan.tests, plan.horizon, scored, progress):
             # A context with no value gives no forecast. Leaving it out would flatter the model.
             forecast = np.where(np.isnan(forecast), scorer.centre[frames.item], forecast)
             scorer.add(forecast, actual, frames.item)
             save(scorer.standardised(forecast, frames.item), scorer.standardised(actual, frames.item))
     return scorer.metrics()
+
+
+def _pooled_errors(
+    forecaster: Forecaster, tests: Frames, horizon: int, progress: bool | None, folder: Path | None
+) -> tuple[float, float]:
+    """The MSE and MAE over every observed value of a cell that has a history, zeros included."""
+    panel, sums = tests.panel, np.zeros(3)
+    with _saving(folder, (len(tests), horizon, panel.channels)) as save:
+        for frames, forecast, actual in _forecasts(
+            forecaster, tests, horizon, range(panel.channels), progress
+        ):
+            # As in any forecast, what was never negative stays so.
+            unsigned = Windows.at(panel, frames.item, frames.origin).never_negative()
+            forecast = np.where(unsigned.reshape(len(frames), 1, -1), np.maximum(forecast, 0), forecast)
+            error = (forecast - actual)[np.isfinite(forecast - actual)]
+            sums += error.size, error @ error, abs(error).sum()
+            save(forecast, actual)
+        if not sums[0]:
+            raise MorrowError(
+                "The test windows hold no value to score. Give a grid whose last fifth is observed."
+            )
+    return float(sums[1] / sums[0]), float(sums[2] / sums[0])
+
+
+def _forecasts(
+    forecaster: Forecaster, tests: Frames, horizon: int, channels: Sequence[int], progress: bool | None
+) -> Iterator[tuple[Frames, np.ndarray, np.ndarray]]:
+    """Runs of `tests`, each with its means and its actual values, both [windows, horizon, channels]."""
+    size = max(1, _BATCH_VALUES // (horizon * tests.panel.channels))
+    with progress_bar("scoring", progress) as show:
+        for start in range(0, len(tests), size):
+            frames = tests[start : start + size]
+            windows = Windows.at(frames.panel, frames.item, frames.origin)
+            windows = windows[np.isin(windows.channel, channels)]
+            means = predict_means(forecaster, windows)[:, :horizon]
+            shape, done = (len(frames), len(channels), -1), start + len(frames)
+            yield frames, means.reshape(shape).mT, windows.labels(horizon).reshape(shape).mT
+            show(done / len(tests), f"{done} of {len(tests)} windows")
+
+
+@contextmanager
+def _saving(
+    folder: Path | None, shape: tuple[int, int, int]
+) -> Iterator[Callable[[np.ndarray, np.ndarray], None]]:
+    """A function that adds windows to pred.npy and true.npy."""
+    if folder is None:
+        yield lambda forecast, actual: None
+        return
+    with ExitStack() as stack:
+        drafts = [stack.enter_context(atomic(folder / name)) for name in ("pred.npy", "true.npy")]
+        files = [stack.enter_context(draft.open("wb")) for draft in drafts]
+        for file in files:
+            np.lib.format.write_array_header_1_0(
+                file, {"descr": "<f4", "fortran_order": False, "shape": shape}
+            )
+
+        def add(forecast: np.ndarray, actual: np.ndarray) -> None:
+            for file, values in zip(files, (forecast, actual), strict=True):
+                file.write(values.astype("<f4").tobytes())
+
+        yield add

@@ -1,20 +1,67 @@
-"""The protocols of Time-Series-Library and TFB: which windows are scored, and by which formulas."""
+"""The protocols of Time-Series-Library, TFB and UniST: which rows train, and how which windows are scored."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from morrow._core.arrays import filled, observed_mean
-from morrow._core.errors import MorrowError, unknown
+from morrow._core.messages import MorrowError, unknown
 from morrow._core.panel import Panel
-from morrow._core.windows import Frames
-from morrow._scoring.splits import borders
-from morrow.models._scaling import Scale
+from morrow._core.windows import Frames, Windows
+from morrow._scoring import Validation
+from morrow.models._features import Scale
 
+_VALIDATION_WINDOWS = 12_000
+_VALIDATION_SAMPLES = 64
+_FEWEST_ORIGINS = 48
 _MOST_ROLLINGS = 48_000
 _PAPER_BATCH = 128
 _WEEK = 7 * 86_400
+
+
+class Borders(NamedTuple):
+    """The row at which each part ends, for each item."""
+
+    train: np.ndarray
+    validation: np.ndarray
+    test: np.ndarray
+
+
+def borders(panel: Panel, split: str, protocol: str = "tslib", train_ratio: float | None = None) -> Borders:
+    """The "ett" split is 12, 4 and 4 months of 30 days; "ratio" is 7:1:2, which the protocols round apart.
+
+    `train_ratio` is TFB's share of training rows among those before the test.
+    """
+    rows = panel.lengths
+    if split == "ett":
+        month = np.full_like(rows, 30 * panel.calendar.steps_per_day)
+        if rows.min() < 20 * month[0]:
+            raise MorrowError(
+                f"The ett split takes {20 * month[0]:,} rows, and there are {rows.min():,}. Use split ratio."
+            )
+        cut = Borders(12 * month, 16 * month, 20 * month)
+    elif split != "ratio":
+        raise unknown("split", split, ("ratio", "ett"))
+    elif protocol == "tslib":
+        cut = Borders(_share(rows, 0.7), rows - _share(rows, 0.2), rows)
+    else:
+        cut = Borders(_share(_share(rows, 0.8), 0.875), _share(rows, 0.8), rows)
+    return cut._replace(train=_share(cut.validation, train_ratio)) if train_ratio else cut
+
+
+def _share(rows: np.ndarray, fraction: float) -> np.ndarray:
+    return (rows * fraction).astype(np.int64)
+
+
+def validation_after(panel: Panel, train: np.ndarray, horizon: int) -> Validation | None:
+    """Windows over the rows of `panel` that follow each item's first `train`: a fixed sample, if many."""
+    counts = np.maximum(panel.lengths - train - horizon + 1, panel.lengths > train)
+    total, most = int(counts.sum()), max(_FEWEST_ORIGINS, _VALIDATION_WINDOWS // panel.channels)
+    chosen = np.sort(np.random.default_rng(0).choice(total, min(total, most), replace=False))
+    item = np.searchsorted(np.cumsum(counts), chosen, side="right")
+    windows = Windows.at(panel, item, train[item] + chosen - (np.cumsum(counts) - counts)[item])
+    return Validation.of(windows[windows.age() > 0], horizon)
 
 
 @dataclass(frozen=True)
@@ -75,6 +122,43 @@ def _check(name: str, strategy: str, stride: int, train_ratio: float | None) -> 
         raise MorrowError("strategy, stride and train_ratio belong to TFB. Add protocol tfb, or drop them.")
     if train_ratio is not None and not 0 < train_ratio <= 1:
         raise MorrowError(f"train_ratio must be above 0 and at most 1; got {train_ratio}.")
+
+
+@dataclass(frozen=True)
+class GridSplit:
+    """UniST's protocol. `context` is the history that a network may read."""
+
+    train: Panel
+    validation: Validation | None
+    tests: Frames
+    context: int
+
+    @classmethod
+    def by_time(cls, panel: Panel, horizon: int) -> Self:
+        """7:1:2, with a history as long as the horizon."""
+        train, seen, end = borders(panel, "ratio")
+        origins = np.arange(seen[0], end[0] - horizon + 1)
+        if not len(origins):
+            raise MorrowError(
+                f"The last fifth of the grid, {end[0] - seen[0]} steps, is too short to test {horizon}. "
+                "Give a shorter horizon."
+            )
+        validation = validation_after(panel.until(seen), train, horizon)
+        return cls(panel.until(train), validation, Frames(panel, np.zeros_like(origins), origins), horizon)
+
+    @classmethod
+    def by_sample(cls, panel: Panel, part: np.ndarray, frames: int, horizon: int) -> Self:
+        """`part` [items] is 0, 1 or 2: to train, validate or test. The rest of each sample is its history."""
+        if horizon >= frames:
+            raise MorrowError(
+                f"Each sample has {frames} frames, history and horizon together. Give a shorter horizon."
+            )
+        held, tests, origins = np.flatnonzero(part == 1), np.flatnonzero(part == 2), panel.lengths - horizon
+        held = held[:: 1 + len(held) // _VALIDATION_SAMPLES]
+        windows = Windows.at(panel, held, origins[held])
+        validation = Validation.of(windows[windows.age() > 0], horizon)
+        train = panel.until(panel.lengths * (part == 0))
+        return cls(train, validation, Frames(panel, tests, origins[tests]), frames - horizon)
 
 
 class Scorer:

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from morrow._core.errors import MorrowError, unknown
+from morrow._core.messages import MorrowError, unknown
 from morrow._core.panel import Panel
+from morrow._evaluation.protocols import borders
 from morrow._interop import series, unist
 from morrow._interop.foreign import ForeignOptions, Tensors, read_weights
-from morrow._scoring.splits import borders
 from morrow.models._contract import Predictor
 
 Converter = Callable[[Tensors, ForeignOptions, Panel], Predictor]

@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from morrow._core.errors import MorrowError, unknown
+from morrow._core.messages import MorrowError, unknown
 from morrow._training.devices import private_randomness
 from morrow.models._networks.predictor import skeleton
 

@@ -1,33 +1,198 @@
-"""A fitted model as one ONNX graph, from raw history to calibrated quantiles."""
+"""A fitted model as one ONNX graph, from raw history to calibrated quantiles.
 
+Predictors are traced as they are, on stand-ins for Windows and Frames that read the graph's inputs.
+"""
+
+import copy
 import json
 import logging
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from morrow._core.errors import MorrowError, require
+from morrow._core.calendar import FIELDS
 from morrow._core.files import atomic, check_writable
-from morrow._interop.onnx_inputs import Inputs
-from morrow._interop.onnx_windows import traced_windows
-from morrow.models._ensemble import Ensemble
-from morrow.models._fitted import Fitted
-from morrow.models._forecaster import Forecaster
+from morrow._core.messages import MorrowError, require
+from morrow._core.panel import Panel
+from morrow._core.windows import Frames, Windows
+from morrow._engine import Forecaster
 from morrow.models._networks.predictor import NetworkPredictor
-from morrow.models._registry import restore
 
+Read = Callable[[str, np.ndarray], Tensor]
+"""From an input's name and some steps, counted from the origin, to [batch, steps, sites or 1, columns]."""
+
+NO_STEPS = np.zeros(1, np.int64)  # an input without a time axis is read as if it had one step
+_MEANINGS = {
+    "history": "The last values in their own units, oldest first. NaN where missing or not yet begun.",
+    "known": "Covariates for the history's steps and then for the steps ahead. NaN where missing.",
+    "past": "Covariates for the history's steps. NaN where missing.",
+    "static": "Covariates that are constant within a series. NaN where missing.",
+    "clock": "The wall clock at the history's steps and then at the steps ahead. Monday is 0; ISO weeks.",
+    "never_negative": "Whether the series has never been below zero, which then holds of its forecast too.",
+}
+_TYPES = {"clock": torch.int64, "never_negative": torch.bool}
 _OPSET = 20
 
 
-def write_onnx(fitted: Fitted, path: str | os.PathLike[str]) -> None:
-    for member in fitted.forecaster.ensemble.members:
+def traced_windows(panel: Panel, read: Read) -> Windows:
+    """Every channel of every example, channels running fastest. Only the sizes of `panel` count."""
+    unused = np.zeros(0, np.int64)
+    return _Windows(panel, unused, unused, unused, read=read)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Inputs:
+    read: Read
+
+    def static(self) -> Tensor:
+        return self._covariates("static", NO_STEPS, NO_STEPS)[:, 0]
+
+    def _covariates(self, role: str, steps: np.ndarray, limits: np.ndarray) -> Tensor:
+        return self._arranged(self.read(role, steps))
+
+    def _arranged(self, block: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class _Windows(_Inputs, Windows):
+    def clock(self, before: int, after: int) -> Tensor:
+        return self._covariates("clock", np.arange(-before, after), NO_STEPS).int()
+
+    def never_negative(self) -> Tensor:
+        return self.read("never_negative", NO_STEPS).flatten()
+
+    def frames(self) -> Frames:
+        return _Frames(self.panel, self.item, self.origin, read=self.read)
+
+    def _targets(self, steps: np.ndarray) -> Tensor:
+        return self.read("history", steps).movedim(1, -1).flatten(0, -2)
+
+    def _arranged(self, block: Tensor) -> Tensor:
+        """A copy for each channel."""
+        sites, variables = self.panel.targets.shape[1:]
+        return block.transpose(1, 2)[:, :, None].expand(-1, sites, variables, -1, -1).flatten(0, 2)
+
+
+@dataclass(frozen=True, eq=False)
+class _Frames(_Inputs, Frames):
+    def clock(self, before: int, after: int) -> Tensor:
+        return self.read("clock", np.arange(-before, after))[:, :, 0].int()
+
+    def pick(self, block: Tensor) -> Tensor:
+        return block.movedim(1, 3).flatten(0, 2)
+
+    def _targets(self, steps: np.ndarray) -> Tensor:
+        return self._arranged(self.read("history", steps))
+
+    def _arranged(self, block: Tensor) -> Tensor:
+        """Narrowed to a tile, if there is one."""
+        if self.sites is None or block.shape[2] == 1:
+            return block
+        return block.index_select(2, torch.tensor(self.sites[0]))
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """`names` are the graph's inputs. Those with a time axis begin `context` steps before the origin."""
+
+    panel: Panel
+    context: int
+    horizon: int
+    names: tuple[str, ...] = ()
+
+    @classmethod
+    def asked_by(cls, forecaster: Forecaster, panel: Panel) -> Self:
+        """Found by a forecast from nothing."""
+        blank, reach = cls(panel, forecaster.context, forecaster.ensemble.horizon), dict[str, int]()
+
+        def note(name: str, steps: np.ndarray) -> Tensor:
+            reach[name] = max(reach.get(name, 0), -int(steps.min()))
+            return torch.zeros(
+                1, len(steps), blank._sites(name), len(blank._columns(name)), dtype=_type(name)
+            )
+
+        with torch.no_grad():
+            for member in forecaster.ensemble.members:
+                member.predict(traced_windows(panel, note))
+        needed = {name for name in reach if blank._columns(name)}
+        for role in ("known", "past", "static"):
+            if not forecaster.reads(role):
+                needed.discard(role)
+        if not panel.calendar.dated:
+            needed.discard("clock")
+        signed = _signed(panel)
+        if (signed.any(axis=0) & ~signed.all(axis=0)).any():  # then a history does not show which kind it is
+            needed.add("never_negative")
+        return cls(panel, max(reach.values()), blank.horizon, tuple(x for x in _MEANINGS if x in needed))
+
+    def examples(self, batch: int) -> list[Tensor]:
+        return [torch.zeros(batch, *self._axes(name).values(), dtype=_type(name)) for name in self.names]
+
+    def read(self, given: dict[str, Tensor], name: str, steps: np.ndarray) -> Tensor:
+        """[batch, steps, sites or 1, columns], from the graph's inputs."""
+        history, inner = given["history"], (self._sites(name), len(self._columns(name)))
+        if name == "never_negative" and name not in given:
+            unsigned = torch.tensor(~_signed(self.panel).any(axis=0))
+            return (unsigned & ((history < 0).sum(1).flatten(1) == 0)).reshape(-1, 1, *inner)
+        if name not in given:  # asked for, but of no effect
+            return history.new_zeros((history.shape[0], len(steps), *inner), dtype=_type(name))
+        if "steps" not in self._axes(name):
+            return given[name].reshape(-1, 1, *inner)
+        block = given[name].reshape(-1, given[name].shape[1], *inner)
+        return block.index_select(1, torch.tensor(self.context + steps))
+
+    def describe(self) -> dict[str, dict[str, Any]]:
+        return {
+            name: {
+                "meaning": _MEANINGS[name],
+                "dtype": str(_type(name)).removeprefix("torch."),
+                "axes": ["batch", *self._axes(name)],
+                "shape": [None, *self._axes(name).values()],
+                "columns": self._columns(name),
+            }
+            for name in self.names
+        }
+
+    def _axes(self, name: str) -> dict[str, int]:
+        """Those after the batch."""
+        whole = self.context + self.horizon
+        steps = {"history": self.context, "past": self.context, "known": whole, "clock": whole}
+        axes = {"steps": steps[name]} if name in steps else {}
+        if self.panel.grid and (self._sites(name) > 1 or name in ("history", "never_negative")):
+            axes |= dict(zip(("height", "width"), self.panel.grid, strict=True))
+        return axes | {"columns": len(self._columns(name))}
+
+    def _columns(self, name: str) -> tuple[str, ...]:
+        return FIELDS if name == "clock" else getattr(self.panel.schema, _role(name))
+
+    def _sites(self, name: str) -> int:
+        return 1 if name == "clock" else int(getattr(self.panel, _role(name)).shape[1])
+
+
+def _role(name: str) -> str:
+    return "targets" if name in ("history", "never_negative") else name
+
+
+def _type(name: str) -> torch.dtype:
+    return _TYPES.get(name, torch.float64)
+
+
+def _signed(panel: Panel) -> np.ndarray:
+    """[items, channels]: whether each series of the fitted data has been below zero."""
+    return panel.first_negative < panel.lengths[:, None]
+
+
+def write_onnx(forecaster: Forecaster, path: str | os.PathLike[str]) -> None:
+    for member in forecaster.ensemble.members:
         if not member.model.traits.exportable:
             raise MorrowError(
                 f"{member.model.name} cannot be exported, since it does not keep to the array API. "
@@ -35,7 +200,7 @@ def write_onnx(fitted: Fitted, path: str | os.PathLike[str]) -> None:
             )
     check_writable(path)
     optimizer = require("onnxscript.optimizer", "onnx", "Exporting to ONNX")
-    graph = _Graph(fitted).eval()
+    graph = _Graph(forecaster).eval()
     batch = torch.export.Dim("batch")
     with _quiet(), torch.no_grad():
         program = torch.onnx.export(
@@ -57,7 +222,7 @@ def write_onnx(fitted: Fitted, path: str | os.PathLike[str]) -> None:
         for value in node.outputs:
             if value.name == "mean" and not value.is_graph_output():  # torch names values after their ops
                 value.name = "inner_mean"
-    program.model.metadata_props["morrow"] = json.dumps(_description(fitted, graph.inputs))
+    program.model.metadata_props["morrow"] = json.dumps(_description(forecaster, graph.inputs))
     with atomic(path) as draft:
         program.save(draft, external_data=False)
 
@@ -65,17 +230,17 @@ def write_onnx(fitted: Fitted, path: str | os.PathLike[str]) -> None:
 class _Graph(nn.Module):
     """`mean` is [batch, horizon, (height, width), variables]; `quantiles` has the levels after those."""
 
-    def __init__(self, fitted: Fitted) -> None:
+    def __init__(self, forecaster: Forecaster) -> None:
         super().__init__()
-        self.fitted, self.forecaster = fitted, _on_cpu(fitted.forecaster)
-        members = self.forecaster.ensemble.members
+        ensemble = copy.deepcopy(forecaster.ensemble).on("cpu")
+        self.forecaster, members = replace(forecaster, ensemble=ensemble), ensemble.members
         self.networks = nn.ModuleList(m.network for m in members if isinstance(m, NetworkPredictor))
-        self.inputs = Inputs.asked_by(self.forecaster, fitted.source.panel)
+        self.inputs = Inputs.asked_by(self.forecaster, forecaster.template)
 
     def forward(self, tensors: list[Tensor]) -> tuple[Tensor, Tensor]:
         panel, given = self.inputs.panel, dict(zip(self.inputs.names, tensors, strict=True))
         forecast = self.forecaster.calibrated(traced_windows(panel, partial(self.inputs.read, given)))
-        forecast = forecast.at(self.fitted.levels)[:, : self.fitted.horizon]
+        forecast = forecast.at(self.forecaster.levels)[:, : self.forecaster.horizon]
         series = (-1, *(panel.grid or ()), panel.variables)
         return (
             forecast.mean.unflatten(0, series).movedim(-1, 1),
@@ -91,21 +256,15 @@ def _sort(values: Any, *, stable: bool, dim: int = -1, descending: bool = False)
     return op.TopK(values, count, axis=dim, largest=int(descending))
 
 
-def _on_cpu(forecaster: Forecaster) -> Forecaster:
-    ensemble = forecaster.ensemble
-    members = [restore(member.save()) for member in ensemble.members]
-    return replace(forecaster, ensemble=Ensemble(ensemble.model, members, ensemble.weights))
-
-
-def _description(fitted: Fitted, inputs: Inputs) -> dict[str, object]:
-    panel = fitted.source.panel
+def _description(forecaster: Forecaster, inputs: Inputs) -> dict[str, object]:
+    panel = forecaster.template
     return {
-        "model": fitted.name,
+        "model": forecaster.name,
         "freq": panel.calendar.freq,
         "timezone": panel.calendar.clock.zone,
         "context": inputs.context,
-        "horizon": fitted.horizon,
-        "quantiles": fitted.levels,
+        "horizon": forecaster.horizon,
+        "quantiles": forecaster.levels,
         "inputs": inputs.describe(),
         "categories": dict(panel.schema.categories),
         "holidays": panel.schema.holidays,

@@ -5,15 +5,15 @@ import warnings
 from dataclasses import replace
 from typing import Any, get_args
 
-from morrow._core.errors import MorrowError, MorrowWarning
+from morrow._core.messages import MorrowError, MorrowWarning
 from morrow._core.panel import Panel
 from morrow._interop.foreign import ForeignOptions, Renaming, Tensors, load_strictly, without
 from morrow._training.run import Run
+from morrow.models._features import Shape
 from morrow.models._networks.informer import Freq, Informer, Transformer
 from morrow.models._networks.paper import PaperModel
 from morrow.models._networks.patchtst import PatchTST
 from morrow.models._networks.predictor import NetworkPredictor
-from morrow.models._shape import Shape
 from morrow.nn._patchtst import MaskedPatchTST
 
 _LIBRARY_LAYERS: Renaming = [

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from morrow._core.errors import MorrowError
+from morrow._core.messages import MorrowError
 from morrow._core.panel import Panel
 from morrow._interop.foreign import ForeignOptions, Tensors, load_strictly, without
 from morrow._training.run import Run

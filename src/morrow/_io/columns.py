@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from morrow._core.errors import MorrowError
-from morrow._core.notes import Note
-from morrow._io.tables.words import listed
+from morrow._core.messages import MorrowError, Note
+from morrow._tables.words import listed
 
 Categories = Mapping[str, tuple[str, ...]]
 

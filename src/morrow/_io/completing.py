@@ -6,26 +6,26 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from morrow._core.options import ReadOptions
 from morrow._core.panel import Panel
 from morrow._io.grids import is_grid
-from morrow._io.layout import Layout, Source, free_name
-from morrow._io.options import ReadOptions
+from morrow._io.layout import History, Layout, free_name
 from morrow._io.source import fitted_roles, whole_table
 from morrow._io.table_panel import TableLayout, place_rows, table_schema, table_source
 
 
-def read_whole(data: object, options: ReadOptions, like: Source | None) -> tuple[Source, Any]:
-    """The data as a Source, and as a clean frame or Dataset. `like` lends its roles and its calendar."""
-    options, schema = fitted_roles(data, like.panel, options) if like else (options, None)
-    calendar = like.panel.calendar if like else None
+def read_whole(data: object, options: ReadOptions, like: Panel | None) -> tuple[History, Any]:
+    """The data as a History, and as a clean frame or Dataset. `like` lends its roles and its calendar."""
+    options, schema = fitted_roles(data, like, options) if like else (options, None)
+    calendar = like.calendar if like else None
     if is_grid(data):
         from morrow._io.grids.panel import grid_source
         from morrow._io.grids.reading import read_grid
 
         with read_grid(data, options, schema, calendar) as grid:
             return grid_source(grid, schema), grid.dataset.compute()
-    if like and like.panel.grid:  # its cells as rows
-        options = replace(options, id=None, time=like.panel.schema.time, target=like.panel.schema.targets)
+    if like and like.grid:  # its cells as rows
+        options = replace(options, id=None, time=like.schema.time, target=like.schema.targets)
     table = whole_table(data, options, calendar)
     return table_source(data, table, table_schema(table), calendar), table.frame
 
@@ -33,7 +33,7 @@ def read_whole(data: object, options: ReadOptions, like: Source | None) -> tuple
 def completed(clean: Any, layout: Layout, panel: Panel) -> Any:
     """`clean` with its absent rows, and the panel's values, marked, where it has none."""
     if isinstance(layout, TableLayout):
-        return layout.native(_table(clean, layout, panel))
+        return _table(clean, layout, panel)
     return _grid(clean, layout, panel)
 
 

@@ -10,18 +10,16 @@ import numpy as np
 import pandas as pd
 
 from morrow._core.calendar import FIELDS, Calendar
-from morrow._core.errors import MorrowError, unknown
-from morrow._core.notes import Note
-from morrow._core.panel import Panel
-from morrow._core.schema import Schema
+from morrow._core.files import missing_array
+from morrow._core.messages import MorrowError, Note, unknown
+from morrow._core.options import ReadOptions
+from morrow._core.panel import Panel, Schema
 from morrow._io.columns import labels
-from morrow._io.layout import Layout, Source, free_name
-from morrow._io.options import ReadOptions
-from morrow._io.scratch import missing_array
+from morrow._io.layout import History, Layout, free_name
 from morrow._io.table_panel import TableLayout
-from morrow._io.tables import Rows, read_rows
-from morrow._io.tables.words import listed
-from morrow._io.tables.zones import doubled_by_clock_change
+from morrow._tables import Rows, read_rows
+from morrow._tables.timing import doubled_by_clock_change
+from morrow._tables.words import listed
 
 CUTOFF = "cutoff"
 _VALUES_PER_PASS = 1 << 22
@@ -137,7 +135,7 @@ def read_plan_rows(future: object, options: ReadOptions, notes: list[Note]) -> t
     return rows, pd.Index(rows.frame[CUTOFF]) if has_cutoffs else None
 
 
-def as_predicted(source: Source, plan: Plan, lengths: np.ndarray, steps: int, horizon: int) -> Panel:
+def as_predicted(source: History, plan: Plan, lengths: np.ndarray, steps: int, horizon: int) -> Panel:
     """The panel cut at `lengths` [items], followed by the known covariates as they were predicted then.
 
     A cutoff is the time of an item's last row. Items that are cut to nothing need no rows in `plan`.
@@ -242,7 +240,7 @@ def _check_complete(
     )
 
 
-def with_holidays(source: Source, region: str | None, options: ReadOptions) -> Source:
+def with_holidays(source: History, region: str | None, options: ReadOptions) -> History:
     """`source` with a last known covariate that is 1 on the steps that hold a holiday of `region`."""
     if region is None:
         return source
@@ -259,7 +257,7 @@ def with_holidays(source: Source, region: str | None, options: ReadOptions) -> S
     name = free_name("holiday", (schema.time, *schema.ids, *schema.targets, *schema.covariates))
     panel = replace(panel, known=known, schema=replace(schema, known=(*schema.known, name), holidays=region))
     notes = uncovered_years(panel.calendar, panel.starts.min(), panel.ends.max() - 1, region)
-    return Source(panel, source.layout, [*source.notes, *notes])
+    return History(panel, source.layout, [*source.notes, *notes])
 
 
 def merges_into_named_weeks(options: ReadOptions | None) -> bool:

@@ -1,4 +1,7 @@
-"""How a panel's items and channels go back to the caller's names, times and kind of container."""
+"""How a panel's items and channels go back to the caller's names, times and kind of container.
+
+A layout is saved as JSON and arrays of numbers, so that a model file needs no pickle.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
@@ -9,8 +12,9 @@ import numpy as np
 import pandas as pd
 
 from morrow._core.calendar import Calendar
+from morrow._core.calendar.clock import Clock
 from morrow._core.forecast import Forecast
-from morrow._core.notes import Note
+from morrow._core.messages import MorrowError, Note, unknown
 from morrow._core.panel import Panel
 from morrow._core.seasonality import with_seasons
 from morrow._core.windows import Windows
@@ -19,20 +23,13 @@ _NAMED = 5
 _LARGEST = 1e100
 
 Saved = tuple[dict[str, Any], dict[str, np.ndarray]]
+_TEXT_TYPES = ("object", "str", "string")
 
 
 class Layout(ABC):
     """Each method takes the panel that was loaded with the layout, or one that was cut from it in time."""
 
     unit: str
-
-    def present(self, panel: Panel, items: np.ndarray, forecast: Forecast, horizon: int) -> Any:
-        """The result for `forecast`, whose rows are all channels of `items`, from each item's end."""
-        steps, times = self.ahead(panel, items, panel.ends[items], horizon)
-        if not panel.calendar.slack:
-            return self.arrange(panel, items, times, forecast[:, :horizon])
-        rows = np.arange(len(items) * panel.channels)[:, None]
-        return self.arrange(panel, items, times, forecast[rows, np.repeat(steps, panel.channels, axis=0)])
 
     def long(
         self,
@@ -97,7 +94,7 @@ class Layout(ABC):
 
     @abstractmethod
     def arrange(self, panel: Panel, items: np.ndarray, times: pd.Index, forecast: Forecast) -> Any:
-        """As `present`, with each step's time given: `times` is [items * steps]."""
+        """The result for `forecast`, whose rows are all channels of `items`. `times` is [items * steps]."""
 
     @abstractmethod
     def history(self, panel: Panel) -> Any:
@@ -141,8 +138,8 @@ class Layout(ABC):
 
 
 @dataclass(frozen=True)
-class Source:
-    """Data that are ready to fit or forecast, and what was decided on the way."""
+class History:
+    """Data that are ready to fit or to forecast from, and what was decided on the way."""
 
     panel: Panel
     layout: Layout
@@ -155,12 +152,34 @@ class Source:
         shown = ", ".join(" ".join(map(str, row)) for row in keys.itertuples(index=False))
         return shown + ", …" * (len(windows) > _NAMED)
 
-    def seasoned(self, given: tuple[int, ...] | None, seen: Panel | None = None) -> "Source":
+    def items_named(self, ids: Any) -> np.ndarray:
+        """The items with these ids, in order. An id is a value, or one for each of the leading id columns."""
+        names = self.panel.schema.ids
+        if not names:
+            raise MorrowError("ids picks series by their id columns, and these data have none. Leave it out.")
+        items = np.arange(self.panel.items)
+        keys = self.layout.keys(self.panel, items, 0 * items).iloc[:, : len(names)].astype(str)
+        places: dict[tuple[str, ...], list[int]] = {}
+        for item, key in enumerate(keys.itertuples(index=False, name=None)):
+            for depth in range(1, len(key) + 1):
+                places.setdefault(key[:depth], []).append(item)
+        found = []
+        for given in ids if pd.api.types.is_list_like(ids) else [ids]:
+            key = tuple(map(str, given)) if isinstance(given, list | tuple) else (str(given),)
+            key = key if key in places else tuple("/".join(key).split("/"))
+            if key not in places:
+                raise unknown("series", "/".join(key), map("/".join, places))
+            found += places[key]
+        if not found:
+            raise MorrowError("ids is empty. Name a series, or leave it out to forecast them all.")
+        return np.unique(found)
+
+    def seasoned(self, given: tuple[int, ...] | None, seen: Panel | None = None) -> "History":
         """With the seasons that are `given`, or else, where time is a count, those that `seen` shows."""
         panel, notes = with_seasons(self.panel, given, seen)
-        return Source(panel, self.layout, [*self.notes, *notes])
+        return History(panel, self.layout, [*self.notes, *notes])
 
-    def without_absurd_values(self) -> "Source":
+    def without_absurd_values(self) -> "History":
         """Squares and sums of such values overflow. They stand for "missing" wherever they are met."""
         targets, channels = self.panel.targets, self.panel.channels
         if (
@@ -175,7 +194,7 @@ class Source:
         note = Note(
             f"{len(row):,} value(s) beyond {_LARGEST:g} are taken as missing, in: {names}.", warning=True
         )
-        return Source(
+        return History(
             replace(self.panel, targets=np.where(absurd, np.nan, targets)), self.layout, [*self.notes, note]
         )
 
@@ -190,3 +209,55 @@ def free_name(name: str, taken: Collection[object]) -> str:
 def _unclashed(name: str, reserved: Collection[str], others: Collection[str]) -> str:
     reserved = {"variable", "mean", *reserved}
     return free_name(name, {*reserved, *others}) if name in reserved else name
+
+
+def pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+    """A description of a scalar, array or column. Its numbers are added to `arrays`."""
+    if value is None or isinstance(value, str):
+        return value
+    dtype = getattr(value, "dtype", None)
+    if isinstance(dtype, pd.CategoricalDtype):
+        column = pd.Categorical(value)
+        parts = {"categories": pack(column.categories, arrays), "codes": pack(column.codes, arrays)}
+        return parts | {"ordered": bool(column.ordered)}
+    values = np.asarray(value)
+    flat, shape = values.ravel(), list(values.shape)
+    if values.dtype.kind in "biuf":
+        arrays[key := f"{len(arrays)}"] = np.array(flat, flat.dtype.newbyteorder("="))
+        return {"numbers": key, "shape": shape}
+    if values.dtype.kind in "mM":
+        return {"counts": pack(values.astype(np.int64), arrays), "type": values.dtype.name}
+    if len(flat) and (hasattr(flat[0], "calendar") or isinstance(flat[0], pd.Timestamp)):
+        times = pd.Index(flat)
+        clock = Clock(Clock.of(times).system, Clock.of(times).zone)
+        return {
+            "readings": pack(clock.read(times), arrays),
+            "clock": [clock.system, clock.zone],
+            "shape": shape,
+        }
+    texts = [
+        None if pd.isna(text) else text.decode() if isinstance(text, bytes) else str(text) for text in flat
+    ]
+    return {"texts": texts, "shape": shape, "type": str(dtype) if str(dtype) in _TEXT_TYPES else "object"}
+
+
+def unpack(saved: Any, arrays: dict[str, np.ndarray]) -> Any:
+    if saved is None or isinstance(saved, str):
+        return saved
+    if "categories" in saved:
+        codes, categories = unpack(saved["codes"], arrays), unpack(saved["categories"], arrays)
+        return pd.Categorical.from_codes(codes, categories, ordered=bool(saved["ordered"]))
+    if "counts" in saved:
+        if np.dtype(saved["type"]).kind not in "mM":
+            raise ValueError(f"{saved['type']} is not a type of time")
+        return np.asarray(unpack(saved["counts"], arrays)).astype(saved["type"])
+    if "numbers" in saved:
+        return arrays[saved["numbers"]].reshape(saved["shape"])[()]
+    if "readings" in saved:
+        times = Clock(*saved["clock"][:2]).times(unpack(saved["readings"], arrays))
+        return (
+            times.array if isinstance(times, pd.DatetimeIndex) else times.to_numpy().reshape(saved["shape"])
+        )
+    if saved["type"] == "object" or (saved["type"] == "str" and pd.Index([""]).dtype == object):
+        return np.array(saved["texts"], dtype=object).reshape(saved["shape"])
+    return pd.array(saved["texts"], dtype=_TEXT_TYPES[_TEXT_TYPES.index(saved["type"])])

@@ -2,22 +2,23 @@
 
 import gzip
 import io
+import itertools
 import json
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pyarrow import parquet
 
-from morrow._core.errors import MorrowError, require
 from morrow._core.files import Location, atomic, check_writable
-from morrow._io.grids import NETCDF_ENDINGS
+from morrow._core.messages import MorrowError, require
+from morrow._io.grids import NETCDF_ENDINGS, is_grid
 
 Pieces = Iterable[pd.DataFrame]
 SHEET_ROWS, SHEET_COLUMNS, SHEET_CELL_LENGTH = 1_048_576, 16_384, 32_767
@@ -46,6 +47,20 @@ def check_holds(path: Location | None, *, grid: bool, rows: int, columns: int = 
         require("zarr", "zarr", "Writing Zarr")
     elif not (grid and ending in _GRID_ENDINGS) and _writer(path) is _workbook:
         _check_sheet(rows + 1, columns)
+
+
+def write_result(pieces: Iterable[Any], path: Location | None) -> None:
+    """Pieces of a table, or a grid's one Dataset. With no `path`, CSV goes to standard output."""
+    first = next(rest := iter(pieces))
+    if not is_grid(first):
+        write_table(itertools.chain([first], rest), path)
+        return
+    from morrow._io.grids.files import flattened, write_grid
+
+    if path is not None and Path(path).suffix.lower() in _GRID_ENDINGS:
+        write_grid(first, path)
+    else:  # a row for each cell and time
+        write_table([flattened(first)], path)
 
 
 def write_table(pieces: Pieces, path: Location | None) -> None:

@@ -10,14 +10,12 @@ import numpy as np
 import pandas as pd
 
 from morrow._core.calendar import Calendar
-from morrow._core.errors import MorrowError
-from morrow._core.notes import Note
-from morrow._core.panel import Panel
-from morrow._core.schema import Schema
+from morrow._core.messages import MorrowError, Note
+from morrow._core.options import ReadOptions
+from morrow._core.panel import Panel, Schema
 from morrow._io.columns import encode_all
 from morrow._io.future import (
     Plan,
-    as_predicted,
     check_supplied,
     ending_where_plan_begins,
     extended,
@@ -28,29 +26,14 @@ from morrow._io.future import (
     with_holidays,
 )
 from morrow._io.grids import is_grid
-from morrow._io.layout import Layout, Source
-from morrow._io.options import ReadOptions
-from morrow._io.parquet.files import find_files
+from morrow._io.layout import History, Layout
+from morrow._io.parquet import find_files
 from morrow._io.parquet.panel import streamed_source
 from morrow._io.table_panel import TableLayout, table_schema, table_source
-from morrow._io.tables import Table, read_table
-from morrow._io.tables.words import listed
+from morrow._tables import Table, read_table
+from morrow._tables.words import listed
 
 _VALUES_PER_PASS = 1 << 22
-
-
-__all__ = [
-    "Layout",
-    "Source",
-    "as_predicted",
-    "load",
-    "load_like",
-    "read",
-    "read_plan",
-    "restore_layout",
-    "summary",
-    "with_future",
-]
 
 
 def read(data: object, options: ReadOptions) -> tuple[Any, list[Note]]:
@@ -65,22 +48,22 @@ def read(data: object, options: ReadOptions) -> tuple[Any, list[Note]]:
         return grid.dataset.compute(), grid.notes
 
 
-def load(data: object, options: ReadOptions, holidays: str | None = None) -> Source:
-    return with_holidays(_load(data, options, None, None), holidays, options)
+def load(data: object, options: ReadOptions, holidays: str | None = None) -> History:
+    return with_holidays(_load(data, options, None, None), holidays, options).without_absurd_values()
 
 
-def load_like(data: object, panel: Panel, layout: Layout, options: ReadOptions) -> Source:
+def load_like(data: object, panel: Panel, options: ReadOptions) -> History:
     """Other history for a model that was fitted on `panel`, with its roles, categories and calendar."""
     options, schema = fitted_roles(data, panel, options)
     source = _load(data, options, schema, panel.calendar)
-    if isinstance(source.layout, TableLayout) != isinstance(layout, TableLayout):
+    if panel.grid and not source.panel.grid:
         raise MorrowError("The model was fitted on a grid, but this is a table. Give a grid like it.")
-    return with_holidays(source, panel.schema.holidays, options)
+    return with_holidays(source, panel.schema.holidays, options).without_absurd_values()
 
 
 def with_future(
-    source: Source, future: object, steps: int, horizon: int, options: ReadOptions | None = None
-) -> Source:
+    source: History, future: object, steps: int, horizon: int, options: ReadOptions | None = None
+) -> History:
     """`source` with `steps` rows of known covariates after each history, of which `horizon` must exist.
 
     They come from `future` or, without it, from the rows that already follow each history.
@@ -96,10 +79,10 @@ def with_future(
         panel = ending_where_plan_begins(panel, layout, plan)
     if region := panel.schema.holidays:
         notes += uncovered_years(panel.calendar, panel.ends.min(), panel.ends.max() + horizon - 1, region)
-    return Source(extended(panel, layout, plan, options, steps, horizon), layout, notes)
+    return History(extended(panel, layout, plan, options, steps, horizon), layout, notes)
 
 
-def read_plan(source: Source, future: object, options: ReadOptions | None, notes: list[Note]) -> Plan:
+def read_plan(source: History, future: object, options: ReadOptions | None, notes: list[Note]) -> Plan:
     panel, layout, schema = source.panel, source.layout, source.panel.schema
     reading, options = options, plan_options(options, schema, panel.calendar)
     if not isinstance(layout, TableLayout):
@@ -149,7 +132,7 @@ def whole_table(data: object, options: ReadOptions, calendar: Calendar | None = 
     return read_table(files.whole() if files else data, options, calendar=calendar)
 
 
-def _load(data: object, options: ReadOptions, schema: Schema | None, calendar: Calendar | None) -> Source:
+def _load(data: object, options: ReadOptions, schema: Schema | None, calendar: Calendar | None) -> History:
     files = None if is_grid(data) else find_files(data)
     if files and files.is_large and (source := streamed_source(files, options, schema, calendar)):
         return source
@@ -165,7 +148,7 @@ def _load(data: object, options: ReadOptions, schema: Schema | None, calendar: C
         return grid_source(grid, schema)
 
 
-def summary(source: Source) -> dict[str, Any]:
+def summary(source: History) -> dict[str, Any]:
     """Kind, roles, step, span, series, gaps and notes, ready for JSON."""
     panel, schema = source.panel, source.panel.schema
     edges = np.array([panel.starts.argmin(), panel.ends.argmax()])

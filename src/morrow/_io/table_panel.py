@@ -10,17 +10,13 @@ import pandas as pd
 import pyarrow as pa
 
 from morrow._core.calendar import Calendar
-from morrow._core.calendar_anchors import Placement, place
-from morrow._core.calendar_inference import check_span
-from morrow._core.errors import MorrowError
+from morrow._core.calendar.inference import Placement, check_span, place
 from morrow._core.forecast import Forecast
-from morrow._core.notes import Note
-from morrow._core.panel import Panel
-from morrow._core.schema import Schema
+from morrow._core.messages import MorrowError, Note
+from morrow._core.panel import Panel, Schema
 from morrow._io.columns import add_once, encode_all, find_categories
-from morrow._io.layout import Layout, Saved, Source
-from morrow._io.packing import pack, unpack
-from morrow._io.tables import Roles, Table
+from morrow._io.layout import History, Layout, Saved, pack, unpack
+from morrow._tables import Roles, Table
 
 _LIBRARIES = ("pandas", "polars", "pyarrow")
 _MOST_STRAYS = 0.25
@@ -262,12 +258,12 @@ def roles_schema(roles: Roles, categories: dict[str, tuple[str, ...]]) -> Schema
     )
 
 
-def table_source(data: object, table: Table, schema: Schema, fitted: Calendar | None) -> Source:
+def table_source(data: object, table: Table, schema: Schema, fitted: Calendar | None) -> History:
     """`table` was read from `data`. `fitted` is the calendar of a model, which the table must then keep."""
     maker = PanelMaker(schema, Placer(fitted or table.calendar), bool(fitted), list(table.notes))
     panel, layout = maker.make(table.frame, table.times, table.bounds)
     library, dates = library_of(data, table.roles.time)
-    return Source(panel, replace(layout, library=library, dates=dates), maker.finish(panel.items))
+    return History(panel, replace(layout, library=library, dates=dates), maker.finish(panel.items))
 
 
 @dataclass

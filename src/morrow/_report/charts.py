@@ -1,15 +1,69 @@
-"""Line charts as SVG paths in a square that the page stretches. Labels stay HTML, and so keep their size."""
+"""A page's line charts, as coordinates for its templates, and the ticks of their axes."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
-from morrow._report.axes import Ticks, positions, time_ticks, value_ticks
-from morrow._report.evidence import YARDSTICK, Evidence
-from morrow._report.traces import Trace
+from morrow._report.assessment import YARDSTICK, Assessment
+from morrow._report.traces import Trace, positions
 
+_DAY = 86_400
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "D": _DAY, "M": 30.44 * _DAY, "Y": 365.25 * _DAY}
+_STRIDES = {
+    "s": (1, 5, 15, 30),
+    "m": (1, 2, 5, 15, 30),
+    "h": (1, 2, 3, 6, 12),
+    "D": (1, 2, 3, 7, 14),
+    "M": (1, 2, 3, 6),
+    "Y": (1, 2, 5, 10, 20, 50, 100, 200, 500, 2000),
+}
+_PHASES = {"D": 4, "Y": 30}  # from 1970 to a Monday, and to a round year
+_MOST_TIMES = 6.2
+
+Ticks = list[tuple[float, str]]
 _SIDE = 1000
 _MOST_POINTS = 1200
+
+
+def value_ticks(low: float, high: float, whole: bool = False) -> Ticks:
+    """A few round numbers from `low` to `high`, with just the digits that tell them apart."""
+    rough = max((high - low) / 6, float(whole))
+    power = math.floor(math.log10(rough))
+    step = next(size * 10.0**power for size in (1, 2, 5, 10) if size * 10.0**power >= rough)
+    power = math.floor(math.log10(step) + 1e-9)
+
+    def label(value: float) -> str:
+        if not -6 <= power <= 12:
+            return f"{value:.6g}"
+        return f"{value / 1e6:,.0f}M" if power >= 6 and value else f"{value:,.{max(-power, 0)}f}"
+
+    return [(k * step, label(k * step)) for k in range(math.ceil(low / step), math.floor(high / step) + 1)]
+
+
+def time_ticks(low: float, high: float) -> Ticks:
+    """A few round times between two `positions`."""
+    unit, stride = next(
+        (unit, stride)
+        for unit, strides in _STRIDES.items()
+        for stride in strides
+        if (high - low) * _DAY <= _MOST_TIMES * stride * _SECONDS[unit]
+    )
+    kind = f"datetime64[{unit}]"
+    first, last = (np.array([low, high]) * _DAY).astype("datetime64[s]").astype(kind).astype(np.int64)
+    counts = np.arange(first + (_PHASES.get(unit, 0) - first) % stride, last + 1, stride)
+    stamps = counts.astype(kind).astype("datetime64[s]")
+    ticks = zip(stamps.astype(np.int64) / _DAY, pd.DatetimeIndex(stamps), strict=True)
+    return [(at, _time_label(time, unit)) for at, time in ticks if at >= low]
+
+
+def _time_label(time: pd.Timestamp, unit: str) -> str:
+    if unit in "YM":
+        return str(time.year) if time.month == 1 else time.month_name()[:3]
+    if time == time.normalize():
+        return f"{time.day} {time.month_name()[:3]}"
+    return f"{time.hour:02}:{time.minute:02}" + f":{time.second:02}" * (unit == "s")
 
 
 @dataclass(frozen=True)
@@ -87,10 +141,10 @@ def trace_chart(trace: Trace) -> Chart:
     return canvas.chart(trace.name, [*under, *over, ("actual", canvas.line(past, trace.values))], trace.dated)
 
 
-def step_chart(evidence: Evidence) -> Chart:
+def step_chart(assessment: Assessment) -> Chart:
     """The error at each step ahead, of the model and of the yardstick."""
-    errors = {"plain": evidence.by_step(YARDSTICK), "forecast": evidence.by_step(evidence.model)}
-    steps = evidence.replay.gap + 1.0 + np.arange(len(errors["plain"]))
+    errors = {"plain": assessment.by_step(YARDSTICK), "forecast": assessment.by_step(assessment.model)}
+    steps = assessment.past.gap + 1.0 + np.arange(len(errors["plain"]))
     canvas = _Canvas(_Axis.around([steps]), _Axis.around([np.zeros(1), *errors.values()], 0.08))
-    title = "Mean absolute error" if evidence.in_units else "Scaled error (MASE)"
+    title = "Mean absolute error" if assessment.in_units else "Scaled error (MASE)"
     return canvas.chart(title, [(kind, canvas.line(steps, error)) for kind, error in errors.items()], False)

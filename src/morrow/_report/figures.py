@@ -2,21 +2,26 @@
 
 import io
 import math
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from matplotlib import dates, ticker
+from matplotlib import dates, font_manager, ticker
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, PowerNorm
 from matplotlib.figure import Figure, SubFigure
+from matplotlib.ft2font import FT2Font
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from matplotlib.text import Text
 
+from morrow._core.messages import MorrowWarning
 from morrow._report import words
-from morrow._report.axes import positions
-from morrow._report.fonts import choose_fonts, without_glyph_warnings
-from morrow._report.outlook import Outlook
-from morrow._report.traces import Trace
+from morrow._report.traces import Trace, positions
+from morrow._report.views import View
 
 if TYPE_CHECKING:
     from morrow._report.maps import Maps
@@ -42,7 +47,7 @@ class _Figure(Figure):
         return file.getvalue()
 
 
-def figure(view: Outlook, title: str = "") -> Figure:
+def figure(view: View, title: str = "") -> Figure:
     """A chart for each series. A grid gets maps, and under them a cell or two, if their history is known."""
     traces = [trace for trace in view.traces if len(trace.values)][:2] if view.maps else view.traces
     columns = 2 if len(traces) > 3 or view.maps else 1
@@ -135,3 +140,47 @@ def _draw_maps(part: SubFigure, maps: "Maps") -> None:
     bar.ax.tick_params(length=0, labelsize=8.5, labelcolor=_MUTED)
     bar.ax.spines[:].set_visible(False)
     part.supxlabel(maps.extent, color=_MUTED, fontsize=8.5, parse_math=False)
+
+
+def choose_fonts(figure: Figure) -> None:
+    """Let installed fonts draw what the usual one cannot, and warn once of what none of them can."""
+    usual = FT2Font(font_manager.findfont(font_manager.FontProperties()))
+    lacking = {text: _lacking(usual, set(text.get_text())) for text in figure.findobj(Text)}
+    families, missing = _families_for(set().union(*lacking.values()))
+    for text, letters in lacking.items():
+        if letters:
+            text.set(fontfamily=[*text.get_fontfamily(), *families])
+    if missing:
+        warnings.warn(
+            f"No installed font has {''.join(sorted(missing)[:10])!r}, so the plot shows boxes instead. "
+            "Install one that covers this script, such as Noto Sans CJK for Chinese, Japanese or Korean.",
+            MorrowWarning,
+            stacklevel=4,
+        )
+
+
+@contextmanager
+def without_glyph_warnings() -> Iterator[None]:
+    """Matplotlib would repeat, for each letter, what `choose_fonts` has said."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
+        yield
+
+
+def _lacking(font: FT2Font, letters: set[str]) -> set[str]:
+    return {x for x in letters if not x.isspace() and not font.get_char_index(ord(x))}
+
+
+def _families_for(letters: set[str]) -> tuple[list[str], set[str]]:
+    """The families that cover `letters`, and the letters left. Matplotlib's own list misses new fonts."""
+    paths = font_manager.findSystemFonts() if letters else []
+    families, left = list[str](), letters
+    for path in sorted(paths, key=lambda path: ("sans" not in Path(path).name.lower(), path)):
+        with suppress(OSError, RuntimeError):  # a broken font, or one of bitmaps
+            font = FT2Font(path)
+            helps = (rest := _lacking(font, left)) != left
+            if helps or font.family_name in families:  # the latter is another weight
+                font_manager.fontManager.addfont(path)
+            if helps:
+                families, left = [*families, font.family_name], rest
+    return families, left

@@ -8,16 +8,14 @@ import jinja2
 import numpy as np
 import pandas as pd
 
-from morrow._core.notes import Note
-from morrow._io.layout import Source
+from morrow._core.messages import Note
+from morrow._engine import Forecaster, PredictRequest
+from morrow._io.layout import History
 from morrow._report import words
+from morrow._report.assessment import YARDSTICK, Assessment
 from morrow._report.charts import step_chart, trace_chart
-from morrow._report.evidence import YARDSTICK, Evidence
-from morrow._report.hindsight import hindsight, replayed_traces
-from morrow._report.outlook import Outlook
 from morrow._report.traces import Total, totals_name
-from morrow.models._fitted import Fitted
-from morrow.models._forecaster import Forecaster
+from morrow._report.views import View, backtest_view, hindcast_traces
 
 _WORST_LISTED = 8
 _WORST_DRAWN = 2
@@ -25,22 +23,31 @@ _MOST_NOTES = 100
 
 
 def forecast_page(
-    fitted: Fitted, source: Source, ahead: Outlook, total: Total, evidence: Evidence | str
+    forecaster: Forecaster,
+    history: History,
+    request: PredictRequest,
+    ahead: View,
+    total: Total,
+    assessment: Assessment | str,
+    notes: Sequence[Note],
 ) -> str:
     """`evidence` is a backtest, or a sentence on why there is none."""
-    calendar = source.panel.calendar
-    title = f"{_subject(source)}: the next {words.duration(calendar, fitted.horizon)}"
-    if total is not None:
-        title += f", in {totals_name(source, total)}"
-    notes = [*fitted.source.notes, *source.notes]
-    return _page(title, source, ahead, fitted.forecaster, evidence, notes)
+    calendar = history.panel.calendar
+    length = words.duration(calendar, request.reach(forecaster.horizon) - request.gap)
+    when = (
+        f"{length}, after a gap of {words.duration(calendar, request.gap)}"
+        if request.gap
+        else f"the next {length}"
+    )
+    title = f"{_subject(history)}: {when}" + ("" if total is None else f", in {totals_name(history, total)}")
+    return _page(title, history, ahead, forecaster, assessment, notes)
 
 
-def backtest_page(evidence: Evidence) -> str:
-    replay, source = evidence.replay, evidence.replay.source
-    ahead = words.duration(source.panel.calendar, replay.gap + replay.actual.shape[1])
-    title = f"{_subject(source)}: a backtest, {ahead} ahead"
-    return _page(title, source, None, replay.forecasters[evidence.model], evidence, source.notes)
+def backtest_page(assessment: Assessment) -> str:
+    past, history = assessment.past, assessment.past.history
+    ahead = words.duration(history.panel.calendar, past.gap + past.actual.shape[1])
+    title = f"{_subject(history)}: a backtest, {ahead} ahead"
+    return _page(title, history, None, past.forecasters[assessment.model], assessment, history.notes)
 
 
 def notebook_card(heading: str, table: pd.DataFrame, notes: Sequence[Note]) -> str:
@@ -50,46 +57,48 @@ def notebook_card(heading: str, table: pd.DataFrame, notes: Sequence[Note]) -> s
 
 def _page(
     title: str,
-    source: Source,
-    ahead: Outlook | None,
+    history: History,
+    ahead: View | None,
     forecaster: Forecaster,
-    evidence: Evidence | str,
+    assessment: Assessment | str,
     notes: Sequence[Note],
 ) -> str:
-    panel, tested = source.panel, isinstance(evidence, Evidence)
-    behind = hindsight(evidence) if isinstance(evidence, Evidence) else None
-    films = sum(len(view.maps) for view in (ahead, behind) if view)
+    panel, tested = history.panel, isinstance(assessment, Assessment)
+    behind = backtest_view(assessment) if isinstance(assessment, Assessment) else None
+    maps = sum(len(view.maps) for view in (ahead, behind) if view)
     notes = sorted(dict.fromkeys(notes), key=lambda note: not note.warning)
     context = {
         "title": title,
         "panel": panel,
-        "span": _span(source),
+        "span": _span(history),
         "model": forecaster.ensemble.model.name,
-        "ahead": ahead and _drawn(ahead, films),
-        "behind": behind and _drawn(behind, films),
-        "untested": None if tested else evidence,
-        "standings": sorted(forecaster.standings, key=lambda row: np.inf if row.loss is None else row.loss),
+        "ahead": ahead and _drawn(ahead, maps),
+        "behind": behind and _drawn(behind, maps),
+        "untested": None if tested else assessment,
+        "leaderboard": sorted(
+            forecaster.leaderboard, key=lambda row: np.inf if row.loss is None else row.loss
+        ),
         "importance": sorted(
             forecaster.importance.items(), key=lambda pair: np.inf if pair[1] is None else -pair[1]
         ),
         "notes": notes[:_MOST_NOTES],
         "more_notes": len(notes[_MOST_NOTES:]),
-        "test": _tested(evidence, behind) if isinstance(evidence, Evidence) and behind else None,
+        "test": _tested(assessment, behind) if isinstance(assessment, Assessment) and behind else None,
     }
     return _templates().get_template("page.html").render(context)
 
 
-def _drawn(view: Outlook, among: int) -> dict[str, Any]:
-    films = []
+def _drawn(view: View, among: int) -> dict[str, Any]:
+    maps = []
     if view.maps:
-        from morrow._report.films import film
+        from morrow._report.maps import map_strips
 
-        films = [film(maps, among) for maps in view.maps]
+        maps = [map_strips(maps, among) for maps in view.maps]
     fans = [fan for trace in view.traces for fan in trace.fans]
     ends = sorted(time for fan in fans for time in (fan.times[0], fan.times[-1]))
     return {
         "charts": [trace_chart(trace) for trace in view.traces],
-        "films": films,
+        "maps": maps,
         "series": view.series,
         "remark": view.remark,
         "bands": list(fans[0].bands),
@@ -97,32 +106,32 @@ def _drawn(view: Outlook, among: int) -> dict[str, Any]:
     }
 
 
-def _tested(evidence: Evidence, behind: Outlook) -> dict[str, Any]:
-    replay, calendar = evidence.replay, evidence.replay.source.panel.calendar
-    worst, shown = evidence.worst(_WORST_LISTED), {trace.name for trace in behind.traces}
+def _tested(assessment: Assessment, behind: View) -> dict[str, Any]:
+    past, calendar = assessment.past, assessment.past.history.panel.calendar
+    worst, shown = assessment.worst(_WORST_LISTED), {trace.name for trace in behind.traces}
     unseen = worst[:_WORST_DRAWN][~worst["name"][:_WORST_DRAWN].isin(shown)].index.to_numpy()
     return {
-        "evidence": evidence,
-        "own": evidence.scores.loc[evidence.model],
-        "plain": evidence.scores.loc[YARDSTICK],
-        "rivals": len(evidence.scores) - 1,
-        "length": words.duration(calendar, replay.actual.shape[1] * evidence.block),
-        "step": words.duration(calendar, evidence.block),
-        "steps": step_chart(evidence) if replay.actual.shape[1] > 1 else None,
+        "assessment": assessment,
+        "own": assessment.scores.loc[assessment.model],
+        "plain": assessment.scores.loc[YARDSTICK],
+        "rivals": len(assessment.scores) - 1,
+        "length": words.duration(calendar, past.actual.shape[1] * assessment.block),
+        "step": words.duration(calendar, assessment.block),
+        "steps": step_chart(assessment) if past.actual.shape[1] > 1 else None,
         "worst": worst,
-        "worst_charts": [trace_chart(trace) for trace in replayed_traces(evidence, unseen)],
-        "caveats": [note.text for note in replay.source.notes if note.option == "future"],
+        "worst_charts": [trace_chart(trace) for trace in hindcast_traces(assessment, unseen)],
+        "caveats": [note.text for note in past.history.notes if note.option == "future"],
     }
 
 
-def _subject(source: Source) -> str:
-    targets = source.panel.schema.targets
+def _subject(history: History) -> str:
+    targets = history.panel.schema.targets
     return words.printable(", ".join(targets)) if len(targets) <= 3 else f"{len(targets):,} variables"
 
 
-def _span(source: Source) -> str:
-    panel = source.panel
-    last = source.layout.times(panel, np.array([panel.ends.argmax()]), np.array([panel.ends.max() - 1]))
+def _span(history: History) -> str:
+    panel = history.panel
+    last = history.layout.times(panel, np.array([panel.ends.argmax()]), np.array([panel.ends.max() - 1]))
     return f"{panel.calendar.describe()}, up to {words.moments(last)[0]}"
 
 

@@ -7,14 +7,14 @@ from rich.text import Text
 
 from morrow._core.arrays import observed_mean
 from morrow._report import words
-from morrow._report.evidence import YARDSTICK, Evidence
-from morrow._report.outlook import Outlook
+from morrow._report.assessment import YARDSTICK, Assessment
+from morrow._report.views import View
 
 _BARS = "▁▂▃▄▅▆▇█"
 _PAST, _AHEAD = 14, 14
 
 
-def show_forecast(view: Outlook, series: int) -> None:
+def show_forecast(view: View, series: int) -> None:
     """`view` is of some of the `series` that were forecast."""
     first = view.traces[0].fans[0]
     when = " to ".join(dict.fromkeys(words.moments(first.times[[0, -1]])))
@@ -30,15 +30,15 @@ def show_forecast(view: Outlook, series: int) -> None:
     Console(stderr=True).print(Text(f"Forecast {words.counted(series, 'series')}, {when}.", "bold"), table)
 
 
-def show_backtest(evidence: Evidence) -> None:
-    errors = {name: evidence.by_step(name) for name in (evidence.model, YARDSTICK)}
+def show_backtest(assessment: Assessment) -> None:
+    errors = {name: assessment.by_step(name) for name in (assessment.model, YARDSTICK)}
     size = -(-len(errors[YARDSTICK]) // (_PAST + _AHEAD))
     curves = [_means(error, size) for error in errors.values()]
     bars, width = _sparks(np.concatenate([[0], *curves]))[1:], len(curves[0])
     table = _table("model", "error by step ahead")
     for row, name in enumerate(errors):
         table.add_row(Text(name), Text(bars[row * width : (row + 1) * width], "dim" if row else "blue"))
-    Console(stderr=True).print(Text(f"{evidence.model}: {evidence.verdict}", "bold"), table)
+    Console(stderr=True).print(Text(assessment.headline, "bold"), table)
 
 
 def _table(*headings: str) -> Table:

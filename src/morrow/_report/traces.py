@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from morrow._core.calendar import Calendar
-from morrow._core.calendar_inference import infer_calendar
+from morrow._core.calendar.inference import infer_calendar
 from morrow._core.windows import Windows
-from morrow._io.layout import Source
-from morrow._report.axes import is_dated, positions
+from morrow._io.layout import History
 from morrow._report.words import duration
 
+_DAY = 86_400
 _LONGEST_HISTORY = 1000
 
 Total = int | str | None
@@ -58,11 +58,29 @@ class Trace:
         return x + 0.35 * step * np.array([-1, 1]), np.zeros(2, int)
 
 
-def observed(source: Source, series: Windows, count: int, total: Total) -> tuple[pd.Index, np.ndarray]:
+def is_dated(times: pd.Index) -> bool:
+    return hasattr(times[0], "strftime")
+
+
+def positions(times: pd.Index) -> np.ndarray:
+    """Days since 1970 on the wall clock, as matplotlib counts them. A count of steps stays as it is."""
+    if not len(times) or not is_dated(times):
+        return np.asarray(times, float)
+    if not hasattr(times[0], "calendar"):
+        stamps = pd.DatetimeIndex(times).tz_localize(None).to_numpy("datetime64[us]")
+        return stamps.astype(np.int64) / (1e6 * _DAY)
+    # A climate model's month, which may hold 30 February, is stretched over the real one.
+    months = np.array([12 * (time.year - 1970) + time.month - 1 for time in times], "datetime64[M]")
+    first, following = (month.astype("datetime64[D]").astype(float) for month in (months, months + 1))
+    days = [(t.day - 1 + (3600 * t.hour + 60 * t.minute + t.second) / _DAY) / t.daysinmonth for t in times]
+    return first + np.array(days) * (following - first)
+
+
+def observed(history: History, series: Windows, count: int, total: Total) -> tuple[pd.Index, np.ndarray]:
     """About `count` values, or whole totals, from before the origin of the one window in `series`."""
-    panel = source.panel
-    calendar, _ = next(source.layout.calendars(panel, series.item))
-    periods, size = _periods(source, total), period_steps(source, total)
+    panel = history.panel
+    calendar, _ = next(history.layout.calendars(panel, series.item))
+    periods, size = _periods(history, total), period_steps(history, total)
     length = min(min(count, _LONGEST_HISTORY) * size, int(series.age()[0]))
     # One more tick at each end, always missing, shows whether the outer periods are whole.
     ticks = series.ticks(length + 1, 1)[0]
@@ -77,34 +95,34 @@ def observed(source: Source, series: Windows, count: int, total: Total) -> tuple
     return stamps[1:-1], np.add.reduceat(values, starts)[1:-1]
 
 
-def period_steps(source: Source, total: Total) -> int:
+def period_steps(history: History, total: Total) -> int:
     """The steps in a total; for calendar periods, the mean of the next twelve."""
-    periods, calendar = _periods(source, total), source.panel.calendar
+    periods, calendar = _periods(history, total), history.panel.calendar
     if periods is None:
         return int(total or 1)
-    first = periods.floor(calendar.times(source.panel.ends[:1]))[0]
+    first = periods.floor(calendar.times(history.panel.ends[:1]))[0]
     start, stop = calendar.floor(periods.times(np.array([first, first + 12])))
     return max(1, round((stop - start) / 12))
 
 
-def totals_name(source: Source, total: Total) -> str:
-    if periods := _periods(source, total):
+def totals_name(history: History, total: Total) -> str:
+    if periods := _periods(history, total):
         return f"calendar totals, {periods.describe()}"
-    return f"totals of {duration(source.panel.calendar, period_steps(source, total))}"
+    return f"totals of {duration(history.panel.calendar, period_steps(history, total))}"
 
 
-def dated_by(source: Source, total: Total) -> str:
+def dated_by(history: History, total: Total) -> str:
     """Which end of a total its date stands at: a week's or a month end's lies days after its start."""
-    periods = _periods(source, total)
+    periods = _periods(history, total)
     if periods is None:
         return "start"
-    period = periods.floor(source.panel.calendar.times(source.panel.ends[:1]))
+    period = periods.floor(history.panel.calendar.times(history.panel.ends[:1]))
     return "end" if periods.floor(periods.times(period) - timedelta(days=4)) == period else "start"
 
 
-def lead_in(source: Source, steps: int, total: Total) -> int:
+def lead_in(history: History, steps: int, total: Total) -> int:
     """How much history sets `steps` of forecast in context: three times as much, and two seasons."""
-    season = source.panel.calendar.season // period_steps(source, total)
+    season = history.panel.calendar.season // period_steps(history, total)
     return max(3 * steps, 2 * season, 20)
 
 
@@ -113,11 +131,11 @@ def largest(sizes: np.ndarray, count: int) -> np.ndarray:
     return np.sort(np.argsort(-sizes, kind="stable")[:count])
 
 
-def _periods(source: Source, total: Total) -> Calendar | None:
+def _periods(history: History, total: Total) -> Calendar | None:
     """None unless `total` names calendar periods."""
     if not isinstance(total, str) or total.strip().removeprefix("+").isdecimal():
         return None
-    return infer_calendar(source.panel.calendar.times(source.panel.ends[0] + np.arange(2)), freq=total)[0]
+    return infer_calendar(history.panel.calendar.times(history.panel.ends[0] + np.arange(2)), freq=total)[0]
 
 
 def _label(low: float, high: float) -> str:

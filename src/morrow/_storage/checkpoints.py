@@ -6,36 +6,36 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 import numpy as np
 
-from morrow._core.errors import MorrowError
 from morrow._core.files import Location, atomic, check_writable, locked
-from morrow._io.layout import Layout
+from morrow._core.messages import MorrowError
+from morrow._engine import FitRequest
+from morrow._io.layout import History
 from morrow._training.run import World
-from morrow.models._contract import Model, Task
-from morrow.models._ensemble import starting_members
 
 _LABEL = "fit.sha256"
 _HASHED_AT_ONCE = 1 << 21  # values, so that a memory-mapped panel is never held whole
 
 
 @contextmanager
-def reserved(output: Location | None) -> Iterator[None]:
+def reserved(output: Location | None, world: World) -> Iterator[None]:
     """Keep other fits from `output`, and so from its checkpoints. The first rank holds it for all."""
     if output is None:
         yield
         return
-    with locked(output) if World.launched().rank == 0 else nullcontext(True) as alone:
-        if World.launched().largest(float(not alone)):
+    with locked(output) if world.leads else nullcontext(True) as alone:
+        if world.largest(float(not alone)):
             raise MorrowError(f"Another fit is writing {output}. Wait for it, or choose another output.")
         yield
 
 
 @contextmanager
 def checkpoint_folder(
-    output: Location | None, resume: bool, model: Model, tasks: Sequence[Task], layouts: Sequence[Layout]
+    output: Location | None, resume: bool, request: FitRequest, histories: Sequence[History], interrupt: Event
 ) -> Iterator[Path | None]:
     """Yield `<output>.checkpoints`, which is removed once there is nothing in it to carry on from."""
     if output is None:
@@ -43,8 +43,8 @@ def checkpoint_folder(
             raise MorrowError("resume needs output: checkpoints are kept beside the model file.")
         yield None
         return
-    folder, fingerprint = Path(f"{os.fspath(output)}.checkpoints"), _fingerprint(model, tasks, layouts)
-    label = folder / _LABEL
+    folder, fingerprint = Path(f"{os.fspath(output)}.checkpoints"), _fingerprint(request, histories)
+    label, world = folder / _LABEL, request.world
     check_writable(label if os.path.isdir(folder) else folder)  # noqa: PTH112 - its name may be too long
     if folder.is_file() or any(not _is_ours(entry) for entry in folder.glob("*")):
         raise MorrowError(
@@ -56,19 +56,19 @@ def checkpoint_folder(
             f"The checkpoints in {folder} come from other data or other options, or another starting model. "
             "Repeat the first command exactly, or leave resume out to start again."
         )
-    World.launched().largest(0)  # every rank has looked before one of them writes
-    if World.launched().rank == 0 and not carries_on:
+    world.largest(0)  # every rank has looked before one of them writes
+    if world.leads and not carries_on:
         _remove(folder)
         with atomic(folder) as draft:
             draft.mkdir()
             (draft / label.name).write_text(fingerprint)
-    World.launched().largest(0)
+    world.largest(0)
     finished = False
     try:
         yield folder
-        finished = not tasks[0].run.budget.interrupt.is_set()
+        finished = not interrupt.is_set()
     finally:
-        if World.launched().rank == 0 and (finished or not any(folder.glob("*.safetensors"))):
+        if world.leads and (finished or not any(folder.glob("*.safetensors"))):
             _remove(folder)
 
 
@@ -83,9 +83,9 @@ def _remove(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def _fingerprint(model: Model, tasks: Sequence[Task], layouts: Sequence[Layout]) -> str:
+def _fingerprint(request: FitRequest, histories: Sequence[History]) -> str:
     """Of all that a fit learns from and starts from. Only the time limit and the machine may differ."""
-    digest = hashlib.sha256(repr(model).encode())
+    digest = hashlib.sha256(repr((request.model.name, request.model.options())).encode())
 
     def add(facts: Any, arrays: Mapping[str, Any]) -> None:
         digest.update(repr(facts).encode())
@@ -95,12 +95,12 @@ def _fingerprint(model: Model, tasks: Sequence[Task], layouts: Sequence[Layout])
             for block in np.array_split(array, 1 + array.size // _HASHED_AT_ONCE):
                 digest.update(block.tobytes())
 
-    for task, layout in zip(tasks, layouts, strict=True):
-        panel, run = task.train, task.run
-        add((task.horizon, task.context, task.freeze, run.seed, run.budget.steps), {})
-        stored = ("targets", "known", "past", "static", "offsets", "starts", "lengths")
-        add((panel.schema, panel.calendar, panel.grid), {x: getattr(panel, x) for x in stored})
-        add(*layout.to_saved())
-        for saved in (member.save() for member in starting_members(task)):
-            add((saved.model, saved.options, saved.shape), saved.arrays)
+    add((request.horizon, request.context, request.freeze, request.seed, request.steps), {})
+    for history in histories:
+        panel, stored = history.panel, ("targets", "known", "past", "static", "offsets", "starts", "lengths")
+        add((panel.schema, panel.calendar, panel.grid), {name: getattr(panel, name) for name in stored})
+        add(*history.layout.to_saved())
+    for member in request.init.ensemble.members if request.init else ():
+        saved = member.save()
+        add((saved.model, saved.options, saved.shape), saved.arrays)
     return digest.hexdigest()

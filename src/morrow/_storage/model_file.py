@@ -1,37 +1,101 @@
-"""A fitted model as plain data, and back."""
+"""A fitted model as plain data, and back: a zip of one JSON document and one safetensors file.
 
+Neither can run code. docs/model-files.md describes each format.
+"""
+
+import json
 import os
-from collections.abc import Mapping
+import shutil
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError
 
 from morrow._core.calendar import Calendar
-from morrow._core.errors import MorrowError
+from morrow._core.files import atomic
 from morrow._core.forecast import quantile_levels
-from morrow._core.notes import Note
-from morrow._core.panel import Panel
+from morrow._core.messages import MorrowError, Note
+from morrow._core.options import ReadOptions
+from morrow._core.panel import Panel, Schema
 from morrow._core.records import annotations, build
-from morrow._core.schema import Schema
 from morrow._core.windows import Windows
-from morrow._io.options import ReadOptions
-from morrow._io.source import Source, restore_layout
-from morrow._scoring.streaming import batches
-from morrow._storage.archive import damaged, read_archive, write_archive
-from morrow.models._calibration import Calibration
-from morrow.models._contest import Standing
+from morrow._engine.calibration import Calibration, ValidationErrors
+from morrow._engine.forecaster import Ensemble, Forecaster, LeaderboardRow
+from morrow._io.future import supplied
+from morrow._io.layout import History
+from morrow._io.source import restore_layout
+from morrow._scoring import batches
 from morrow.models._contract import Saved
-from morrow.models._ensemble import Ensemble
-from morrow.models._fitted import Fitted
-from morrow.models._forecaster import Forecaster
-from morrow.models._registry import check_restorable, registry, resolve, restore
-from morrow.models._shape import Shape
+from morrow.models._features import Shape
+from morrow.models._registry import check_restorable, is_available, is_built_in, kind_of, resolve, restore
 
 _PANEL_ARRAYS = ("targets", "known", "past", "static", "offsets", "starts", "lengths", "negative_before")
 _SPARE_VALUES = 250_000  # history beyond the context, for plots and for totals of a period already begun
 _YEAR = 367 * 86_400
 _MAX_MEMBERS = 64
+
+
+_MEANINGS = ("freq", "missing", "na_values", "timezone", "dayfirst", "aggregate", "decimal", "axes")
+_DAMAGE = (MorrowError, ArithmeticError, AssertionError, LookupError, RuntimeError, TypeError, ValueError)
+FORMAT = 2
+_MANIFEST, _ARRAYS = "manifest.json", "arrays.safetensors"
+_MAX_MANIFEST = 1 << 28
+_MAX_EXPANSION = 20  # Morrow stores without compression; this leaves room for a file that was zipped again
+
+
+@dataclass(frozen=True)
+class Extent:
+    """How much data a model was fitted on. A format 1 file does not say where they started."""
+
+    series: int
+    start: str | None
+    end: str
+
+    @classmethod
+    def of(cls, history: History) -> "Extent":
+        panel = history.panel
+        edges = np.array([panel.starts.argmin(), panel.ends.argmax()])
+        times = history.layout.times(panel, edges, np.array([panel.starts.min(), panel.ends.max() - 1]))
+        start, end = (time.isoformat() if panel.calendar.dated else str(time) for time in times)
+        return cls(panel.items * panel.channels, start, end)
+
+
+@dataclass(frozen=True)
+class ModelState:
+    """All that a model file holds.
+
+    Attributes:
+        history: The data that it was fitted on; after loading, only the newest rows, or none.
+        reading: How those data were read, which is how newer data will be.
+    """
+
+    forecaster: Forecaster
+    history: History | None
+    reading: ReadOptions
+    extent: Extent
+    notes: tuple[Note, ...] = ()
+
+    @classmethod
+    def of(cls, forecaster: Forecaster, history: History, reading: ReadOptions) -> "ModelState":
+        return cls(forecaster, replace(history, notes=[]), reading, Extent.of(history), tuple(history.notes))
+
+    def without_history(self) -> "ModelState":
+        """Notes go too, since they may quote ids and cells."""
+        return replace(self, forecaster=replace(self.forecaster, errors=None), history=None, notes=())
+
+    def reading_with(self, given: ReadOptions) -> ReadOptions:
+        """How to read other data: as `given` says, and otherwise with the meanings that the fit was given.
+
+        How a file is laid out (its separator, its sheet, its first time) is not carried over.
+        """
+        kept = {name: getattr(self.reading, name) for name in _MEANINGS if getattr(given, name) is None}
+        return replace(given, **kept)
 
 
 @dataclass(frozen=True)
@@ -40,6 +104,7 @@ class _Member:
     options: dict[str, Any]
     shape: Shape
     weight: float
+    edition: int = 1  # since format 2
 
 
 @dataclass(frozen=True)
@@ -52,95 +117,92 @@ class _Manifest:
     members: tuple[_Member, ...]
     calibrated_levels: tuple[float, ...]
     volatility: float
-    standings: tuple[Standing, ...]
+    standings: tuple[LeaderboardRow, ...]
     importance: dict[str, float | None]
     schema: Schema
     calendar: dict[str, Any]
     grid: tuple[int, int] | None
-    layout: dict[str, Any]
+    layout: dict[str, Any] | None  # None without history, when the panel is the forecaster's template
     reading: dict[str, Any]
     notes: tuple[Note, ...]
-    seasons: tuple[int, ...] | None = None  # since format 2
+    seasons: tuple[int, ...] | None = None  # this and what follows: since format 2
+    extent: Extent | None = None
+    format: int = FORMAT
 
 
-def save(fitted: Fitted, path: str | os.PathLike[str]) -> None:
-    forecaster = fitted.forecaster
-    ensemble, calibration = forecaster.ensemble, forecaster.calibration
+def save(state: ModelState, path: str | os.PathLike[str]) -> None:
+    ensemble = state.forecaster.ensemble
     for predictor in (ensemble, *ensemble.members):
         check_restorable(predictor.model)
-    panel = _newest_rows(fitted)
-    layout, layout_arrays = fitted.source.layout.to_saved()
+    manifest, arrays = _encoded(state)
+    write_archive(path, asdict(manifest), arrays)
+
+
+def load(path: str | os.PathLike[str]) -> ModelState:
+    document, arrays = read_archive(path)
+    for problem in _lacking(document):
+        raise MorrowError(f"{path} needs {problem}")
+    try:
+        return _decoded(build(_Manifest, document), arrays)
+    except _DAMAGE as error:
+        raise damaged(path, error) from error
+
+
+def describe(model: ModelState | str | os.PathLike[str]) -> dict[str, Any]:
+    """What a model is, what it was fitted on and what it needs, ready for JSON. No member is built."""
+    if isinstance(model, ModelState):
+        return _description(*_encoded(model))
+    document, arrays = read_archive(model)
+    try:
+        return _description(build(_Manifest, document), arrays)
+    except _DAMAGE as error:
+        raise damaged(model, error) from error
+
+
+def _encoded(state: ModelState) -> tuple[_Manifest, dict[str, np.ndarray]]:
+    forecaster, history = state.forecaster, state.history
+    ensemble, calibration = forecaster.ensemble, forecaster.calibration
+    panel = _newest_rows(history.panel, forecaster) if history else forecaster.template
+    layout, layout_arrays = history.layout.to_saved() if history else (None, {})
     saved = [member.save() for member in ensemble.members]
     manifest = _Manifest(
         model=ensemble.model.name,
-        options=asdict(ensemble.model),
-        horizon=fitted.horizon,
-        levels=fitted.levels,
-        general=fitted.general,
+        options=ensemble.model.options(),
+        horizon=forecaster.horizon,
+        levels=forecaster.levels,
+        general=forecaster.general,
         members=tuple(
-            _Member(member.model, dict(member.options), member.shape, weight)
+            _Member(member.model, dict(member.options), member.shape, weight, member.edition)
             for member, weight in zip(saved, ensemble.weights, strict=True)
         ),
         calibrated_levels=calibration.levels,
         volatility=forecaster.volatility,
-        standings=forecaster.standings,
+        standings=forecaster.leaderboard,
         importance=forecaster.importance,
         schema=panel.schema,
         calendar=panel.calendar.to_json(),
         grid=panel.grid,
         layout=layout,
-        reading=asdict(fitted.reading),
-        notes=tuple(fitted.source.notes),
+        reading=asdict(state.reading),
+        notes=state.notes,
         seasons=panel.calendar.cycles,
+        extent=state.extent,
     )
     groups = {
         "history": {name: getattr(panel, name) for name in _PANEL_ARRAYS},
         "layout": layout_arrays,
         "calibration": {"stretch": calibration.stretch, "covariance": calibration.covariance},
+        "errors": vars(forecaster.errors) if forecaster.errors else {},
         **{f"member{k}": member.arrays for k, member in enumerate(saved)},
     }
-    arrays = {f"{group}/{name}": array for group, named in groups.items() for name, array in named.items()}
-    write_archive(path, asdict(manifest), arrays)
+    return manifest, {
+        f"{group}/{name}": array for group, named in groups.items() for name, array in named.items()
+    }
 
 
-def load(path: str | os.PathLike[str]) -> Fitted:
-    document, arrays = read_archive(path)
-    if lacking := _lacking(document):
-        raise MorrowError(f"{path} needs {lacking}, which this Morrow lacks. Upgrade Morrow to open it.")
-    try:
-        return _assemble(build(_Manifest, document), arrays)
-    except (
-        MorrowError,
-        ArithmeticError,
-        AssertionError,
-        LookupError,
-        RuntimeError,
-        TypeError,
-        ValueError,
-    ) as error:
-        raise damaged(path, error) from error
-
-
-def _lacking(document: Mapping[str, Any]) -> str | None:
-    """A model or an option that only a later release has. What is malformed is left for `build` to find."""
-    kinds, members = registry(), document.get("members")
-    for entry in [document, *(members if isinstance(members, list) else ())]:
-        match entry:
-            case {"model": str(name)} if name not in kinds:
-                return f"the model {name!r}"
-            case {"model": str(name), "options": dict(options)}:
-                if unknown := options.keys() - annotations(kinds[name]).keys():
-                    return f"{name}'s option {min(unknown)!r}"
-    return None
-
-
-def _assemble(manifest: _Manifest, arrays: Mapping[str, np.ndarray]) -> Fitted:
-    def group(name: str) -> dict[str, Any]:
-        return {key.partition("/")[2]: array for key, array in arrays.items() if key.startswith(f"{name}/")}
-
-    calendar = replace(Calendar.from_json(manifest.calendar), cycles=manifest.seasons)
-    panel = Panel(schema=manifest.schema, calendar=calendar, grid=manifest.grid, **group("history"))
-    calibration = Calibration(quantile_levels(manifest.calibrated_levels), **group("calibration"))
+def _decoded(manifest: _Manifest, arrays: Mapping[str, np.ndarray]) -> ModelState:
+    panel, history, extent = _data(manifest, arrays)
+    calibration = Calibration(quantile_levels(manifest.calibrated_levels), **_group(arrays, "calibration"))
     horizons = {len(calibration.covariance), *(member.shape.horizon for member in manifest.members)}
     if (
         len(horizons) > 1
@@ -149,29 +211,183 @@ def _assemble(manifest: _Manifest, arrays: Mapping[str, np.ndarray]) -> Fitted:
     ):
         raise ValueError("its sizes disagree")
     members = [
-        restore(Saved(member.model, member.options, member.shape, group(f"member{k}")))
-        for k, member in enumerate(manifest.members)
+        restore(Saved(one.model, one.options, one.shape, _group(arrays, f"member{k}"), one.edition))
+        for k, one in enumerate(manifest.members)
     ]
-    ensemble = Ensemble(
-        resolve(manifest.model, manifest.options), members, [m.weight for m in manifest.members]
+    weights, errors = [member.weight for member in manifest.members], _group(arrays, "errors")
+    forecaster = Forecaster(
+        ensemble=Ensemble(resolve(manifest.model, manifest.options), members, weights),
+        calibration=calibration,
+        horizon=manifest.horizon,
+        levels=quantile_levels(manifest.levels),
+        template=panel.template(),
+        volatility=manifest.volatility,
+        general=manifest.general,
+        leaderboard=manifest.standings,
+        importance=manifest.importance,
+        errors=ValidationErrors(**errors) if errors else None,
     )
-    return Fitted(
-        Forecaster(ensemble, calibration, manifest.volatility, manifest.standings, manifest.importance),
-        Source(panel, restore_layout(manifest.layout, group("layout")), list(manifest.notes)),
-        ReadOptions(**manifest.reading),
-        manifest.horizon,
-        quantile_levels(manifest.levels),
-        manifest.general,
-    )
+    return ModelState(forecaster, history, ReadOptions(**manifest.reading), extent, manifest.notes)
 
 
-def _newest_rows(fitted: Fitted) -> Panel:
+def _data(manifest: _Manifest, arrays: Mapping[str, np.ndarray]) -> tuple[Panel, History | None, Extent]:
+    calendar = replace(Calendar.from_json(manifest.calendar), cycles=manifest.seasons)
+    panel = Panel(schema=manifest.schema, calendar=calendar, grid=manifest.grid, **_group(arrays, "history"))
+    if manifest.layout is None:
+        assert manifest.extent, "it has neither history nor an extent"
+        return panel, None, manifest.extent
+    history = History(panel, restore_layout(manifest.layout, _group(arrays, "layout")), [])
+    return panel, history, manifest.extent or replace(Extent.of(history), start=None)
+
+
+def _group(arrays: Mapping[str, np.ndarray], name: str) -> dict[str, Any]:
+    return {key.partition("/")[2]: array for key, array in arrays.items() if key.startswith(f"{name}/")}
+
+
+def _description(manifest: _Manifest, arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    (panel, history, extent), schema = _data(manifest, arrays), manifest.schema
+    needs = [] if history else ["data to forecast from, since it keeps no history"]
+    if known := supplied(schema):
+        needs.append(f"the future values of {', '.join(known)}")
+    for name in dict.fromkeys(entry["model"] for entry in _models_in(asdict(manifest))):
+        if not is_built_in(name):
+            state = "installed or registered" if is_available(name) else "missing here"
+            needs.append(f"the model {name!r} of another package, which is {state}")
+        elif (
+            name in {member.model for member in manifest.members}
+            and kind_of(name).traits.cost == "pretrained"
+        ):
+            needs.append(f"the pretrained weights of {name}, and its extra")
+    return {
+        "kind": "model",
+        "format": manifest.format,
+        "model": manifest.model,
+        "members": [{"model": member.model, "weight": member.weight} for member in manifest.members],
+        "horizon": manifest.horizon,
+        "context": max(member.shape.context for member in manifest.members),
+        "quantiles": list(manifest.levels),
+        "pretrained": manifest.general,
+        "time": schema.time,
+        "id": list(schema.ids),
+        "target": list(schema.targets),
+        "known": list(known),
+        "past": list(schema.past),
+        "static": list(schema.static),
+        "holidays": schema.holidays,
+        "freq": panel.calendar.freq,
+        "step": panel.calendar.describe(),
+        "seasons": list(panel.calendar.seasons),
+        "grid": list(panel.grid) if panel.grid else None,
+        **asdict(extent),
+        "history": int(panel.lengths.sum()) * panel.channels,
+        "needs": needs,
+        "notes": [asdict(note) for note in manifest.notes],
+    }
+
+
+def _models_in(entry: Any) -> Iterator[dict[str, Any]]:
+    """Every model that a manifest names: its own, its members, and those among their options."""
+    if (
+        isinstance(entry, dict)
+        and isinstance(entry.get("model"), str)
+        and isinstance(entry.get("options"), dict)
+    ):
+        yield entry
+        for members in (entry.get("members"), entry["options"].get("members")):
+            for member in members if isinstance(members, list | tuple) else ():
+                yield from _models_in(member)
+
+
+def _lacking(document: dict[str, Any]) -> Iterator[str]:
+    """What only a later release or another package has. What is malformed is left for `build` to find."""
+    for entry in _models_in(document):
+        name, edition = entry["model"], entry.get("edition", 1)
+        if not is_available(name):
+            yield (
+                f"the model {name!r}, which this Morrow lacks. Install the package that offers it, or "
+                "register it before loading. Upgrade Morrow if it is of a later release."
+            )
+            continue
+        kind, owner = kind_of(name), "Morrow" if is_built_in(name) else "its package"
+        if unknown := entry["options"].keys() - annotations(kind).keys():
+            yield f"{name}'s option {min(unknown)!r}, which this Morrow lacks. Upgrade {owner} to open it."
+        if isinstance(edition, int) and edition > kind.edition:
+            yield f"edition {edition} of {name}, and this one is {kind.edition}. Upgrade {owner} to open it."
+
+
+def _newest_rows(panel: Panel, forecaster: Forecaster) -> Panel:
     """What a forecast reads: the context, or the whole of a series whose context is nearly empty."""
-    panel, forecaster = fitted.source.panel, fitted.forecaster
     year = int(_YEAR / (panel.calendar.step_seconds or _YEAR)) + 1
     spare = min(year, _SPARE_VALUES // (panel.items * panel.channels))
     steps = np.full(panel.items, max(forecaster.context, spare))
-    for windows in batches(forecaster, Windows.last(panel)):
+    for windows in batches(forecaster.ensemble, Windows.last(panel)):
         starved = windows.item[forecaster.starved(windows)]
         steps[starved] = panel.lengths[starved]
     return panel.tail(steps)
+
+
+def write_archive(
+    path: str | os.PathLike[str], manifest: Mapping[str, Any], arrays: Mapping[str, np.ndarray]
+) -> None:
+    with atomic(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+        document = json.dumps({"format": FORMAT} | dict(manifest), indent=1)
+        archive.writestr(zipfile.ZipInfo(_MANIFEST), document)
+        packed = draft.with_name(draft.parent.name)  # short, and never the draft's own name
+        try:
+            safetensors.numpy.save_file(
+                {name: np.asarray(a, order="C") for name, a in arrays.items()}, packed
+            )
+        except SafetensorError as error:
+            raise OSError(str(error)) from error
+        with (
+            packed.open("rb") as source,
+            archive.open(zipfile.ZipInfo(_ARRAYS), "w", force_zip64=True) as entry,
+        ):
+            shutil.copyfileobj(source, entry)
+
+
+def read_archive(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    if not _is_file(path):
+        raise MorrowError(f"There is no model file {path}. Check the path, or make one with `morrow fit`.")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            room = max(_MAX_EXPANSION * Path(path).stat().st_size, 1 << 26)
+            if (
+                archive.getinfo(_MANIFEST).file_size > min(room, _MAX_MANIFEST)
+                or archive.getinfo(_ARRAYS).file_size > room
+            ):
+                raise ValueError("it unpacks to an implausible size")
+            manifest = json.loads(archive.read(_MANIFEST))
+            if (version := manifest["format"]) > FORMAT:
+                raise MorrowError(
+                    f"{path} is a model file of format {version}, from a newer Morrow; this one reads up to "
+                    f"format {FORMAT}. Upgrade Morrow to open it."
+                )
+            return manifest, safetensors.numpy.load(archive.read(_ARRAYS))
+    except (
+        zipfile.BadZipFile, zlib.error, SafetensorError, OSError, EOFError,
+        AttributeError, KeyError, RuntimeError, TypeError, ValueError,
+    ) as error:  # fmt: skip
+        raise damaged(path, error) from error
+
+
+def is_archive(data: object) -> bool:
+    """Whether `data` is the path of a model file, whatever its name."""
+    if not isinstance(data, str | os.PathLike) or not _is_file(data):
+        return False
+    try:
+        with zipfile.ZipFile(data) as archive:
+            return {_MANIFEST, _ARRAYS} <= set(archive.namelist())
+    except (zipfile.BadZipFile, OSError, RuntimeError, ValueError):
+        return False
+
+
+def _is_file(path: str | os.PathLike[str]) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113 - Path.is_file raises on a name that is too long
+
+
+def damaged(path: str | os.PathLike[str], cause: Exception) -> MorrowError:
+    return MorrowError(
+        f"{path} is damaged, or is not a Morrow model file ({str(cause).rstrip('.')}). "
+        "Restore it from a copy, or fit the model again."
+    )

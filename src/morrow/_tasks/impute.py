@@ -7,8 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from morrow._core.arrays import filled
-from morrow._core.panel import Panel
-from morrow._core.schema import Schema
+from morrow._core.panel import Panel, Schema
 from morrow._tasks.gap_features import (
     GapFeatures,
     Holes,

@@ -11,7 +11,7 @@ import torch
 from torch.utils._triton import has_triton
 
 from morrow._core.arrays import Array
-from morrow._core.errors import MorrowError
+from morrow._core.messages import MorrowError
 from morrow._core.panel import Panel
 from morrow._training.run import World
 

@@ -1,15 +1,14 @@
 """Morrow as an sktime forecaster."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
-from morrow._api.fitted_model import FittedModel
-from morrow._api.fitting import fit
-from morrow._core.errors import MorrowError, require
+from morrow._api import fit
 from morrow._core.forecast import quantile_levels
+from morrow._core.messages import MorrowError, require
 from morrow.models import Model
 
 __all__ = ["MorrowForecaster"]
@@ -127,23 +126,21 @@ class MorrowForecaster(_sktime.BaseForecaster):
         return self._fit(self._history, self._covariates, self.fh) if update_params else self
 
     def _predict(self, fh: Any, X: pd.DataFrame | None) -> pd.DataFrame:
-        return self._forecast(self.model_, fh, X, ["mean"]).set_axis(self._history.columns, axis=1)
+        return self._forecast(fh, X, None).set_axis(self._history.columns, axis=1)
 
     def _predict_quantiles(self, fh: Any, X: pd.DataFrame | None, alpha: list[float]) -> pd.DataFrame:
         levels = [quantile_levels(np.clip(level, _TAIL, 1 - _TAIL))[0] for level in alpha]
-        model = FittedModel(replace(self.model_._fitted, levels=quantile_levels(levels)))
         columns = self._get_columns(method="predict_quantiles", alpha=alpha)
-        return self._forecast(model, fh, X, [str(level) for level in levels]).set_axis(columns, axis=1)
+        return self._forecast(fh, X, levels).set_axis(columns, axis=1)
 
-    def _forecast(
-        self, model: FittedModel, fh: Any, X: pd.DataFrame | None, outputs: list[str]
-    ) -> pd.DataFrame:
-        """A row for each series and time in `fh`, with each variable's `outputs` side by side."""
-        future, keys = None, _keys(self._history.index)
+    def _forecast(self, fh: Any, X: pd.DataFrame | None, levels: list[float] | None) -> pd.DataFrame:
+        """A row for each series and time in `fh`, with each variable's mean or `levels` side by side."""
+        model, future, keys = self.model_, None, _keys(self._history.index)
+        outputs = ["mean"] if levels is None else [str(level) for level in levels]
         if self._covariates is not None:
             planned = self._covariates if X is None else X[self._covariates.columns]
             future = self._table(self._ahead(np.arange(1, model.horizon + 1)), x=planned)
-        result = model.forecast(self._past(), future=future).set_index(keys)
+        result = model.forecast(self._past(), future=future, quantiles=levels).set_index(keys)
         wanted = self._table(self._ahead(self._steps(fh))).set_index(keys).index
         blocks = [result.loc[result["variable"] == name, outputs] for name in _names("y", self._history)]
         index = self._index(fh.to_absolute_index(self.cutoff))

@@ -8,13 +8,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from morrow._core.errors import MorrowError
+from morrow._core.messages import MorrowError
 from morrow._core.windows import Windows
+from morrow._engine import FitRequest, predict_means
+from morrow._evaluation.benchmark import fit_split
 from morrow._evaluation.benchmark_data import panel_of_rows
-from morrow._evaluation.benchmark_fit import fit_split
-from morrow._scoring.streaming import batches
-from morrow._training.run import Budget, Run
-from morrow.models._contract import Task
 from morrow.models._registry import registry, resolve
 
 _BATCH = 64
@@ -41,9 +39,12 @@ class _Adapter:
         device: str = "auto",
         **options: Any,
     ) -> None:
-        self._model, self._horizon, self._context = resolve(self._name, options), horizon, context
-        self._limits = (time_limit or (None if steps else _SECONDS), steps)
-        self._seed, self._device = seed, device
+        seconds = time_limit or (None if steps else _SECONDS)
+        self._request = FitRequest(
+            model=resolve(self._name, options), horizon=horizon, context=context,
+            seconds=seconds, steps=steps, device=device,
+        )  # fmt: skip
+        self._seed = seed
 
     @staticmethod
     def required_hyper_params() -> dict[str, str]:
@@ -63,9 +64,8 @@ class _Adapter:
     ) -> Self:
         self._panel, self._times = panel_of_rows(data), data.index
         seed = _seed_of_tfb() if self._seed is None else self._seed
-        run = Run(budget=Budget.starting_now(*self._limits), seed=seed, device=self._device, name=self._name)
-        task = Task(train=self._panel, horizon=self._horizon, context=self._context, run=run)
-        self._predictor = fit_split(self._model, task, np.array([int(len(data) * train_ratio_in_tv)]))
+        train_rows = np.array([int(len(data) * train_ratio_in_tv)])
+        self._forecaster = fit_split(self._panel, train_rows, replace(self._request, seed=seed))
         return self
 
     def forecast(
@@ -76,16 +76,16 @@ class _Adapter:
 
     def batch_forecast(self, horizon: int, batch_maker: Any, **_: Any) -> np.ndarray:
         """`[B, horizon, C]`, for the next batch of windows."""
-        batch = batch_maker.make_batch(_BATCH, min(self._predictor.context, int(self._panel.lengths[0])))
+        batch = batch_maker.make_batch(_BATCH, min(self._forecaster.context, int(self._panel.lengths[0])))
         return self._forecast(
             horizon, np.asarray(batch["input"], float), pd.Index(batch["time_stamps"].ravel())
         )
 
     def _forecast(self, horizon: int, histories: np.ndarray, times: pd.Index) -> np.ndarray:
         """`histories` is `[B, L, C]`, and `times` holds their `B * L` times."""
-        if horizon > self._horizon:
+        if horizon > self._request.horizon:
             raise MorrowError(
-                f"The model forecasts {self._horizon} steps, and TFB asks for {horizon}. "
+                f"The model forecasts {self._request.horizon} steps, and TFB asks for {horizon}. "
                 f"""Add --model-hyper-params '{{"horizon": {horizon}}}'."""
             )
         count, length, channels = histories.shape
@@ -100,8 +100,9 @@ class _Adapter:
             starts=self._last_ticks(times, length) + 1 - length,
             lengths=np.full(count, length),
         )
-        means = [self._predictor.mean(batch) for batch in batches(self._predictor, Windows.last(panel))]
-        return np.concatenate(means).reshape(count, channels, -1).mT[:, :horizon]
+        return (
+            predict_means(self._forecaster, Windows.last(panel)).reshape(count, channels, -1).mT[:, :horizon]
+        )
 
     def _last_ticks(self, times: pd.Index, length: int) -> np.ndarray:
         """TFB does not number a window's rows, so without a calendar they are counted among those seen."""

@@ -12,8 +12,8 @@ from morrow.models._networks.informer import Informer, Transformer
 from morrow.models._networks.lagnet import LagNet
 from morrow.models._networks.patchtst import PatchTST
 from morrow.models._networks.unist import UniST
+from morrow.models._registry import register as _register
 
-# The registry: every model that a name, a flag or a model file can ask for.
 __all__ = [
     "ARX",
     "GP",
@@ -31,3 +31,7 @@ __all__ = [
     "Transformer",
     "UniST",
 ]
+
+for _name in __all__:
+    if _name != "Model":
+        _register(globals()[_name])

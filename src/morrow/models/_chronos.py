@@ -8,12 +8,11 @@ from typing import Any, ClassVar
 import numpy as np
 from safetensors import SafetensorError
 
-from morrow._core.errors import MorrowError, require
 from morrow._core.forecast import DECILES, Forecast
+from morrow._core.messages import MorrowError, require
 from morrow._core.windows import Windows
 from morrow.models._contract import Model, Predictor, Saved, Task, Traits, option
-from morrow.models._scaling import Scale, as_forecast
-from morrow.models._shape import Shape
+from morrow.models._features import Scale, Shape, as_forecast
 
 _REPOSITORY = "amazon/chronos-2"
 _REVISION = "915ec4364a8c2ad819c5cbfaf17fb092943969b0"

@@ -9,18 +9,16 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from morrow._core import policy
 from morrow._core.arrays import Array
-from morrow._core.errors import MorrowError
 from morrow._core.forecast import Forecast
+from morrow._core.messages import MorrowError
 from morrow._core.panel import Panel
 from morrow._core.records import annotations, conform
 from morrow._core.windows import Windows
-from morrow._scoring.validation import Validation
+from morrow._scoring import Validation
 from morrow._training.run import Run
-from morrow.models._shape import Shape
-
-_MEMORY_SHARE = 0.5
-_GRACE_SECONDS = 1.5
+from morrow.models._features import Shape
 
 
 def option(default: Any, help: str, low: float | None = None, high: float | None = None) -> Any:
@@ -101,12 +99,12 @@ class Portfolio:
     Attributes:
         candidates: Only these get weight. Trained ones are tried in this order.
         hedged: Whether to set weight aside for the adaptive ones, since there is little to judge by.
-        reseeded: Whether time that is left trains the best again, from other seeds.
+        elastic: Whether the time decides how many are trained: fewer, or the best again from other seeds.
     """
 
     candidates: tuple[Candidate, ...]
     hedged: bool = False
-    reseeded: bool = False
+    elastic: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -209,12 +207,12 @@ class Predictor(ABC):
 def check_affordable(name: str, task: Task, memory: float, seconds: float = 0.0) -> None:
     """`memory` is the bytes that the model needs, and `seconds` the least that it can be trained in."""
     sizes = f"a horizon of {task.horizon:,}" + (f" and a context of {task.context:,}" if task.context else "")
-    if memory > _MEMORY_SHARE * installed_memory():
+    if memory > policy.MEMORY_SHARE * installed_memory():
         raise MorrowError(
             f"{name} would need about {memory / 1e9:,.0f} GB for {sizes}, more than half of this machine's "
             "memory. Shorten context or horizon, or choose a smaller model or batch_size."
         )
-    if seconds > task.run.budget.remaining() + _GRACE_SECONDS:
+    if seconds > task.run.budget.remaining() + policy.GRACE_SECONDS:
         raise MorrowError(
             f"{name} needs at least {seconds:,.0f} s for {sizes}. "
             "Raise time_limit, or shorten context or horizon."

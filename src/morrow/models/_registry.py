@@ -1,39 +1,125 @@
-"""Models by name. The list is closed: it is `morrow.models.__all__`, and no file can add to it."""
+"""Models by name: Morrow's own, those that a program registers, and those of installed packages.
+
+A model file holds only such a name. It cannot add to the registry, or choose what is imported.
+"""
 
 from collections.abc import Mapping
-from dataclasses import asdict
-from typing import Any
+from dataclasses import fields
+from typing import Any, TypeVar
 
-from morrow import models
-from morrow._core.errors import MorrowError, unknown
+from morrow._core.messages import MorrowError, unknown
 from morrow._core.records import build
 from morrow.models._contract import Model, Predictor, Saved
 
+ENTRY_POINTS = "morrow.models"
+
+_Registered = TypeVar("_Registered", bound=type[Model] | Model)
+_models: dict[str, tuple[type[Model], dict[str, Any]]] = {}
+
+
+def register(model: _Registered | str, name: str | _Registered | None = None) -> _Registered:
+    """Let a name stand for a model: as `model=`, on the command line and in model files.
+
+    Give a subclass of `Model`, which has its own `name` and may be decorated with this; or a configured
+    model and a name, in either order: `register("mine", TorchModel(factory))`. It returns the model.
+    """
+    given: Any
+    given, label = (name, model) if isinstance(model, str) else (model, name)
+    kind = given if isinstance(given, type) else type(given)
+    if not issubclass(kind, Model):
+        raise MorrowError(
+            f"register takes a subclass of morrow.extend.Model, or one of its instances; got {given!r}."
+        )
+    label = label or getattr(given, "name", None)
+    if not isinstance(label, str) or not label.strip():
+        raise MorrowError(f"{kind.__name__} has no name. Give it one: name = 'my-model'.")
+    key = _key(label)
+    if given is kind and key != _key(str(getattr(kind, "name", None))):
+        raise MorrowError(f"A class is registered under its own name. Set {kind.__name__}.name to {label!r}.")
+    if key in _models and is_built_in(key):
+        raise MorrowError(f"{key!r} is one of Morrow's own models. Give {kind.__name__} another name.")
+    _models[key] = kind, {} if given is kind else _values(given)
+    return given
+
 
 def registry() -> dict[str, type[Model]]:
-    kinds = (getattr(models, name) for name in models.__all__)
-    return {kind.name: kind for kind in kinds if kind is not Model}
+    """The class behind each name so far. A package's models join when they are first asked for."""
+    return {name: kind for name, (kind, _) in _models.items()}
+
+
+def is_built_in(name: str) -> bool:
+    kind, preset = _models.get(_key(name), (object, {}))
+    return kind.__module__.startswith("morrow.") and not preset
+
+
+def is_available(name: str) -> bool:
+    """Whether the name is registered, or an installed package offers it. Nothing is imported."""
+    return _key(name) in _models or _key(name) in _offered()
+
+
+def name_given_to(kind: type[Model], **preset: Any) -> str | None:
+    """The name under which a configured model with these options was registered."""
+    matches = (
+        name for name, (own, values) in _models.items() if own is kind and preset.items() <= values.items()
+    )
+    return next(matches, None)
+
+
+def kind_of(name: str) -> type[Model]:
+    key = _key(name)
+    if key not in _models:
+        if (entry := _offered().get(key)) is None:
+            raise unknown("model", name, {**_models, **_offered()})
+        try:
+            register(entry.load(), key)
+        except (ImportError, AttributeError) as error:
+            raise MorrowError(
+                f"The package that offers the model {key!r} is broken ({error}). Install it again."
+            ) from error
+    return _models[key][0]
 
 
 def resolve(model: str | Model, options: Mapping[str, Any] | None = None) -> Model:
     """A name or a configured model, with `options` set on it."""
     if isinstance(model, Model):
-        return build(type(model), {**asdict(model), **(options or {})}, f"option of {model.name} called")
-    kinds = registry()
-    name = model.strip().lower().replace("_", "-") if isinstance(model, str) else model
-    if not isinstance(name, str) or name not in kinds:
-        raise unknown("model", model, kinds)
-    return build(kinds[name], options or {}, f"option of {name} called")
+        if not isinstance(getattr(model, "name", None), str):
+            raise MorrowError(f"{type(model).__name__} has no name. Give it one: name = 'my-model'.")
+        kind, name, preset = type(model), model.name, _values(model)
+    elif isinstance(model, str):
+        kind, name, preset = kind_of(model), _key(model), _models[_key(model)][1]
+    else:
+        raise unknown("model", model, _models)
+    return build(kind, {**preset, **(options or {})}, f"option of {name} called")
 
 
 def check_restorable(model: Model) -> None:
-    """A file holds only a model's name, and so gives back only the class that the registry has for it."""
-    if type(model) not in registry().values():
+    """A file holds a name and plain options, so those must give the same model back."""
+    try:
+        same = resolve(model.name, model.options()) == model
+    except MorrowError:
+        same = False
+    if not same:
         raise MorrowError(
-            f"{type(model).__qualname__} is not one of Morrow's own models, so a model file could not "
-            "restore it. Use it without saving it, or fit a model from morrow.models."
+            f"{type(model).__qualname__}, or a member of it, is not a registered model, so a model file "
+            "could not restore it. Name it with morrow.extend.register, or use it without saving it."
         )
+    if type(model).restore is Model.restore and not model.traits.blend:
+        raise MorrowError(f"{model.name} has no restore method, so it cannot be saved. Give it one.")
 
 
 def restore(saved: Saved) -> Predictor:
     return resolve(saved.model, saved.options).restore(saved)
+
+
+def _key(name: str) -> str:
+    return name.strip().lower().replace("_", "-")
+
+
+def _values(model: Model) -> dict[str, Any]:
+    return {entry.name: getattr(model, entry.name) for entry in fields(model)}
+
+
+def _offered() -> dict[str, Any]:
+    from importlib.metadata import entry_points
+
+    return {_key(entry.name): entry for entry in entry_points(group=ENTRY_POINTS)}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from morrow._core.errors import MorrowError, unknown
+from morrow._core.messages import MorrowError, unknown
 from morrow.nn._layers import Dropout
 
 PatchCounts = tuple[int, int, int]

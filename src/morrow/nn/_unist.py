@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from morrow._core.errors import MorrowError, unknown
+from morrow._core.messages import MorrowError, unknown
 from morrow.nn._attention import Attention, EncoderLayer
 from morrow.nn._grid import GridEmbedding, GridMask, GridPositions, PatchCounts, to_frames
 

@@ -6,6 +6,7 @@ import xarray as xr
 import morrow
 from morrow import MorrowError
 from morrow._io.grids.files import write_grid
+from morrow._io.output import write_result
 
 NEW_YORK = "America/New_York"
 
@@ -27,7 +28,7 @@ def test_a_grid_of_events_keeps_its_zone(name, flag, freq, end, following, tmp_p
     times = pd.date_range(end=pd.Timestamp(end, tz=NEW_YORK), periods=721, freq="20min")[:-1]
     events = pd.DataFrame({"time": times.tz_localize(None), "lat": 40.7, "lon": -74.0})
     write_grid(morrow.grid(events, freq=freq, timezone=NEW_YORK), tmp_path / name)
-    write_grid(morrow.forecast(tmp_path / name, 2, model="naive", timezone=flag), tmp_path / "ahead.csv")
+    write_result([morrow.forecast(tmp_path / name, 2, model="naive", timezone=flag)], tmp_path / "ahead.csv")
     assert str(pd.Timestamp(pd.read_csv(tmp_path / "ahead.csv").time[0])) == following
 
 

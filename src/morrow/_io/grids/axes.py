@@ -6,11 +6,10 @@ from typing import Any
 
 import xarray as xr
 
-from morrow._core.errors import MorrowError, unknown
-from morrow._core.notes import Note
+from morrow._core.messages import MorrowError, Note, unknown
+from morrow._core.options import ReadOptions
 from morrow._io.columns import is_number
-from morrow._io.options import ReadOptions
-from morrow._io.tables.words import listed
+from morrow._tables.words import listed
 
 _TIME = {"time", "t", "times", "date", "datetime", "timestamp", "valid_time", "step"}
 _SPACE = {

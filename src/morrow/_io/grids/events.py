@@ -10,13 +10,12 @@ import pandas as pd
 import xarray as xr
 
 from morrow._core.calendar import Calendar
-from morrow._core.calendar_inference import infer_calendar
-from morrow._core.errors import MorrowError, unknown
-from morrow._core.notes import Note
+from morrow._core.calendar.inference import infer_calendar
+from morrow._core.calendar.periods import Periods
+from morrow._core.messages import MorrowError, Note, unknown
+from morrow._core.options import ReadOptions
 from morrow._io.columns import encode, is_number
-from morrow._io.options import ReadOptions
-from morrow._io.periods import Periods
-from morrow._io.tables import read_rows, words
+from morrow._tables import read_rows, words
 
 MAX_VALUES = 500_000_000
 _METRES_PER_DEGREE = 111_195  # of latitude, on a sphere of the Earth's mean radius

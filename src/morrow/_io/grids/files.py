@@ -18,16 +18,16 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from morrow._core.errors import MorrowError, require
 from morrow._core.files import atomic
+from morrow._core.messages import MorrowError, require
+from morrow._core.options import ReadOptions
 from morrow._io.columns import is_number
-from morrow._io.grids import NETCDF_ENDINGS, packed_netcdf, signature
+from morrow._io.grids import packed_netcdf, signature
 from morrow._io.grids.axes import pointed_at
 from morrow._io.grids.times import in_utc
 from morrow._io.layout import free_name
-from morrow._io.options import ReadOptions
-from morrow._io.output import write_table
-from morrow._io.tables.words import listed
+from morrow._tables.formats import refuse_url
+from morrow._tables.words import listed
 
 PACKING = ("dtype", "scale_factor", "add_offset", "_Unsigned", "_FillValue", "missing_value")
 _OTHER_FORMATS = {
@@ -62,6 +62,7 @@ def opened(data: object, options: ReadOptions) -> Iterator[list[xr.Dataset]]:
         elif isinstance(data, xr.Dataset):
             parts = [data]
         else:
+            refuse_url(str(data))
             path = Path(str(data)).expanduser()
             if not path.exists():
                 raise MorrowError(f"There is no file {data}. Check its name and folder.")
@@ -284,15 +285,10 @@ def _read_flows(arrays: dict[str, np.ndarray], options: ReadOptions) -> xr.Datas
 
 
 def write_grid(dataset: xr.Dataset, path: str | os.PathLike[str]) -> None:
-    """As NetCDF or Zarr or, if the ending is a table's, with a row for each cell and time."""
+    """As Zarr, if the ending says so, or else as NetCDF."""
     ending = Path(path).suffix.lower()
-    if ending not in (*NETCDF_ENDINGS, ".zarr"):
-        write_table([flattened(dataset)], path)
-        return
     if ending == ".zarr":
         require("zarr", "zarr", "Writing Zarr")
-        if Path(path).is_dir() and any(Path(path).iterdir()) and not _is_store(Path(path)):
-            raise MorrowError(f"Cannot write {path}: it is a folder of other files. Choose another name.")
     dataset = _with_attributes(in_utc(dataset), _zarr_attribute if ending == ".zarr" else netcdf_attribute)
     for variable in dataset.variables.values():
         variable.encoding = {key: value for key, value in variable.encoding.items() if key in _PORTABLE}
@@ -388,7 +384,3 @@ def _long(dataset: xr.Dataset, name: str, names: list[Any]) -> pd.DataFrame:
         for level, part in zip(dataset["quantile"].values, quantiles.values, strict=True)
     }
     return keys.assign(variable=name, mean=mean.values.ravel(), **columns)
-
-
-def _is_store(path: Path) -> bool:
-    return (path / "zarr.json").exists() or (path / ".zgroup").exists()

@@ -9,13 +9,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from morrow._core.errors import MorrowError
 from morrow._core.forecast import Forecast
+from morrow._core.messages import MorrowError
 from morrow._core.panel import Panel
 from morrow._io.grids.axes import Axes
 from morrow._io.grids.files import as_text, netcdf_attribute
-from morrow._io.layout import Layout, Saved, free_name
-from morrow._io.packing import pack, unpack
+from morrow._io.layout import Layout, Saved, free_name, pack, unpack
 
 QUANTILE = "quantile"
 # True of the past or of packed values, and so not of a forecast.

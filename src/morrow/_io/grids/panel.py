@@ -10,10 +10,10 @@ import pandas as pd
 import xarray as xr
 
 from morrow._core.arrays import observed_mean
-from morrow._core.errors import MorrowError
-from morrow._core.notes import Note
-from morrow._core.panel import Panel
-from morrow._core.schema import Schema
+from morrow._core.files import missing_array
+from morrow._core.messages import MorrowError, Note
+from morrow._core.options import ReadOptions
+from morrow._core.panel import Panel, Schema
 from morrow._io.columns import Categories, encode, encode_all, find_categories, float_type, is_number
 from morrow._io.future import CUTOFF, Plan, check_supplied, read_plan_rows, supplied
 from morrow._io.grids import is_grid
@@ -21,16 +21,14 @@ from morrow._io.grids.axes import Axes
 from morrow._io.grids.files import opened, reading
 from morrow._io.grids.layout import GridLayout
 from morrow._io.grids.reading import Grid, clean_dataset, from_lattice
-from morrow._io.layout import Source
-from morrow._io.options import ReadOptions
-from morrow._io.scratch import missing_array
+from morrow._io.layout import History
 from morrow._io.table_panel import Spans, check_same_step, find_spans, place_rows
-from morrow._io.tables.words import listed
+from morrow._tables.words import listed
 
 _VALUES_PER_PASS = 1 << 23
 
 
-def grid_source(grid: Grid, fitted: Schema | None = None) -> Source:
+def grid_source(grid: Grid, fitted: Schema | None = None) -> History:
     """`fitted` is the schema of a model, which the grid must then have."""
     dataset, axes, notes = grid.dataset, grid.axes, list(grid.notes)
     schema = _schema(grid, fitted)
@@ -67,7 +65,7 @@ def grid_source(grid: Grid, fitted: Schema | None = None) -> Source:
         grid=(height, width),
     )
     with reading():
-        return Source(panel, GridLayout.of(dataset, axes), notes)
+        return History(panel, GridLayout.of(dataset, axes), notes)
 
 
 def _stack(
@@ -173,7 +171,7 @@ def _passes(shape: tuple[int, ...]) -> Iterator[slice]:
     return (slice(start, start + size) for start in range(0, shape[0], size))
 
 
-def read_grid_plan(source: Source, future: object, options: ReadOptions, notes: list[Note]) -> Plan:
+def read_grid_plan(source: History, future: object, options: ReadOptions, notes: list[Note]) -> Plan:
     layout, schema = source.layout, source.panel.schema
     assert isinstance(layout, GridLayout)
     space = layout.axes.space
@@ -201,7 +199,7 @@ def read_grid_plan(source: Source, future: object, options: ReadOptions, notes: 
     return _joined([_plan(source, layout, grid, rows.time, notes) for grid in grids], cutoffs)
 
 
-def _plan(source: Source, layout: GridLayout, dataset: xr.Dataset, time: str, notes: list[Note]) -> Plan:
+def _plan(source: History, layout: GridLayout, dataset: xr.Dataset, time: str, notes: list[Note]) -> Plan:
     schema, template = source.panel.schema, layout.template
     for name in (name for name in layout.axes.space if name in dataset.dims):
         ours, theirs = template[name].values, dataset[name].values

@@ -14,16 +14,15 @@ import xarray as xr
 from xarray.core import indexing
 
 from morrow._core.calendar import Calendar
-from morrow._core.errors import MorrowError
-from morrow._core.notes import Note
-from morrow._core.schema import Schema
+from morrow._core.files import IN_MEMORY_BYTES
+from morrow._core.messages import MorrowError, Note
+from morrow._core.options import ReadOptions
+from morrow._core.panel import Schema
 from morrow._io.columns import float_type, is_number
 from morrow._io.grids.axes import Axes, find_axes, find_time, holds_times, is_flag
 from morrow._io.grids.files import PACKING, axis_names, check_size, opened, reading, split_variables
 from morrow._io.grids.times import regular, with_times
-from morrow._io.options import ReadOptions
-from morrow._io.scratch import IN_MEMORY_BYTES
-from morrow._io.tables import Table
+from morrow._tables import Table
 
 # What NetCDF gives for a value that was never written. Bytes have one too, which its guide says to ignore.
 _DEFAULT_FILLS = {

@@ -12,14 +12,12 @@ import pandas as pd
 import xarray as xr
 
 from morrow._core.calendar import Calendar
-from morrow._core.calendar_clock import DAY, HOUR, MINUTE, SECOND, Clock
-from morrow._core.calendar_inference import check_span, infer_calendar
-from morrow._core.errors import MorrowError
-from morrow._core.notes import Note
-from morrow._io.options import ReadOptions
-from morrow._io.periods import finished_frames
-from morrow._io.tables.timing import first_time
-from morrow._io.tables.zones import in_zone
+from morrow._core.calendar.clock import DAY, HOUR, MINUTE, SECOND, Clock
+from morrow._core.calendar.inference import check_span, infer_calendar
+from morrow._core.calendar.periods import finished_frames
+from morrow._core.messages import MorrowError, Note
+from morrow._core.options import ReadOptions
+from morrow._tables.timing import first_time, in_zone
 
 _ZONE = "morrow_timezone"  # CF's times are UTC, and it has no attribute for the zone in which to show them
 _ORIGIN_HAS_ZONE = re.compile(r" since .*(UTC|GMT|Z|:[\d.]+ ?[+-]\d\d?(:?\d\d)?)\s*$")

@@ -11,19 +11,18 @@ import pandas as pd
 import pyarrow as pa
 
 from morrow._core.calendar import Calendar
-from morrow._core.calendar_inference import check_span
-from morrow._core.notes import Note
-from morrow._core.panel import Panel
-from morrow._core.schema import Schema
+from morrow._core.calendar.inference import check_span
+from morrow._core.files import missing_array, scratch_file
+from morrow._core.messages import Note
+from morrow._core.options import ReadOptions
+from morrow._core.panel import Panel, Schema
 from morrow._io.columns import add_once
-from morrow._io.layout import Source
-from morrow._io.options import ReadOptions
-from morrow._io.parquet.files import Files
+from morrow._io.layout import History
+from morrow._io.parquet import Files
 from morrow._io.parquet.survey import Reading, Survey, read_sample, survey
-from morrow._io.scratch import missing_array, scratch_file
 from morrow._io.table_panel import PanelMaker, Placer, TableLayout, by_series
-from morrow._io.tables import tidy
-from morrow._io.tables.zones import in_zone
+from morrow._tables import tidy
+from morrow._tables.timing import in_zone
 
 HELD_BYTES = 64 << 20  # of rows that wait for the rest of their piece; more go to a temporary file
 _ROLES = ("targets", "known", "past")
@@ -31,7 +30,7 @@ _ROLES = ("targets", "known", "past")
 
 def streamed_source(
     files: Files, options: ReadOptions, fitted: Schema | None, calendar: Calendar | None
-) -> Source | None:
+) -> History | None:
     """Rows may come in any order. None for a table that can only be read whole."""
     notes: list[Note] = []
     if (reading := read_sample(files, options, calendar, notes)) is None:
@@ -49,7 +48,7 @@ def streamed_source(
             raise found.periods.none_finished()
         notes += tally.notes(found.periods)
         panel, layout = _joined([parts[piece] for piece in sorted(parts)], maker, made)
-    return Source(panel, layout, maker.finish(panel.items))
+    return History(panel, layout, maker.finish(panel.items))
 
 
 def _pieces(reading: Reading, found: Survey, file: IO[bytes]) -> Iterator[tuple[int, pa.Table]]:

@@ -10,20 +10,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from morrow._core.calendar import Calendar
-from morrow._core.calendar_clock import Clock
-from morrow._core.calendar_inference import infer_calendar
-from morrow._core.calendar_rules import Fixed
-from morrow._core.errors import MorrowError
-from morrow._core.notes import Note
-from morrow._core.schema import Schema
+from morrow._core.calendar.clock import Clock
+from morrow._core.calendar.inference import infer_calendar
+from morrow._core.calendar.periods import Periods
+from morrow._core.calendar.rules import Fixed
+from morrow._core.messages import MorrowError, Note
+from morrow._core.options import ReadOptions
+from morrow._core.panel import Schema
 from morrow._io.columns import add_once, find_categories, labels
-from morrow._io.options import ReadOptions
-from morrow._io.parquet.files import Files
-from morrow._io.periods import Periods
+from morrow._io.parquet import Files
 from morrow._io.table_panel import roles_schema
-from morrow._io.tables import Roles, Rows, Table, read_rows, read_table
-from morrow._io.tables.tidy import last_tick
-from morrow._io.tables.timing import report_untimed, row_times, timed
+from morrow._tables import Roles, Rows, Table, read_rows, read_table
+from morrow._tables.tidy import last_tick
+from morrow._tables.timing import report_untimed, row_times, timed
 
 PIECE_CELLS = 2 << 20
 _WIDEST = 200  # a wider table gets no fewer rows a piece, since each column has a cost of its own

@@ -1,10 +1,10 @@
-for (const film of document.querySelectorAll(".film")) {
-  const slider = film.querySelector("input");
+for (const figure of document.querySelectorAll(".map")) {
+  const slider = figure.querySelector("input");
   const times = JSON.parse(slider.dataset.times);
   slider.addEventListener("input", () => {
-    film.querySelector("output").textContent = times[slider.value];
+    figure.querySelector("output").textContent = times[slider.value];
     slider.setAttribute("aria-valuetext", times[slider.value]);
-    for (const map of film.querySelectorAll("svg")) {
+    for (const map of figure.querySelectorAll("svg")) {
       const { width, height } = map.viewBox.baseVal;
       map.setAttribute("viewBox", `0 ${slider.value * height} ${width} ${height}`);
     }

@@ -5,14 +5,13 @@ from typing import ClassVar
 
 import numpy as np
 
-from morrow._core.arrays import Array, beside, double, filled, namespace, observed_mean, single
+from morrow._core.arrays import Array, double, filled, namespace, observed_mean, placed_like, single
 from morrow._core.calendar import FIELDS
 from morrow._core.forecast import DECILES, Forecast, normal_scores
 from morrow._core.sampling import Sampler
 from morrow._core.windows import Windows
 from morrow.models._contract import Model, Predictor, Saved, Task, Traits
-from morrow.models._scaling import Scale, as_forecast, within_reach
-from morrow.models._shape import Shape
+from morrow.models._features import Scale, Shape, as_forecast, within_reach
 
 _PENALTIES = np.array([3e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 10.0])
 _LEVELS = np.array([*DECILES, 0.003, 0.015, 0.04, 0.96, 0.985, 0.997])  # the deciles, and tails for the mean
@@ -85,11 +84,11 @@ class _Features:
         weekday = windows.clock(0, 1)[..., FIELDS.index("weekday")]
         parts = [
             filled(values, filled(observed_mean(values, 1, True))),
-            single(weekday == beside(np.arange(7), values)),
+            single(weekday == placed_like(np.arange(7), values)),
         ]
         if shape.known.width:
             known = shape.known.encode(windows.known(self.week, shape.horizon))
-            known = beside(self.averages, known) @ filled(known, filled(observed_mean(known, 1, True)))
+            known = placed_like(self.averages, known) @ filled(known, filled(observed_mean(known, 1, True)))
             parts.append(known.reshape(-1, len(self.averages) * shape.known.width))
         return scale, xp.concat(parts, axis=1)
 
@@ -107,15 +106,17 @@ class _ByPhase(Predictor):
     def predict(self, windows: Windows) -> Forecast:
         scale, features = self.features.of(windows)
         xp, phase = namespace(features), _phase(windows, len(self.weights))
-        weights = beside(self.weights, features)
+        weights = placed_like(self.weights, features)
         centre = (
             features @ weights[0] if len(self.weights) == 1 else (features[:, None] @ weights[phase])[:, 0]
         )
-        rising = xp.exp((double(centre)[..., None] + beside(self.errors, features)[phase]).clip(-8, 8))
+        rising = xp.exp((double(centre)[..., None] + placed_like(self.errors, features)[phase]).clip(-8, 8))
         values = (rising - 1 / rising) / 2
         return as_forecast(
             scale.restore(
-                xp.concat([values @ beside(_SHARES[:, None], values), values[..., : len(DECILES)]], axis=-1)
+                xp.concat(
+                    [values @ placed_like(_SHARES[:, None], values), values[..., : len(DECILES)]], axis=-1
+                )
             )
         )
 

@@ -5,11 +5,12 @@ from typing import ClassVar
 
 import numpy as np
 
-from morrow._core.arrays import Array, beside, filled, last_observed, namespace, observed_mean
+from morrow._core.arrays import Array, filled, last_observed, namespace, observed_mean, placed_like
 from morrow._core.forecast import DECILES, Forecast, normal_scores
+from morrow._core.policy import MAX_CONTEXT
 from morrow._core.windows import Windows
 from morrow.models._contract import Model, Predictor, Saved, Task, Traits, option
-from morrow.models._shape import MAX_CONTEXT, Shape
+from morrow.models._features import Shape
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +60,9 @@ class _Repeat(Predictor):
         mean = filled(last_observed(by_slot), last_observed(history)[:, None])[:, steps % season]
         deviation = filled(_typical_change(history, season), filled(_typical_change(history, 1)))
         growth = np.sqrt(1 + steps // season)[:, None] * normal_scores(DECILES)
-        return Forecast(mean, mean[..., None] + deviation[:, None, None] * beside(growth, history), DECILES)
+        return Forecast(
+            mean, mean[..., None] + deviation[:, None, None] * placed_like(growth, history), DECILES
+        )
 
 
 def _typical_change(history: Array, lag: int) -> Array:

@@ -7,13 +7,12 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from morrow._core.arrays import Array, beside, double, filled, namespace, observed_mean
+from morrow._core.arrays import Array, double, filled, namespace, observed_mean, placed_like
 from morrow._core.forecast import DECILES, Forecast, normal_scores
 from morrow._core.sampling import Sampler
 from morrow._core.windows import Windows
 from morrow.models._contract import Model, Predictor, Saved, Task, Traits, check_affordable, option
-from morrow.models._scaling import Scale, as_forecast, seasonally_filled, within_reach
-from morrow.models._shape import Shape
+from morrow.models._features import Scale, Shape, as_forecast, seasonally_filled, within_reach
 
 _PENALTIES = (1e-4, 1e-3, 1e-2, 0.1, 0.5, 2.0, 10.0, 100.0)
 _ANCHORS = ("last", "season", "mean")
@@ -70,7 +69,7 @@ class _Ridge(Predictor):
 
     def predict(self, windows: Windows) -> Forecast:
         scale, features, known = _design(self.shape, windows)
-        weights, effects, offsets = (beside(self.learned[name], features) for name in _sizes(self.shape))
+        weights, effects, offsets = (placed_like(self.learned[name], features) for name in _sizes(self.shape))
         features, effect = _without_effects(double(features), double(known) @ effects, self.context)
         return as_forecast(scale.restore((features @ weights + effect)[..., None] + offsets))
 

@@ -6,12 +6,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from morrow._core.arrays import Array, beside, double, filled, namespace, observed_mean
+from morrow._core.arrays import Array, double, filled, namespace, observed_mean, placed_like
 from morrow._core.forecast import DECILES, Forecast, normal_scores
 from morrow._core.windows import Windows
 from morrow.models._contract import Model, Predictor, Saved, Task, Traits, option
-from morrow.models._scaling import Scale, as_forecast
-from morrow.models._shape import Shape
+from morrow.models._features import Scale, Shape, as_forecast
 
 _RATES = np.array([0.02, 0.06, 0.15, 0.3, 0.5, 0.75, 0.98])
 _JUDGED = 48  # the newest steps, whose one-step errors choose the smoothing rate
@@ -46,15 +45,15 @@ class _Smoother(Predictor):
         xp, scale = namespace(history), Scale.of(history)
         values, season = double(scale.inputs(history)), self.model.season or 1
         ahead = np.arange(self.horizon)
-        time = beside(np.arange(self.context, dtype=float), values) + 0 * values
+        time = placed_like(np.arange(self.context, dtype=float), values) + 0 * values
         time = time - observed_mean(time, 1, keepdims=True)
         pattern = _pattern(values - _slope(values, time) * time, season)
         adjusted = values - pattern[:, np.arange(self.context) % season]
         level, rate, deviation = _smooth(adjusted[:, -_SMOOTHED:])
-        steps = beside(ahead.astype(float), values)
+        steps = placed_like(ahead.astype(float), values)
         mean = level + _slope(adjusted, time) / 2 * (steps + 1 / (rate + 0.05)) + pattern[:, ahead % season]
         spread = deviation * xp.sqrt(1 + steps * rate**2)
-        scores = beside(np.concatenate([[0], normal_scores(DECILES)]), values)
+        scores = placed_like(np.concatenate([[0], normal_scores(DECILES)]), values)
         return as_forecast(scale.restore(mean[..., None] + spread[..., None] * scores))
 
 
@@ -86,7 +85,7 @@ def _smooth(values: Array) -> tuple[Array, Array, Array]:
     """The last level, the rate and the one-step error, each [n, 1], averaged over rates by likelihood."""
     xp, length = namespace(values), values.shape[1]
     judged = min(_JUDGED, length - 1)
-    weights = beside(_decay(length, judged), values)
+    weights = placed_like(_decay(length, judged), values)
     mass = double(~xp.isnan(values)) @ weights
     levels = (filled(values) @ weights) / xp.where(mass > 0, mass, float("nan"))
     levels = levels.reshape(-1, len(_RATES), judged + 1)
@@ -97,6 +96,6 @@ def _smooth(values: Array) -> tuple[Array, Array, Array]:
     belief = belief / xp.sum(belief, axis=1, keepdims=True)
     level, rate, variance = (
         xp.sum(belief * part, axis=1, keepdims=True)
-        for part in (levels[..., -1], beside(_RATES, values), variance)
+        for part in (levels[..., -1], placed_like(_RATES, values), variance)
     )
     return level, rate, xp.sqrt(variance)

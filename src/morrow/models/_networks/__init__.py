@@ -10,14 +10,13 @@ from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from morrow._core.arrays import Array
-from morrow._core.errors import MorrowError
 from morrow._core.forecast import DECILES
+from morrow._core.messages import MorrowError
 from morrow._core.panel import Panel
 from morrow._core.sampling import Sampler
 from morrow._training.run import Recipe
 from morrow.models._contract import Model, Predictor, Saved, Task, Traits, option
-from morrow.models._scaling import Scale
-from morrow.models._shape import Encoder, Shape
+from morrow.models._features import Encoder, Scale, Shape
 
 if TYPE_CHECKING:
     from torch import nn

@@ -5,14 +5,13 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from morrow._core.arrays import Array, beside, filled, namespace, single
-from morrow._core.errors import MorrowError
+from morrow._core.arrays import Array, filled, namespace, placed_like, single
+from morrow._core.messages import MorrowError
 from morrow._core.panel import Panel
 from morrow._core.windows import Frames, Windows
 from morrow.models._contract import Task, option
+from morrow.models._features import Scale, Shape
 from morrow.models._networks import NetworkModel
-from morrow.models._scaling import Scale
-from morrow.models._shape import Shape
 
 _SAMPLED_ROWS = 200_000
 
@@ -84,7 +83,10 @@ class PaperModel(NetworkModel):
         level: Array = 0.0
         if self._centres:
             fixed = Scale(
-                *(beside(np.array(v), history) + 0 * scale.centre for v in (self._centres, self._spreads))
+                *(
+                    placed_like(np.array(v), history) + 0 * scale.centre
+                    for v in (self._centres, self._spreads)
+                )
             )
             scale, level = fixed, filled(fixed.inputs(scale.centre))
         values = scale.inputs(history)

@@ -7,12 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from morrow._core.arrays import Array, beside, filled, namespace, single
+from morrow._core.arrays import Array, filled, namespace, placed_like, single
 from morrow._core.forecast import DECILES, Forecast, normal_scores
 from morrow._core.windows import Frames, Windows
+from morrow.models._features import Scale, Shape
 from morrow.models._networks.predictor import NetworkOptions, NetworkPredictor, forecast_loss
-from morrow.models._scaling import Scale
-from morrow.models._shape import Shape
 
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples spread evenly over [0, 1), in step with no season
 _SAMPLED_STEPS = 128
@@ -49,7 +48,7 @@ class PaperPredictor(NetworkPredictor):
         # One value has no interval for calibration to stretch, so the window's own deviation starts one.
         spread = filled(Scale.of(windows.history(self.context)).spread)[..., None]
         return replace(
-            forecast, quantiles=forecast.quantiles + spread * beside(normal_scores(DECILES), spread)
+            forecast, quantiles=forecast.quantiles + spread * placed_like(normal_scores(DECILES), spread)
         )
 
     def examples(self, windows: Windows | Frames) -> list[Tensor]:
@@ -58,7 +57,7 @@ class PaperPredictor(NetworkPredictor):
         labels = scale.labels(windows.labels(self.horizon))
         if self.model.mirror:
             mirrored = windows.origin * _GOLDEN % 1 < self.model.mirror
-            sign = single(beside(np.where(mirrored, -1.0, 1.0), history)).reshape(
+            sign = single(placed_like(np.where(mirrored, -1.0, 1.0), history)).reshape(
                 -1, *[1] * (history.ndim - 1)
             )
             labels, history = labels * sign, history * sign

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from morrow._core.arrays import Array
-from morrow._core.errors import MorrowError, unknown
 from morrow._core.forecast import DECILES, Forecast
+from morrow._core.messages import MorrowError, unknown
 from morrow._core.panel import Panel
 from morrow._core.sampling import Sampler
 from morrow._core.windows import Frames, Windows
@@ -20,8 +20,7 @@ from morrow._training import devices
 from morrow._training.loop import Objective, train
 from morrow._training.run import Recipe, Run
 from morrow.models._contract import Model, Predictor, Saved, Task, check_affordable
-from morrow.models._scaling import Scale, as_forecast
-from morrow.models._shape import Shape
+from morrow.models._features import Scale, Shape, as_forecast
 
 _CPU = torch.device("cpu")
 _WEIGHT_SECONDS, _PRODUCT_SECONDS = 1e-7, 4e-10  # to build and to train, on one ordinary core

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from morrow._core.arrays import Array
-from morrow._core.errors import MorrowError
+from morrow._core.messages import MorrowError
+from morrow._core.policy import MAX_CONTEXT
 from morrow._training.run import Recipe
 from morrow.models._contract import Task, option
+from morrow.models._features import Scale, Shape
 from morrow.models._networks import OUTPUTS
 from morrow.models._networks.paper import PaperModel, training_size
-from morrow.models._scaling import Scale
-from morrow.models._shape import MAX_CONTEXT, Shape
 
 if TYPE_CHECKING:
     from torch import nn

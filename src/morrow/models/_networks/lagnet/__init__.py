@@ -6,17 +6,16 @@ from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
-from morrow._core.arrays import Array, beside, filled, namespace, single
+from morrow._core.arrays import Array, filled, namespace, placed_like, single
 from morrow._core.calendar import FIELDS, Calendar
-from morrow._core.errors import MorrowError
+from morrow._core.messages import MorrowError
 from morrow._core.panel import Panel
 from morrow._core.sampling import Sampler
 from morrow._core.windows import Windows
 from morrow._training.run import Recipe
 from morrow.models._contract import Task, Traits, option
+from morrow.models._features import Scale, Shape
 from morrow.models._networks import NetworkModel
-from morrow.models._scaling import Scale
-from morrow.models._shape import Shape
 
 if TYPE_CHECKING:
     from torch import nn
@@ -93,7 +92,7 @@ class LagNet(NetworkModel):
         rates = np.zeros((len(FIELDS), len(self._waves(shape))), "f4")
         for column, (name, length) in enumerate(self._waves(shape)):
             rates[FIELDS.index(name), column] = 2 * np.pi / length
-        angles = single(clock) @ beside(rates, clock)
+        angles = single(clock) @ placed_like(rates, clock)
         return scale, (
             scale.inputs(history),
             single(self.bend * relative),

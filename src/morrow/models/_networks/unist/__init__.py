@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, cast
 import numpy as np
 
 from morrow._core.arrays import Array, filled, namespace
-from morrow._core.errors import MorrowError
+from morrow._core.messages import MorrowError
 from morrow._core.panel import Panel
+from morrow._core.policy import MAX_CONTEXT
 from morrow._core.sampling import Sampler
 from morrow._core.windows import Frames
 from morrow._training.run import Recipe
 from morrow.models._contract import Predictor, Task, Traits, option
+from morrow.models._features import Scale, Shape
 from morrow.models._networks import NetworkModel
 from morrow.models._networks.unist.inputs import (
     Tiling,
@@ -22,8 +24,6 @@ from morrow.models._networks.unist.inputs import (
     shared_range,
     time_marks,
 )
-from morrow.models._scaling import Scale
-from morrow.models._shape import MAX_CONTEXT, Shape
 
 if TYPE_CHECKING:
     from torch import nn

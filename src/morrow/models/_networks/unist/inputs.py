@@ -7,10 +7,10 @@ import numpy as np
 
 from morrow._core.arrays import Array, filled, namespace, observed_mean, single
 from morrow._core.calendar import FIELDS, Calendar
-from morrow._core.errors import MorrowError
+from morrow._core.messages import MorrowError
 from morrow._core.panel import Panel
 from morrow._core.windows import Frames
-from morrow.models._scaling import Scale
+from morrow.models._features import Scale
 
 _DAY_SECONDS = 86_400
 _DWARFS = 10.0

@@ -8,17 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from morrow._core.arrays import Array, beside, namespace, observed_mean
+from morrow._core.arrays import Array, namespace, observed_mean, placed_like
 from morrow._core.forecast import DECILES, Forecast, normal_scores
 from morrow._core.panel import Panel
 from morrow._core.windows import Frames, Windows
 from morrow._training.devices import private_randomness
 from morrow._training.loop import Objective
 from morrow.models._contract import Task
+from morrow.models._features import Scale
 from morrow.models._networks.predictor import NetworkOptions, NetworkPredictor, forecast_loss
 from morrow.models._networks.unist.inputs import Tiling
 from morrow.models._networks.unist.network import PointUniST, Tiles
-from morrow.models._scaling import Scale
 from morrow.nn._attention import EncoderLayer
 from morrow.nn._grid import STRATEGIES
 
@@ -79,7 +79,9 @@ class UniSTPredictor(NetworkPredictor):
             xp, (count, horizon, _, *inner) = namespace(tile), tile.shape
             if blend is None:
                 blend = xp.zeros((count, horizon, *tiling.grid, *inner), dtype=tile.dtype)
-            share = beside((taper / cover[top : top + rows, left : left + columns])[..., None, None], tile)
+            share = placed_like(
+                (taper / cover[top : top + rows, left : left + columns])[..., None, None], tile
+            )
             tile = xp.reshape(tile, (count, horizon, rows, columns, *inner))
             blend[:, :, top : top + rows, left : left + columns] += share * tile
         return xp.reshape(blend, (count, horizon, -1, *inner))

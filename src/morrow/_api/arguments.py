@@ -1,0 +1,182 @@
+"""What the verbs do alike: take shared options, check where they will write, and tell what was decided."""
+
+import inspect
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, fields
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from morrow._core.files import Location, check_folder, check_outputs, lies_in
+from morrow._core.messages import MorrowError, MorrowWarning, Note, unknown
+from morrow._core.options import FitOptions, ReadOptions, at_least, plain, whole_number
+from morrow._core.panel import Panel
+from morrow._core.policy import MAX_HORIZON
+from morrow._io.future import supplied
+from morrow._io.output import check_result_path, write_result
+from morrow._storage.model_file import ModelState, is_archive
+from morrow._training.run import World
+
+Horizon = int | str | timedelta
+STANDARD_OUTPUT = "-"
+
+_Verb = TypeVar("_Verb", bound=Callable[..., Any])
+
+
+def split(given: Mapping[str, Any], *groups: type) -> list[Any]:
+    """One instance of each group, from the keyword arguments that name its fields."""
+    names = [[entry.name for entry in fields(group)] for group in groups]
+    accepted = [name for own in names for name in own]
+    for name in given:
+        if name not in accepted:
+            raise unknown("argument", name, accepted)
+    return [
+        group(**{name: plain(given[name]) for name in own if name in given})
+        for group, own in zip(groups, names, strict=True)
+    ]
+
+
+def reading_and_fitting(given: Mapping[str, Any]) -> tuple[ReadOptions, FitOptions]:
+    reading, fitting = split(given, ReadOptions, FitOptions)
+    return reading, fitting
+
+
+def takes(*groups: type) -> Callable[[_Verb], _Verb]:
+    """Show the groups' fields in place of `**options`, for `help` and for notebooks."""
+
+    def annotate(verb: _Verb) -> _Verb:
+        signature = inspect.signature(verb)
+        own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
+        shared = [
+            inspect.Parameter(entry.name, inspect.Parameter.KEYWORD_ONLY, default=entry.default)
+            for group in groups
+            for entry in fields(group)
+            if entry.name not in signature.parameters
+        ]
+        verb.__signature__ = signature.replace(parameters=own + shared)  # type: ignore[attr-defined]
+        return verb
+
+    return annotate
+
+
+def steps_in(horizon: Horizon, panel: Panel, name: str = "horizon", low: int = 1) -> int:
+    """A number of steps or a duration, as steps."""
+    steps = whole_number(_duration(horizon) if isinstance(horizon, timedelta | np.timedelta64) else horizon)
+    if isinstance(steps, str):
+        steps = panel.calendar.steps_in(steps)
+    at_least(name, -1 if steps is None else steps, low)
+    if steps > MAX_HORIZON:
+        raise MorrowError(
+            f"{name} may be at most {MAX_HORIZON:,} steps; got {steps:,}. Use a coarser --freq."
+        )
+    return int(steps)
+
+
+def _duration(span: timedelta | np.timedelta64) -> str:
+    """As it would be typed, to the microsecond."""
+    if isinstance(span, np.timedelta64) and np.datetime_data(span.dtype)[0] in ("Y", "M"):
+        return str(span)  # these have no fixed length
+    seconds: float = (span if isinstance(span, timedelta) else pd.Timedelta(span)).total_seconds()
+    return f"{np.format_float_positional(seconds, trim='-')}s" if seconds else "0"
+
+
+def refuse_model_file(data: object) -> None:
+    """The readers would take it for a zip of tables."""
+    if is_archive(data):
+        raise MorrowError(
+            f"{data} is a model file, and data are needed here. Use it with `morrow forecast --from`, or "
+            "open it with morrow.load."
+        )
+
+
+def check_reading(state: ModelState, reading: ReadOptions, has_data: bool) -> None:
+    """Refuse an option that would have no effect on a fitted model. Repeating the fit's is harmless."""
+    schema = state.forecaster.template.schema
+    roles = {
+        "id": schema.ids,
+        "time": schema.time,
+        "target": schema.targets,
+        "known": supplied(schema),
+        "past": schema.past,
+        "static": schema.static,
+    }
+    if not has_data and state.history is None:
+        raise MorrowError("This model was saved without its history. Give it the data to work from.")
+    for name, given in asdict(reading).items():
+        if given in (None, getattr(state.reading, name), roles.get(name)):
+            continue
+        if not has_data:
+            raise MorrowError(
+                f"{name} says how to read data, but none are given. Give data, or leave it out."
+            )
+        if name in roles and not state.forecaster.general:
+            raise MorrowError(
+                f"The model keeps the {name} that it was fitted with, {roles[name]!r}. "
+                f"Leave {name} out, and name the columns as they were in the fit."
+            )
+
+
+def check_destinations(
+    inputs: Iterable[object],
+    *,
+    model: Location | None = None,
+    output: Location | None = None,
+    report: Location | None = None,
+    plot: Location | None = None,
+    logs: Location | None = None,
+) -> None:
+    """Refuse, before any work, a place that cannot take a `model` file, a result's `output`, or the rest.
+
+    `inputs` are all that the verb reads, as they were given: paths, frames or None.
+    """
+    _check_ending("report", report, (".html", ".htm"))
+    _check_ending("plot", plot, (".png", ".svg", ".pdf"))
+    files = [path for path in (model, file_of(output), report, plot) if path is not None]
+    check_outputs(files, inputs)
+    check_result_path(file_of(output))
+    if logs and isinstance(logs, str | os.PathLike):  # the options refuse any other kind of value
+        check_folder(logs)
+        for path in files:
+            if lies_in(logs, path):
+                raise MorrowError(f"The output {path} would replace the logs. Choose another name.")
+
+
+def _check_ending(option: str, path: Location | None, endings: Sequence[str]) -> None:
+    if path is not None and not (
+        isinstance(path, str | os.PathLike) and Path(path).suffix.lower() in endings
+    ):
+        raise MorrowError(f"{option} takes a file name that ends in {' or '.join(endings)}; got {path}.")
+
+
+def file_of(output: Location | None) -> Location | None:
+    """None for standard output."""
+    return None if str(output) == STANDARD_OUTPUT else output
+
+
+def write(pieces: Iterable[Any], output: Location | None) -> None:
+    """Write a result, if there is an `output`. Under `torchrun`, only the first process does."""
+    if output is not None and World.launched().leads:
+        write_result(pieces, file_of(output))
+
+
+def tell(notes: Iterable[Note], progress: bool | None = None) -> None:
+    """Warnings are MorrowWarnings. Decisions go to standard error, unless `progress` is False."""
+    for note in notes if World.launched().leads else ():
+        if note.warning:
+            warnings.warn(str(note), MorrowWarning, stacklevel=_caller_depth())
+        elif progress is not False:
+            print(note, file=sys.stderr)
+
+
+def _caller_depth() -> int:
+    """How far up the stack the user's own code is."""
+    frame, depth = sys._getframe(1), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("morrow."):
+        frame, depth = frame.f_back, depth + 1
+    return depth

@@ -1,0 +1,215 @@
+"""A forecast as it was ordered: predicted a piece at a time, then returned, written, drawn and reported.
+
+The code of plots and pages is loaded only when one is asked for.
+"""
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from morrow._api.arguments import Horizon, check_reading, file_of, refuse_model_file, steps_in, tell, write
+from morrow._core.files import Location, atomic
+from morrow._core.forecast import quantile_levels
+from morrow._core.messages import MorrowError
+from morrow._core.options import ReadOptions, device_name, plain
+from morrow._engine import FitRequest, Prediction, PredictRequest, predict
+from morrow._io.layout import History
+from morrow._io.output import check_holds
+from morrow._io.source import load, load_like, with_future
+from morrow._storage.model_file import ModelState
+from morrow._tasks.totals import count_totals, totals
+from morrow._training.run import World
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_PIECE_ROWS = 250_000
+_POINT_COLUMN = "morrow"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Order:
+    """The arguments of `FittedModel.forecast`, as they were given."""
+
+    horizon: Horizon | None = None
+    gap: Horizon = 0
+    quantiles: Any = None
+    ids: Any = None
+    device: str | None = None
+    future: Any = None
+    total: int | str | None = None
+    level: Sequence[float] | float | None = None
+    output: Location | None = None
+    plot: Location | None = None
+    report: Location | None = None
+    stream: bool = False
+    progress: bool | None = None
+
+    def intervals(self) -> dict[str, float]:
+        """The quantile behind each of the Nixtla-style columns."""
+        if self.level is None:
+            return {}
+        level = plain(self.level)
+        given = [plain(x) for x in level] if isinstance(level, Iterable) else [level]
+        if not given or not all(isinstance(x, int | float) and 1 <= x < 100 for x in given):
+            raise MorrowError(
+                f"level takes percentages from 1 to 99, such as 80 or [80, 95]; got {self.level!r}."
+            )
+        ends = {
+            f"{_POINT_COLUMN}-{side}-{x:g}": round(0.5 + sign * x / 200, 6)
+            for x in given
+            for side, sign in (("lo", -1), ("hi", 1))
+        }
+        return dict(sorted(ends.items(), key=lambda pair: pair[1]))
+
+    def request(self, history: History, fitted: int) -> PredictRequest:
+        """What to ask of a forecaster with the horizon `fitted`. It refuses what cannot be met."""
+        panel, intervals = history.panel, self.intervals()
+        if intervals and panel.grid:
+            raise MorrowError("level shapes a table's columns. For a grid, choose quantiles.")
+        if intervals and self.quantiles is not None:
+            raise MorrowError("level and quantiles both choose the columns. Give one or the other.")
+        if self.stream and self.output is None:
+            raise MorrowError("stream writes the result in place of returning it, so it needs output.")
+        levels = list(intervals.values()) or self.quantiles
+        request = PredictRequest(
+            horizon=None if self.horizon is None else steps_in(self.horizon, panel),
+            gap=steps_in(self.gap, panel, "gap", low=0),
+            levels=None if levels is None else quantile_levels(levels),
+            items=None if self.ids is None else tuple(history.items_named(self.ids).tolist()),
+            device=None if self.device is None else device_name(self.device),
+        )
+        reach = request.reach(fitted)
+        steps = (
+            reach - request.gap
+            if self.total is None
+            else count_totals(history, request.gap, reach, self.total)
+        )
+        series = len(request.items or panel.lengths) * panel.channels
+        check_holds(file_of(self.output), grid=bool(panel.grid), rows=series * steps)
+        return request
+
+
+def history_for(state: ModelState, data: Any, reading: ReadOptions) -> History:
+    """The fitted data, or `data` read the way they were. The notes are only those that are new."""
+    check_reading(state, reading, data is not None)
+    if data is None and state.history:
+        return state.history
+    refuse_model_file(data)
+    if state.forecaster.general and not state.forecaster.reads("known"):
+        return load(data, reading).seasoned(None)
+    return load_like(data, state.forecaster.template, state.reading_with(reading))
+
+
+def planned(
+    history: History, future: Any, request: PredictRequest, fitted: int, reading: ReadOptions
+) -> History:
+    """`history` with the known covariates of the steps ahead. Only the items asked for need any."""
+    panel = history.panel
+    if request.items is not None and panel.groups is None:
+        history = replace(
+            history, panel=panel.until(panel.lengths * np.isin(np.arange(panel.items), request.items))
+        )
+    return with_future(history, future, fitted + 2 * panel.calendar.slack, request.reach(fitted), reading)
+
+
+def predictions(state: ModelState, history: History, order: Order) -> Iterator[list[Prediction]]:
+    """For runs of items, in order. A run has several parts where its items' totals differ in their dates."""
+    forecaster, panel = state.forecaster, history.panel
+    request = order.request(history, forecaster.horizon)
+    history = replace(history, panel=forecaster.grouped(panel))
+    history = planned(history, order.future, request, forecaster.horizon, state.reading_with(ReadOptions()))
+    tell(history.notes, progress=False)
+    items, size = (
+        request.items or range(panel.items),
+        max(1, _PIECE_ROWS // (panel.channels * forecaster.horizon)),
+    )
+    for start in range(0, len(items), size):
+        piece = replace(request, items=tuple(items[start : start + size]))
+        if order.total is None:
+            parts = [predict(forecaster, history, piece)]
+        else:
+            parts = totals(forecaster, history, piece, order.total)
+        tell(dict.fromkeys(note for part in parts for note in part.notes))
+        yield parts
+
+
+def deliver(state: ModelState, history: History, order: Order, refit: FitRequest | None = None) -> Any:
+    """`refit` made the model from `history`, and lets a report backtest that recipe."""
+    runs = predictions(state, history, order)
+    # Otherwise only the first run is held, for the summary on a terminal.
+    held = [next(runs)] if order.stream and not (order.plot or order.report) else list(runs)
+    pieces: Iterable[Any] = (_arranged(parts, order.intervals()) for parts in chain(held, runs))
+    if not order.stream:
+        first, *rest = pieces
+        pieces = [whole := pd.concat([first, *rest], ignore_index=True) if rest else first]
+    write(pieces, order.output)
+    _show([part for parts in held for part in parts], state, history, order, refit)
+    return None if order.stream else history.layout.native(whole)
+
+
+def save_figure(figure: "Figure", path: Location) -> None:
+    if World.launched().leads:
+        with atomic(path) as draft:
+            figure.savefig(draft)
+
+
+def save_page(page: str, path: Location) -> None:
+    if World.launched().leads:
+        with atomic(path) as draft:
+            draft.write_text(page, encoding="utf-8")
+
+
+def is_watched(progress: bool | None) -> bool:
+    """Whether someone is at a terminal, and would see a summary."""
+    return progress is not False and sys.stderr.isatty() and World.launched().leads
+
+
+def _arranged(parts: Sequence[Prediction], intervals: dict[str, float]) -> Any:
+    """One pandas frame, in the order of the series, or a grid's Dataset."""
+    result = parts[0].result()
+    if len(parts) > 1:
+        series = np.concatenate([part.windows.series.repeat(part.forecast.mean.shape[1]) for part in parts])
+        result = pd.concat([result, *(part.result() for part in parts[1:])])
+        result = result.iloc[np.argsort(series, kind="stable")].reset_index(drop=True)
+    if not intervals:
+        return result
+    names = {"mean": _POINT_COLUMN} | {str(level): name for name, level in intervals.items()}
+    return result.rename(columns=names).drop(columns=["variable"] * (parts[0].history.panel.variables == 1))
+
+
+def _show(
+    parts: list[Prediction], state: ModelState, history: History, order: Order, refit: FitRequest | None
+) -> None:
+    watched = order.output is not None and is_watched(order.progress)
+    if not (order.plot or order.report or watched):
+        return
+    from morrow._report.views import forecast_view
+
+    view, request = forecast_view(parts, order.total), order.request(history, state.forecaster.horizon)
+    if order.plot:
+        from morrow._report.figures import figure
+
+        save_figure(figure(view), order.plot)
+    if order.report:
+        from morrow._report.assessment import assess
+        from morrow._report.page import forecast_page
+
+        forecaster = state.forecaster
+        ahead = replace(request, horizon=request.reach(forecaster.horizon) - request.gap)
+        assessment = assess(
+            forecaster, history, ahead, order.total, refit, lambda x: tell([x], order.progress)
+        )
+        notes = [*state.notes, *parts[0].history.notes, *(note for part in parts for note in part.notes)]
+        save_page(
+            forecast_page(forecaster, history, ahead, view, order.total, assessment, notes), order.report
+        )
+    if watched:
+        from morrow._report.terminal import show_forecast
+
+        show_forecast(view, len(request.items or history.panel.lengths) * history.panel.channels)

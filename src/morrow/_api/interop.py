@@ -1,0 +1,66 @@
+"""`import_checkpoint` and `export`: weights from other code bases, and models for other runtimes."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from morrow._api.arguments import check_destinations, takes, tell
+from morrow._api.arguments import split as split_options
+from morrow._api.model import FittedModel, files_behind, state_of
+from morrow._core.files import Location, files_of
+from morrow._core.options import ReadOptions
+from morrow._engine import adopt
+from morrow._io.source import load
+from morrow._storage.model_file import ModelState
+
+
+@takes(ReadOptions)
+def import_checkpoint(
+    checkpoint: Location,
+    *,
+    like: str,
+    options: Mapping[str, Any] | Location,
+    data: Any,
+    split: str | None = None,
+    output: Location | None = None,
+    **reading: Any,
+) -> FittedModel:
+    """Turn a checkpoint of the original code bases into a model. Only weights are loaded, and strictly.
+
+    Args:
+        checkpoint: A state dictionary, saved by `torch.save` or as safetensors.
+        like: The family: "patchtst", "informer", "transformer" or "unist".
+        options: The run's options under the original's names, or a JSON file of them.
+        data: What it was trained on. It gives the scaler, the calendar and the intervals.
+        split: "ett" or "ratio": which rows the scaler saw. By default, as the run's `data` option says.
+        output: A file to save the model in.
+        reading: How to read `data`, as for `read`.
+    """
+    check_destinations([checkpoint, options, data], model=output)
+    from morrow._interop import checkpoints
+
+    (read_options,) = split_options(reading, ReadOptions)
+    history = load(data, read_options)
+    tell(history.notes)
+    named = options if isinstance(options, Mapping) else Path(options)
+    predictor = checkpoints.import_checkpoint(
+        Path(checkpoint), like=like, options=named, panel=history.panel, split=split
+    )
+    forecaster = replace(adopt(predictor, history.panel), general=history.panel.grid is not None)
+    model = FittedModel(ModelState.of(forecaster, history, read_options), files_of(checkpoint, options, data))
+    if output is not None:
+        model.save(output)
+    return model
+
+
+def export(model: FittedModel | Location, output: Location) -> None:
+    """Write a fitted model, or a model file, as ONNX: raw history goes in, and calibrated quantiles come out.
+
+    The file's metadata describe its inputs, as does docs/deploying.md.
+    """
+    check_destinations(files_behind(model), model=output)
+    forecaster = state_of(model).forecaster
+    from morrow._interop.onnx import write_onnx
+
+    write_onnx(forecaster, output)

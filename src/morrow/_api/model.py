@@ -1,0 +1,167 @@
+"""The object that `fit` and `load` return."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from morrow._api.arguments import Horizon, check_destinations, split, takes
+from morrow._api.delivery import Order, deliver, history_for
+from morrow._api.imputing import impute_with
+from morrow._core.files import Location, files_of
+from morrow._core.messages import MorrowError
+from morrow._core.options import ReadOptions, RunOptions
+from morrow._storage import model_file
+from morrow._storage.model_file import ModelState, is_archive
+from morrow._training.run import World
+from morrow.models._registry import is_available
+
+
+class FittedModel:
+    """A fitted model, with the newest history of each series. Get one from `fit`, `pretrain` or `load`."""
+
+    def __init__(self, state: ModelState, inputs: Sequence[Path] = (), file: Path | None = None) -> None:
+        self._state = state
+        self._inputs = inputs  # the files that it was made from, which nothing that it writes may replace
+        self._file = file  # the one that it was loaded from, which only `save` may replace
+
+    @property
+    def horizon(self) -> int:
+        """How many steps it forecasts."""
+        return self._state.forecaster.horizon
+
+    @property
+    def quantiles(self) -> tuple[float, ...]:
+        """The levels that it forecasts."""
+        return self._state.forecaster.levels
+
+    @property
+    def notes(self) -> list[str]:
+        """What was decided, and warned of, in reading and fitting."""
+        return [str(note) for note in self._state.notes]
+
+    @property
+    def leaderboard(self) -> pd.DataFrame:
+        """Each candidate's `score` (scaled quantile loss on validation windows) and `weight`, best first."""
+        table = pd.DataFrame([asdict(row) for row in self._state.forecaster.leaderboard])
+        table = table.rename(columns={"loss": "score"}).astype({"score": float})
+        return table.sort_values("score", kind="stable", ignore_index=True)
+
+    @takes(ReadOptions)
+    def forecast(
+        self,
+        data: Any = None,
+        *,
+        horizon: Horizon | None = None,
+        gap: Horizon = 0,
+        quantiles: float | Sequence[float] | None = None,
+        ids: Any = None,
+        future: Any = None,
+        total: int | str | None = None,
+        level: float | Sequence[float] | None = None,
+        device: str | None = None,
+        output: Location | None = None,
+        plot: Location | None = None,
+        report: Location | None = None,
+        stream: bool = False,
+        progress: bool | None = None,
+        **options: Any,
+    ) -> Any:
+        """Forecast past the end of the fitted data, or of `data`, without training again.
+
+        Args:
+            data: Other history with the same columns. It may hold ids that the fit never saw.
+            horizon: Fewer steps than were fitted, or a duration. They are the first rows of the whole.
+            gap: Steps to skip before the horizon starts. Both must lie within the fitted horizon.
+            quantiles: Other levels than were fitted.
+            ids: Only these series. With several id columns, each is a tuple, or text such as "north/7".
+            future: The known covariates of the horizon: a path or a frame.
+            total: Forecast sums over blocks of this many steps, or over calendar periods such as "MS".
+            level: Give Nixtla-style columns for these percentages (`morrow`, `morrow-lo-80`, `morrow-hi-80`)
+                in place of the mean and the quantiles.
+            device: Where networks compute: auto, cpu, cuda or cuda:N. By default where they are.
+            output: A file to write the result to, in the format of its ending; "-" is standard output.
+            plot: A .png, .svg or .pdf file to draw it in.
+            report: An HTML file to write. It scores the model on whatever in `data` is newer than the fit.
+            stream: Write `output` in pieces and return None, so that a large table is never held whole.
+            progress: False silences the decisions and the summary on a terminal.
+            options: How to read `data`, as for `read`.
+
+        Returns:
+            For a table, a long frame of the caller's kind: the ids, the time, `variable`, `mean`, and a
+            column for each quantile. For a grid, a Dataset with a `quantile` dimension and `<name>_mean`.
+        """
+        check_destinations([data, future, *files_behind(self)], output=output, plot=plot, report=report)
+        order = Order(
+            horizon=horizon, gap=gap, quantiles=quantiles, ids=ids, future=future, total=total, level=level,
+            device=device, output=output, plot=plot, report=report, stream=stream, progress=progress,
+        )  # fmt: skip
+        return deliver(self._state, history_for(self._state, data, *split(options, ReadOptions)), order)
+
+    @takes(ReadOptions, RunOptions)
+    def impute(self, data: Any = None, *, output: Location | None = None, **options: Any) -> Any:
+        """As `morrow.impute`, for the model's own history, or for `data` read with its roles and calendar."""
+        check_destinations([data, *files_behind(self)], output=output)
+        return impute_with(self._state, data, options, output)
+
+    def importance(self) -> pd.DataFrame:
+        """For each `covariate`, the share by which the validation loss rises without it: 0.05 is 5 %."""
+        schema, rises = self._state.forecaster.template.schema, self._state.forecaster.importance
+        rows = [
+            (name, role, rises.get(name))
+            for role in ("known", "past", "static")
+            for name in getattr(schema, role)
+        ]
+        table = pd.DataFrame(rows, columns=["covariate", "role", "importance"]).astype({"importance": float})
+        return table.sort_values("importance", ascending=False, kind="stable", ignore_index=True)
+
+    def save(self, path: Location, *, history: bool = True) -> None:
+        """Write one file that holds all a forecast needs. Under `torchrun`, only the first process writes.
+
+        With `history=False` it holds none of your rows, ids or notes, and must be given the data.
+        """
+        if World.launched().leads:
+            check_destinations(self._inputs, model=path)
+            model_file.save(self._state if history else self._state.without_history(), path)
+
+    def __repr__(self) -> str:
+        return f"{self._heading()}\n{self.leaderboard.to_string(index=False, float_format='{:.3f}'.format)}"
+
+    def _repr_html_(self) -> str:
+        from morrow._report.page import notebook_card
+
+        return notebook_card(self._heading(), self.leaderboard, self._state.notes)
+
+    def _heading(self) -> str:
+        forecaster, series = self._state.forecaster, self._state.extent.series
+        return (
+            f"{forecaster.name}: {self.horizon} steps of {forecaster.template.calendar.freq}, {series} series"
+        )
+
+
+def load(path: Location) -> FittedModel:
+    """Open a model file. It holds only JSON and arrays, so opening one cannot run code."""
+    return FittedModel(model_file.load(path), file=files_of(path)[0])
+
+
+def is_fitted(model: object) -> bool:
+    """Whether `model` is a fitted model or a file, and not a name or a model's options."""
+    if isinstance(model, str):
+        return not is_available(model) and (is_archive(model) or model.endswith(".morrow"))
+    return isinstance(model, FittedModel | os.PathLike)
+
+
+def state_of(model: Any) -> ModelState:
+    if isinstance(model, FittedModel):
+        return model._state
+    if not isinstance(model, str | os.PathLike):
+        raise MorrowError(f"Expected a fitted model or the path of a model file; got {type(model).__name__}.")
+    return model_file.load(model)
+
+
+def files_behind(model: object) -> list[Path]:
+    """A model's own file, and those that it was made from."""
+    return files_of(model._file, *model._inputs) if isinstance(model, FittedModel) else files_of(model)

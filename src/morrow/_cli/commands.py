@@ -1,0 +1,340 @@
+"""The commands. Each passes its flags to the function of the same name, and prints what that returns."""
+
+import json
+import sys
+from dataclasses import fields
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import morrow
+from morrow._cli.flags import (
+    AsJson,
+    File,
+    Freeze,
+    Future,
+    Gap,
+    Horizon,
+    Init,
+    KeepHistory,
+    ModelName,
+    ModelOutput,
+    Plot,
+    Report,
+    Resume,
+    Settings,
+    TableOutput,
+    model_options,
+    names,
+    shared_flags,
+    value_of,
+)
+from morrow._core.messages import MorrowError, Note
+from morrow._core.options import FitOptions, ReadOptions, RunOptions
+from morrow._training.run import World
+
+_LISTED = 12
+_WHEN_PREDICTING = ("progress", "device", "quantiles")
+
+
+@shared_flags(ReadOptions, FitOptions)
+def forecast(
+    options: dict[str, Any],
+    file: Annotated[
+        str | None, Argument(metavar="FILE", help="A table or a grid; - is standard input.")
+    ] = None,
+    horizon: Annotated[str | None, Option(metavar="N", help="Steps, or a duration such as 2d.")] = None,
+    output: TableOutput = None,
+    saved: Annotated[
+        Path | None, Option("--from", metavar="MODEL", help="Use this model; do not train.")
+    ] = None,
+    future: Future = None,
+    gap: Gap = "0",
+    ids: Annotated[
+        list[str] | None, Option(metavar="A,B", help="Only these series; north/7 for two ids.")
+    ] = None,
+    total: Annotated[
+        str | None, Option(metavar="N", help="Sums over N steps, or periods such as MS.")
+    ] = None,
+    level: Annotated[
+        list[str] | None, Option(metavar="80,95", help="Nixtla-style lo and hi columns.")
+    ] = None,
+    report: Report = None,
+    plot: Plot = None,
+    model: ModelName = None,
+    settings: Settings = None,
+    init: Init = None,
+    freeze: Freeze = None,
+) -> None:
+    """Forecast past the end of a file, with intervals."""
+    order: dict[str, Any] = {
+        "future": future, "gap": gap, "ids": names(ids) or None, "total": total,
+        "level": [value_of(text) for text in names(level)] or None,
+        "output": output or "-", "plot": plot, "report": report, "stream": True,
+    }  # fmt: skip
+    if saved:
+        training = {"model": model, "set": settings, "init": init, "freeze": freeze}
+        unused = [name for name, given in training.items() if given]
+        unused += [f.name for f in fields(FitOptions) if f.name in options and f.name not in _WHEN_PREDICTING]
+        if unused:
+            raise MorrowError(
+                f"--from uses a model as it was fitted. Leave out --{unused[0].replace('_', '-')}."
+            )
+        morrow.load(saved).forecast(file, horizon=horizon, **order, **options)
+    elif file and horizon:
+        morrow.forecast(
+            file, horizon, model=model, settings=model_options(settings), init=init, freeze=names(freeze),
+            **order, **options,
+        )  # fmt: skip
+    else:
+        raise MorrowError("Give a FILE and --horizon N to fit a model, or --from MODEL to use a saved one.")
+
+
+@shared_flags(ReadOptions, FitOptions)
+def fit(
+    options: dict[str, Any],
+    file: File,
+    horizon: Horizon,
+    output: ModelOutput,
+    model: ModelName = None,
+    settings: Settings = None,
+    init: Init = None,
+    freeze: Freeze = None,
+    history: KeepHistory = True,
+    resume: Resume = False,
+) -> None:
+    """Fit a model and save it in one file."""
+    fitted = morrow.fit(
+        file, horizon, model=model, settings=model_options(settings), init=init, freeze=names(freeze),
+        output=output, history=history, resume=resume, **options,
+    )  # fmt: skip
+    _say(f"{fitted}\nSaved in {output}.", sys.stderr)
+
+
+@shared_flags(ReadOptions, FitOptions)
+def backtest(
+    options: dict[str, Any],
+    file: File,
+    horizon: Horizon,
+    models: Annotated[
+        list[str] | None,
+        Option("--models", "--model", metavar="A,B", help="Names or model files. Default: auto."),
+    ] = None,
+    windows: Annotated[int | None, Option(help="How many cutoffs. Default: 5.")] = None,
+    step: Annotated[
+        str | None, Option(metavar="N", help="From one cutoff to the next. Default: the horizon.")
+    ] = None,
+    cutoffs: Annotated[
+        list[str] | None, Option(metavar="A,B", help="The last time that each forecast sees.")
+    ] = None,
+    gap: Gap = "0",
+    refit: Annotated[bool, Option("--refit", help="Fit again at every cutoff.")] = False,
+    future: Annotated[
+        str | None, Option(metavar="FILE", help="Covariates as predicted at each cutoff.")
+    ] = None,
+    settings: Settings = None,
+    init: Init = None,
+    freeze: Freeze = None,
+    output: Annotated[
+        Path | None, Option("-o", "--output", help="Write every forecast beside its actual.")
+    ] = None,
+    report: Report = None,
+    plot: Plot = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score forecasts from past cutoffs, beside seasonal naive's."""
+    result = morrow.backtest(
+        file, horizon, models=names(models), settings=model_options(settings), init=init,
+        freeze=names(freeze), windows=windows, step=step, cutoffs=names(cutoffs) or None, gap=gap,
+        refit=refit, future=future, output=output, plot=plot, report=report, **options,
+    )  # fmt: skip
+    scores = json.loads(result.scores.to_json(orient="records", double_precision=15))
+    document = {"scores": scores, "skipped": result.skipped, "notes": result.notes}
+    _say(json.dumps(document, indent=2) if as_json else result)
+
+
+@shared_flags(ReadOptions, FitOptions)
+def pretrain(
+    options: dict[str, Any],
+    files: Annotated[list[str], Argument(metavar="FILE...", help="Tables or grids, of any sizes and steps.")],
+    horizon: Horizon,
+    output: ModelOutput,
+    model: ModelName = None,
+    settings: Settings = None,
+    history: KeepHistory = True,
+    resume: Resume = False,
+) -> None:
+    """Pretrain a network on several files, to forecast or tune on others."""
+    fitted = morrow.pretrain(
+        files, horizon, model=model, settings=model_options(settings), output=output, history=history,
+        resume=resume, **options,
+    )  # fmt: skip
+    _say(f"{fitted}\nSaved in {output}.", sys.stderr)
+
+
+@shared_flags(ReadOptions)
+def inspect(
+    options: dict[str, Any],
+    file: Annotated[str, Argument(metavar="FILE", help="A table, a grid or a model; - is standard input.")],
+    as_json: AsJson = False,
+) -> None:
+    """Show what was understood of a data file, or what a model file is and needs."""
+    found = morrow.inspect(file, **options)
+    if as_json:
+        print(json.dumps(found, indent=2, ensure_ascii=False))
+        return
+    kind = "grid of {} × {}".format(*found["grid"]) if found["grid"] else "table"
+    roles = {role: _listed(found[role]) for role in ("id", "target", "known", "past", "static")}
+    shared = {"time": found["time"], **roles, "step": f"{found['step']} ({found['freq']})"}
+    lines = (
+        _model_lines(found, kind, shared) if found["kind"] == "model" else _data_lines(found, kind, shared)
+    )
+    notes = [("warning" if entry["warning"] else "note", Note(**entry)) for entry in found["notes"]]
+    for label, text in [*lines.items(), *(("needs", need) for need in found.get("needs", ())), *notes]:
+        if text:
+            print(f"{label:7} {text}")
+
+
+def _data_lines(found: dict[str, Any], kind: str, shared: dict[str, str]) -> dict[str, Any]:
+    lengths = " to ".join(f"{length:,}" for length in dict.fromkeys([found["shortest"], found["longest"]]))
+    return {
+        "kind": kind,
+        **shared,
+        "span": f"{found['start']} to {found['end']}",
+        "series": f"{found['series']:,}, of {lengths} steps",
+        "values": f"{found['observed']:,} observed, {found['gaps']:,} missing",
+        "future": found["future_rows"] and f"{found['future_rows']:,} rows of known covariates",
+    }
+
+
+def _model_lines(found: dict[str, Any], kind: str, shared: dict[str, str]) -> dict[str, Any]:
+    members = ", ".join(f"{one['model']} {one['weight']:.0%}" for one in found["members"])
+    since = f"from {found['start']} " if found["start"] else "up "
+    return {
+        "kind": f"{'pretrained ' * found['pretrained']}model file, format {found['format']}",
+        "model": found["model"] + (f": {members}" if members != f"{found['model']} 100%" else ""),
+        "horizon": f"{found['horizon']:,} steps, from the last {found['context']:,}",
+        "levels": _listed([str(level) for level in found["quantiles"]]),
+        "fitted": f"on a {kind}, {found['series']:,} series {since}to {found['end']}",
+        **shared,
+        "seasons": _listed([f"{season:,}" for season in found["seasons"]]),
+        "region": found["holidays"] and f"{found['holidays']}, for holidays",
+        "history": f"{found['history']:,} of your values" if found["history"] else "none",
+    }
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
+    return ", ".join(names[:_LISTED]) + more
+
+
+@shared_flags(ReadOptions)
+def grid(
+    options: dict[str, Any],
+    events: Annotated[str, Argument(help="A table with a time, a latitude and a longitude in each row.")],
+    output: Annotated[Path, Option("-o", "--output", help="The grid to write: .nc or .zarr.")],
+    cell: Annotated[str, Option(help="The side of a cell: 500m, 2km, or a number of degrees.")] = "500m",
+    freq: Annotated[str, Option(help="The step between frames.")] = "30min",
+    latitude: Annotated[str | None, Option(help="Its column, if the name does not tell.")] = None,
+    longitude: Annotated[str | None, Option(help="Its column, if the name does not tell.")] = None,
+    value: Annotated[str | None, Option(help="A column to sum. Default: count the events.")] = None,
+    box: Annotated[str | None, Option(metavar="S,W,N,E", help="Default: all but far outliers.")] = None,
+) -> None:
+    """Count or sum events into the cells of a grid."""
+    morrow.grid(
+        events, cell=value_of(cell), freq=freq, latitude=latitude, longitude=longitude, value=value, box=box,
+        output=output, **options,
+    )  # fmt: skip
+
+
+def example(
+    name: Annotated[str, Argument(help="sales, its plan of promotions, or the grid city.")] = "sales",
+    output: TableOutput = None,
+) -> None:
+    """Write a small simulated data set."""
+    morrow.example(name, output=output or "-")
+
+
+@shared_flags(RunOptions)
+def benchmark(
+    options: dict[str, Any],
+    file: File,
+    horizon: Horizon,
+    model: Annotated[
+        str | None, Option(metavar="NAME", help="A name or a model file. Default: patchtst.")
+    ] = None,
+    settings: Settings = None,
+    init: Init = None,
+    freeze: Freeze = None,
+    protocol: Annotated[str | None, Option(help="tslib (the default) or tfb.")] = None,
+    strategy: Annotated[str | None, Option(help="TFB's rolling (the default) or fixed.")] = None,
+    split: Annotated[str | None, Option(help="ratio (the default) or ett.")] = None,
+    features: Annotated[str | None, Option(help="M (the default), S or MS.")] = None,
+    target: Annotated[str | None, Option(help="The channel that S and MS score.")] = None,
+    train_ratio: Annotated[float | None, Option(help="TFB's share of the fitted rows that train.")] = None,
+    stride: Annotated[int, Option(help="From one test window to the next.")] = 1,
+    save: Annotated[Path | None, Option(metavar="DIR", help="Write pred.npy and true.npy here.")] = None,
+    start: Annotated[str | None, Option(help="The first time of an array that holds none.")] = None,
+    freq: Annotated[str | None, Option(help="That array's step.")] = None,
+    axes: Annotated[list[str] | None, Option(metavar="A,B", help="That array's axes.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score a model by a published protocol. By default it ends within ten minutes."""
+    result = morrow.benchmark(
+        file, value_of(horizon), model=model, settings=model_options(settings),
+        init=init, freeze=names(freeze),
+        protocol=protocol, strategy=strategy, split=split, features=features, target=target,
+        train_ratio=train_ratio, stride=stride, save=save, start=start, freq=freq, axes=names(axes) or None,
+        **options,
+    )  # fmt: skip
+    print(json.dumps(result.to_dict(), indent=2) if as_json else result)
+
+
+@shared_flags(ReadOptions)
+def import_checkpoint(
+    options: dict[str, Any],
+    checkpoint: Annotated[Path, Argument(help="Weights from PatchTST, TSLib, TFB, Informer2020 or UniST.")],
+    like: Annotated[str, Option(metavar="FAMILY", help="patchtst, informer, transformer or unist.")],
+    original: Annotated[
+        Path, Option("--options", help="JSON: the run's options, under the original's names.")
+    ],
+    data: Annotated[str, Option(metavar="FILE", help="The data that it was trained on.")],
+    output: ModelOutput,
+    split: Annotated[str | None, Option(help="ett or ratio: the rows that its scaler saw.")] = None,
+) -> None:
+    """Turn a checkpoint of the original code into a model file."""
+    morrow.import_checkpoint(
+        checkpoint, like=like, options=original, data=data, split=split, output=output, **options
+    )
+
+
+def export(
+    model: Annotated[Path, Argument(metavar="MODEL", help="A model file.")],
+    output: Annotated[Path, Option("-o", "--output", help="The ONNX file to write.")],
+) -> None:
+    """Write a model as ONNX: raw history in, calibrated quantiles out."""
+    morrow.export(model, output)
+
+
+@shared_flags(ReadOptions, RunOptions)
+def impute(
+    options: dict[str, Any],
+    file: File,
+    output: TableOutput = None,
+    saved: Annotated[
+        Path | None, Option("--from", metavar="MODEL", help="Read FILE with this model's roles and calendar.")
+    ] = None,
+    context: Annotated[
+        int | None, Option(help="Refused here: impute looks as far as the length of each gap needs.")
+    ] = None,
+) -> None:
+    """Fill the gaps of a file, and mark what was filled."""
+    fill = morrow.load(saved).impute if saved else morrow.impute
+    fill(file, output=output or "-", context=context, **options)
+
+
+def _say(text: object, stream: Any = None) -> None:
+    """Under `torchrun`, only the first process speaks."""
+    if World.launched().leads:
+        print(text, file=stream)

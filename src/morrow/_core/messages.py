@@ -1,0 +1,70 @@
+"""What Morrow says: the one error, the one warning, notes of its decisions, and a progress bar."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from difflib import get_close_matches
+from importlib import import_module
+from types import ModuleType
+
+
+class MorrowError(Exception):
+    """Something that the user can mend. The message names the cause and the mend."""
+
+
+class MorrowWarning(UserWarning):
+    """Something that the user should know before trusting a result."""
+
+
+def unknown(kind: str, name: object, choices: Iterable[object]) -> MorrowError:
+    """The error for a name that is not among `choices`, with the nearest one suggested."""
+    names = [str(choice) for choice in choices]
+    near = get_close_matches(str(name), names, n=1)
+    hint = f" Did you mean {near[0]!r}?" if near else ""
+    listed = ", ".join(names[:40]) + (", …" if len(names) > 40 else "")
+    mend = f"Choose from: {listed}." if names else "There are none to choose from."
+    return MorrowError(f"There is no {kind} {name!r}.{hint} {mend}")
+
+
+def require(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say which extra brings it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise MorrowError(
+            f"{purpose} needs the {extra!r} extra. In Morrow's folder, run: pip install '.[{extra}]'"
+        ) from error
+
+
+@dataclass(frozen=True)
+class Note:
+    """One sentence on something that Morrow decided or noticed.
+
+    `option` is the argument that overrides the decision. A `warning` may make the result wrong.
+    """
+
+    text: str
+    option: str | None = None
+    warning: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.text} (--{self.option.replace('_', '-')})" if self.option else self.text
+
+
+@contextmanager
+def progress_bar(label: str, shown: bool | None) -> Iterator[Callable[[float, str], None]]:
+    """Yield a function of the fraction done and a remark. With `shown=None` only a terminal gets a bar."""
+    if not (sys.stderr.isatty() if shown is None else shown):
+        yield lambda fraction, remark: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    name, note = TextColumn("{task.description}"), TextColumn("{task.fields[remark]}", markup=False)
+    console = Console(stderr=True)
+    with Progress(
+        name, BarColumn(), TimeElapsedColumn(), note, console=console, transient=console.is_terminal
+    ) as bar:
+        task = bar.add_task(label, total=1, remark="")
+        yield lambda fraction, remark: bar.update(task, completed=fraction, remark=remark)

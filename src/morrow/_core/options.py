@@ -1,0 +1,203 @@
+"""What a person can say about their data and their fit. Flags, signatures and the reference derive from it.
+
+This module is loaded for `morrow --help`, so it imports nothing heavy.
+"""
+
+import codecs
+import math
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from morrow._core.forecast import DECILES, quantile_levels
+from morrow._core.messages import MorrowError, unknown
+from morrow._core.policy import MAX_CONTEXT, MAX_STEPS
+from morrow._core.records import annotations, conform
+
+ROLES = ("id", "target", "known", "past", "static")
+LISTS = (*ROLES, "na_values", "axes")
+CHOICES = {
+    "missing": ("mask", "zero"),
+    "aggregate": ("sum", "mean", "median", "min", "max", "first", "last"),
+    "decimal": (".", ","),
+}
+DEFAULT_SECONDS = 60.0
+
+
+def _option(default: Any, text: str) -> Any:
+    return field(default=default, metadata={"help": text})
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    """None leaves a choice to Morrow. The options in LISTS take one value or several, and hold a tuple."""
+
+    id: tuple[str, ...] | None = _option(None, "The columns that tell one series from another.")
+    time: str | None = _option(None, "The column that holds the times.")
+    target: tuple[str, ...] | None = _option(None, "The columns to forecast. Default: every measured number.")
+    freq: str | None = _option(None, "The step between rows, such as 15min, h, D, B, W-MON, MS, QS or YS.")
+    known: tuple[str, ...] | None = _option(None, "Covariates that are known in advance, such as promotions.")
+    past: tuple[str, ...] | None = _option(None, "Covariates that are observed only up to now.")
+    static: tuple[str, ...] | None = _option(None, "Covariates that are constant within each series.")
+    missing: str | None = _option(None, "What an absent row means: mask (unknown; the default) or zero.")
+    na_values: tuple[str, ...] | None = _option(None, "Values that stand for 'missing', such as -999.")
+    timezone: str | None = _option(None, "The zone of the clock times, such as Europe/Berlin.")
+    dayfirst: bool | None = _option(None, "Whether 01/02/2024 is the first of February.")
+    aggregate: str | None = _option(
+        None, "How to merge rows that share a step: sum, mean, median, min, max, first or last."
+    )
+    encoding: str | None = _option(None, "The encoding of a text file, such as cp1252.")
+    separator: str | None = _option(
+        None, "The character between the cells of a text file, such as ';' or tab."
+    )
+    decimal: str | None = _option(None, "The decimal mark: '.' or ','.")
+    header: int | None = _option(None, "The number of the line that names the columns; 0 if none does.")
+    sheet: str | int | None = _option(None, "The sheet of a workbook: its name, or its position from 0.")
+    start: str | None = _option(None, "The first time, for data that holds no times. Give freq with it.")
+    axes: tuple[str, ...] | None = _option(
+        None, "The name of each axis of an array, such as time,y,x,variable."
+    )
+
+    def __post_init__(self) -> None:
+        for name in LISTS:
+            object.__setattr__(self, name, _texts(getattr(self, name)))
+        object.__setattr__(self, "freq", getattr(self.freq, "freqstr", self.freq))
+        for name in ("time", "freq", "timezone", "start"):
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, _one(name, value))
+        if self.separator in ("tab", "\\t"):
+            object.__setattr__(self, "separator", "\t")
+        for name, choices in CHOICES.items():
+            if getattr(self, name) not in (None, *choices):
+                raise unknown(f"{name} setting", getattr(self, name), choices)
+        self._check_values()
+
+    def _check_values(self) -> None:
+        if self.target == ():
+            raise MorrowError("target is empty. Name a column, or leave target out to forecast every number.")
+        if self.dayfirst not in (None, True, False):
+            raise MorrowError(f"dayfirst must be True or False; got {self.dayfirst!r}.")
+        if self.separator is not None and (len(self.separator) != 1 or not self.separator.isascii()):
+            raise MorrowError(f"separator must be one character, such as ';' or tab; got {self.separator!r}.")
+        if self.header is not None and (not isinstance(self.header, int) or self.header < 0):
+            raise MorrowError(f"header must be a line number, or 0 for no header; got {self.header!r}.")
+        try:
+            if self.encoding is not None:
+                "a".encode(codecs.lookup(self.encoding).name)
+        except (LookupError, UnicodeError):
+            raise MorrowError(f"There is no encoding {self.encoding!r}. Try utf-8 or cp1252.") from None
+        try:
+            if self.timezone is not None:
+                import pandas as pd  # not above, since `morrow --help` loads this module
+
+                pd.Timestamp(0, tz=self.timezone)
+        except (KeyError, ValueError, OSError):
+            raise MorrowError(
+                f"There is no timezone {self.timezone!r}. Give a name such as UTC or Europe/Berlin."
+            ) from None
+
+
+def _texts(given: object) -> tuple[str, ...] | None:
+    if given is None:
+        return None
+    values = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    return tuple(dict.fromkeys(str(value) for value in values))
+
+
+def _one(name: str, given: object) -> str:
+    texts = _texts(given) or ()
+    if len(texts) != 1:
+        raise MorrowError(f"{name} takes one value; got {given!r}.")
+    return texts[0]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    """How long and where to train."""
+
+    context: int | None = _option(
+        None, "How many steps of history a model reads. Default: the model's choice."
+    )
+    steps: int | None = _option(
+        None, "A fixed number of training steps for each network; lifts the default limit."
+    )
+    time_limit: float | Literal["auto"] | None = _option(
+        "auto", "Seconds for the whole fit. Default: 60. With none, the same seed gives the same bits."
+    )
+    seed: int = _option(0, "The seed of every random choice.")
+    device: str = _option("auto", "auto, cpu, cuda or cuda:N.")
+    progress: bool | None = _option(None, "Show progress and decisions. Default: a bar only on a terminal.")
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "device", device_name(self.device))
+        for name, hint in annotations(type(self)).items():
+            object.__setattr__(self, name, conform(name, getattr(self, name), hint))
+        at_least("context", self.context, 1)
+        at_most("context", self.context, MAX_CONTEXT)
+        at_least("steps", self.steps, 1)
+        at_most("steps", self.steps, MAX_STEPS)
+        if not 0 <= self.seed < 1 << 62:
+            raise MorrowError(f"seed must be a whole number from 0 to 2**62; got {self.seed}.")
+        if isinstance(self.time_limit, float) and not self.time_limit > 0:
+            raise MorrowError(f"time_limit must be a positive number of seconds; got {self.time_limit}.")
+
+    def seconds(self, default: float | None = DEFAULT_SECONDS) -> float | None:
+        if self.time_limit == "auto":
+            return None if self.steps else default
+        return None if self.time_limit is None or math.isinf(self.time_limit) else self.time_limit
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitOptions(RunOptions):
+    """What to forecast, beside how to train."""
+
+    quantiles: tuple[float, ...] = _option(DECILES, "The quantiles to forecast. Default: 0.1, 0.2 … 0.9.")
+    season: tuple[int, ...] | None = _option(
+        None, "The steps in a season, or in several. Default: the calendar's, or detected if time is a count."
+    )
+    holidays: str | None = _option(None, "A country or region whose holidays matter, such as DE or AU-VIC.")
+    logs: str | None = _option(None, "A folder for TensorBoard logs.")
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "quantiles", quantile_levels(self.quantiles))
+        if self.season is not None:
+            given = self.season if isinstance(self.season, list | tuple) else [self.season]
+            if not given:
+                raise MorrowError("season is empty. Give a number of steps, or 1 for no season.")
+            object.__setattr__(self, "season", [whole_number(plain(length)) for length in given])
+        object.__setattr__(
+            self, "logs", os.fspath(self.logs) if isinstance(self.logs, os.PathLike) else self.logs
+        )
+        super().__post_init__()
+
+
+def device_name(given: object) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name := str(given)):
+        raise unknown("device", name, ["auto", "cpu", "cuda", "cuda:0"])
+    return name
+
+
+def at_least(name: str, value: Any, low: int) -> None:
+    if value is not None and conform(name, value, int) < low:
+        raise MorrowError(f"{name} must be at least {low}; got {value}.")
+
+
+def at_most(name: str, value: int | None, high: int) -> None:
+    if value is not None and value > high:
+        raise MorrowError(f"{name} may be at most {high:,}; got {value:,}.")
+
+
+def whole_number(given: Any) -> Any:
+    """Text such as "7" as that number, and anything else as it is."""
+    return int(given) if isinstance(given, str) and re.fullmatch(r"\s*[+-]?\d{1,99}\s*", given) else given
+
+
+def plain(value: Any) -> Any:
+    """NumPy's numbers, and arrays of them, as Python's. A float32 stays the decimal that it shows."""
+    if not isinstance(value, np.generic | np.ndarray) or value.dtype.kind not in "biuf":
+        return value
+    return (value.astype(str).astype(float) if value.dtype.kind == "f" else value).tolist()

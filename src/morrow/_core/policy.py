@@ -1,0 +1,58 @@
+"""The limits of a request, and the constants by which a fit holds out, chooses and calibrates.
+
+These act while fitting, so changing one alters no saved model. Each has its reason beside it; the
+arenas of docs/benchmarks.md judge them together. A constant that acts inside a model's `predict` is
+frozen by that model's `edition`, and lives with the model.
+"""
+
+# Limits: past these, one window no longer fits in a batch.
+MAX_HORIZON = 20_000
+MAX_CONTEXT = 100_000
+MAX_STEPS = 10**9
+ANY_CONTEXT = 1024  # a longer one is cut to the longest series, since steps that none has teach nothing
+MEMORY_SHARE = 0.5  # of the machine's, for one model: the data and the other candidates need the rest
+GRACE_SECONDS = 1.5  # half of the 3 s by which a fit may pass its limit
+
+# Holding out. An eighth of two years is a quarter, and leaves the older rows most of a second year.
+HELD_SHARE = 0.12
+HELD_HORIZONS = 1.25  # at least, so that there are several origins
+VALIDATION_VALUES = 250_000  # every candidate's forecast of them is held, at 80 bytes each
+MOST_VALIDATION_VALUES = 400_000  # for long horizons, which would otherwise get too few windows
+VALIDATION_WINDOWS = 12_000
+VALIDATION_ORIGINS = 400  # more than a year of daily origins
+GROUP_SERIES = 100  # read together at most; attention across them costs the square
+
+# Erratic series. Of the arenas' 13 tables with under 110 series, these set aside one: a pegged currency.
+ERRATIC_RANGE = 10.0  # the roughest stretch over the calmest
+ERRATIC_OVER_TYPICAL = 5.0
+LARGEST_LOSS_SHARE = 0.05  # of the validation loss for one series, which leaves a grid's busy cells their say
+LEAST_LOSS_CAP = 3.0  # ordinary series that one may count for, in a table too small for that share
+
+# Sharing the time.
+UPDATE_SHARE = 0.25  # kept for learning from the held-out rows, which are the newest
+CLOSED_FORM_SHARE = 0.3  # of what is left, for each; they seldom need it
+PRETRAINED_SHARE = 0.3  # for scoring a pretrained member, which needs no fit
+SCORING_SHARE, SCORING_SECONDS = 0.15, 0.7  # for scoring any other candidate, or at least so long
+PRETRAINED_WINDOWS = 256  # Chronos-2 takes about a tenth of a second for each
+NETWORK_SECONDS = 3.0  # loading torch and a first few steps
+MOST_NETWORKS = 7  # averaging n seeds leaves 1/n of their variance, so more gain next to nothing
+CLOSE_LOSS = 1.04  # networks this near the best are trained again, as scores vary so much between runs
+IMPORTANCE_WINDOWS = 600  # they are forecast again for each covariate
+
+# Scarce data.
+FEWEST_WINDOWS = 150  # with fewer to learn from, a network cannot beat the closed forms
+FEW_SEASONS, LITTLE_EVIDENCE = 100, 16  # evidence counts independent validation windows
+MOST_HEDGE = 0.6  # of the weight, for the adaptive members when there is no evidence at all
+
+# Weighting, by bagged greedy selection (Caruana et al., 2004).
+WEIGHTING_VALUES = 12_000
+BAGS, PICKS = 12, 6  # 72 picks resolve weights far finer than the least that is kept
+WEIGHT_DOUBT = 10.0  # with this many independent windows, the evidence and the prior weigh the same
+PRETRAINED_DOUBT = 60.0  # it is judged on a sample, against members that were chosen on those windows
+LEAST_WEIGHT = 0.04  # a member with less is not worth running
+
+# Calibration.
+CALIBRATION_BUCKETS = 5  # of steps ahead, shortest first, since errors grow fastest there
+CALIBRATION_VALUES = 20_000
+CALIBRATION_DOUBT = 4.0  # lower than for the weights, as one stretch is easier to measure than many
+KEPT_ERRORS = 50_000  # they add 100 kB to a model file

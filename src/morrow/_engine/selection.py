@@ -1,0 +1,281 @@
+"""Fitting a portfolio's candidates, scoring them on the same validation windows, and weighting them."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import cycle, islice
+
+import numpy as np
+
+from morrow._core import policy
+from morrow._core.forecast import DECILES, Forecast
+from morrow._core.messages import MorrowError
+from morrow._engine.forecaster import Ensemble, LeaderboardRow, blend
+from morrow._scoring import Validation
+from morrow._training.run import Budget
+from morrow.models import SeasonalNaive
+from morrow.models._contract import Candidate, Model, Portfolio, Predictor, Task
+
+YARDSTICK = SeasonalNaive()
+
+
+@dataclass(frozen=True)
+class Selection:
+    """`forecast` is the ensemble's, of the windows in `validation`."""
+
+    ensemble: Ensemble
+    leaderboard: tuple[LeaderboardRow, ...]
+    validation: Validation | None = None
+    forecast: Forecast | None = None
+
+
+def select(model: Model, task: Task) -> Selection:
+    """Seasonal naive is always scored, as a yardstick. It gets weight only if it is a candidate."""
+    portfolio, trials, budget = model.portfolio(task), _Trials(task), task.run.budget
+    if not model.traits.blend:
+        if model.name != YARDSTICK.name:
+            trials.run(Candidate(YARDSTICK), budget, eligible=False)
+        trials.run(portfolio.candidates[0], budget.share(1, trials.reserve))
+        return trials.selection(model, trials.eligible.astype(float))
+
+    closed_forms, trained, pretrained = (
+        [one for one in portfolio.candidates if one.model.traits.cost == cost]
+        for cost in ("closed-form", "trained", "pretrained")
+    )
+    # They are loaded first, so that a lack of their weights shows before the training and not after it.
+    loaded = [one.model.fit(task) for one in pretrained]
+    own = budget.share(1 - policy.PRETRAINED_SHARE) if pretrained else budget
+    trials.run(Candidate(YARDSTICK), own, eligible=any(one.model == YARDSTICK for one in closed_forms))
+    for one in closed_forms:
+        if one.model != YARDSTICK:
+            trials.attempt(one, own.share(policy.CLOSED_FORM_SHARE))
+    _train(trials, trained, portfolio.elastic, own)
+    if not pretrained and not trials.eligible.any():  # there must be a forecast, or the reason for none
+        trials.absent = [row for row in trials.absent if row.model != portfolio.candidates[0].model.name]
+        trials.run(portfolio.candidates[0], own)
+    weights = _weights(trials, portfolio)
+    for predictor in loaded:
+        weights = _with_pretrained(trials, weights, predictor, budget)
+    return trials.selection(model, weights)
+
+
+def score_alone(predictor: Predictor, task: Task) -> Selection:
+    """The selection of a predictor that is already trained."""
+    trials = _Trials(task)
+    trials.score(predictor, task.run.budget)
+    return trials.selection(predictor.model, np.ones(1))
+
+
+@dataclass(frozen=True)
+class _Trial:
+    row: LeaderboardRow
+    predictor: Predictor
+    forecast: Forecast | None
+    seconds: float
+    eligible: bool
+
+
+class _Trials:
+    """The candidates so far. When one cannot afford all the windows, all are judged on those that it can."""
+
+    def __init__(self, task: Task) -> None:
+        self.task, self.validation, self.world = task, task.validation, task.run.world
+        self.done: list[_Trial] = []
+        self.absent: list[LeaderboardRow] = []
+        self.allowance = max(policy.SCORING_SHARE * task.run.budget.remaining(), policy.SCORING_SECONDS)
+        self.reserve = 0.0  # the longest that scoring has taken, to be set aside for the next
+
+    @property
+    def eligible(self) -> np.ndarray:
+        return np.array([trial.eligible for trial in self.done])
+
+    @property
+    def losses(self) -> np.ndarray:
+        return np.array([trial.row.loss for trial in self.done], float) + 1e-12
+
+    def run(self, candidate: Candidate, budget: Budget, eligible: bool = True) -> _Trial:
+        """Fit and score. Each trial of one model gets a seed of its own."""
+        task, started, model = self.task, time.monotonic(), candidate.model
+        name, earlier = self._label(model)
+        run = replace(task.run, budget=budget, name=name, seed=task.run.seed + earlier)
+        predictor = model.fit(
+            replace(task, run=run, init=candidate.init, freeze=task.freeze if candidate.init else ())
+        )
+        return self.score(predictor, budget, time.monotonic() - started, eligible)
+
+    def attempt(self, candidate: Candidate, budget: Budget) -> _Trial | None:
+        """As `run`, but a failure or a lack of time becomes a note on the leaderboard."""
+        if budget.remaining() <= 0:
+            self.excuse(candidate)
+            return None
+        try:
+            return self.run(candidate, budget)
+        except (MorrowError, ArithmeticError, MemoryError, RuntimeError, ValueError) as error:
+            if self.world.size > 1:
+                raise  # the others may not have failed, and would wait for this one
+            self.absent.append(LeaderboardRow(candidate.model.name, note=f"failed: {error}"))
+            return None
+
+    def excuse(self, candidate: Candidate) -> None:
+        self.absent.append(LeaderboardRow(candidate.model.name, note="not tried: too little time was left"))
+
+    def score(
+        self, predictor: Predictor, budget: Budget, seconds: float = 0.0, eligible: bool = True
+    ) -> _Trial:
+        """`seconds` is how long its fit took."""
+        name, forecast, loss, started = self._label(predictor.model)[0], None, None, time.monotonic()
+        if self.validation:
+            dear = predictor.model.traits.cost == "pretrained"
+            forecast = self._sampled(predictor, budget) if dear else self._whole(predictor)
+            if not np.isfinite(loss := self.validation.loss(forecast)):
+                raise MorrowError(f"{name} gave forecasts that are not finite. Look for extreme values.")
+        scoring = self.world.largest(time.monotonic() - started)
+        self.reserve, seconds = max(self.reserve, scoring), self.world.largest(seconds) + scoring
+        self.done.append(_Trial(LeaderboardRow(name, loss), predictor, forecast, seconds, eligible))
+        return self.done[-1]
+
+    def selection(self, model: Model, weights: np.ndarray) -> Selection:
+        weighted = list(zip(self.done, weights.tolist(), strict=True))
+        rows = [replace(trial.row, weight=weight) for trial, weight in weighted]
+        kept, shares = zip(*((trial, weight) for trial, weight in weighted if weight > 0), strict=True)
+        ensemble = Ensemble(model, [trial.predictor for trial in kept], shares)
+        forecast = blend([trial.forecast for trial in kept], shares) if self.validation else None
+        return Selection(ensemble, (*rows, *self.absent), self.validation, forecast)
+
+    def _label(self, model: Model) -> tuple[str, int]:
+        earlier = sum(trial.predictor.model.name == model.name for trial in self.done)
+        return f"{model.name}-{earlier + 1}" if earlier else model.name, earlier
+
+    def _whole(self, predictor: Predictor) -> Forecast:
+        assert self.validation
+        size = int(self.world.least(self.validation.affordable(predictor, self.allowance)))
+        if size < len(self.validation.windows):
+            self._narrow(self.validation.sample(size, predictor.joint))
+        return self.validation.forecast(predictor)
+
+    def _sampled(self, predictor: Predictor, budget: Budget) -> Forecast:
+        """Forecast windows in random order while time lasts."""
+        assert self.validation
+        order = np.random.default_rng(0).permutation(len(self.validation.windows))[
+            : policy.PRETRAINED_WINDOWS
+        ]
+        parts, done, size = [], 0, 2
+        while size and done < len(order):
+            before = budget.remaining()
+            parts.append(self.validation[order[done : done + size]].forecast(predictor))
+            done, left = done + size, budget.remaining()
+            size = 8 if math.isinf(left) else int(min(8, 0.8 * size * left / max(before - left, 1e-3)))
+        self._narrow(order[:done])
+        return Forecast.concatenate(parts, len(order[:done]))
+
+    def _narrow(self, kept: np.ndarray) -> None:
+        assert self.validation
+        self.validation = self.validation[kept]
+        for k, trial in enumerate(self.done):
+            forecast = trial.forecast and trial.forecast[kept]
+            row = replace(trial.row, loss=self.validation.loss(forecast) if forecast else None)
+            self.done[k] = replace(trial, row=row, forecast=forecast)
+
+
+def _train(trials: _Trials, candidates: Sequence[Candidate], elastic: bool, budget: Budget) -> None:
+    """Try each once. Those that stop early leave time to train the best again, from other seeds."""
+    if elastic:
+        affordable = int(min(budget.remaining() / policy.NETWORK_SECONDS, len(candidates)))
+        for one in candidates[affordable:]:
+            trials.excuse(one)
+        candidates = candidates[:affordable]
+    tried = []
+    for k, one in enumerate(candidates):
+        own = budget.share(one.claim / sum(later.claim for later in candidates[k:]), trials.reserve)
+        # A starting model that cannot be tuned as asked is the user's to mend, not a candidate's failure.
+        if trial := trials.run(one, own) if one.init else trials.attempt(one, own):
+            tried.append((trial.row.loss or 0.0, trial.seconds, one))
+    if not elastic or not tried or math.isinf(budget.remaining()):
+        return
+    tried.sort(key=lambda entry: entry[0])
+    best = [entry for entry in tried if entry[0] <= policy.CLOSE_LOSS * tried[0][0]]
+    for _, seconds, one in islice(cycle(best), policy.MOST_NETWORKS - len(tried)):
+        if budget.remaining() - trials.reserve > 0.6 * seconds:
+            trials.attempt(one, budget.share(1, trials.reserve))
+
+
+def _weights(trials: _Trials, portfolio: Portfolio) -> np.ndarray:
+    """The prior halves the weight of a model 10 % behind the best, or 20 % behind on few windows."""
+    eligible, validation = trials.eligible, trials.validation
+    weights = eligible / max(eligible.sum(), 1)
+    if not validation or not eligible.any():
+        return weights
+    losses = trials.losses[eligible]
+    forecasts = [trial.forecast for trial in trials.done if trial.eligible and trial.forecast]
+    prior = (losses.min() / losses) ** np.clip(validation.evidence / 2, 4, 7)
+    weights[eligible] = _rounded_off(
+        _greedy_weights(forecasts, validation, prior, policy.WEIGHT_DOUBT), trials
+    )
+    return _hedged(weights, trials) if portfolio.hedged else weights
+
+
+def _hedged(weights: np.ndarray, trials: _Trials) -> np.ndarray:
+    """Set weight aside for the models that take their pattern from each window.
+
+    The others learn the few seasons that they saw, and so short a validation seldom holds the change that
+    would show it. The hedge fades where they win by more than such a change would explain.
+    """
+    adaptive = np.array([trial.predictor.model.traits.adaptive for trial in trials.done])
+    if not (trials.task.validation and adaptive.any()):
+        return weights
+    losses = trials.losses
+    shares = adaptive * (losses[adaptive].min() / losses) ** 4
+    share = policy.MOST_HEDGE * min(1, 1.5 * losses.min() / losses[adaptive].min()) ** 2
+    share *= 1 - (trials.task.validation.evidence / policy.LITTLE_EVIDENCE) ** 2
+    return _rounded_off((1 - share) * weights + share * shares / shares.sum(), trials)
+
+
+def _with_pretrained(
+    trials: _Trials, weights: np.ndarray, predictor: Predictor, budget: Budget
+) -> np.ndarray:
+    """Blend it evenly with all the others, unless the validation windows clearly favour one side."""
+    share = policy.PRETRAINED_SHARE
+    trial, sides = trials.score(predictor, budget.share(share / (1 - share) + 0.2)), np.full(2, 0.5)
+    if not weights.any():
+        return np.append(weights, 1.0)
+    others = trials.selection(predictor.model, np.append(weights, 0)).forecast
+    if trials.validation and others and trial.forecast:
+        sides = _greedy_weights([others, trial.forecast], trials.validation, sides, policy.PRETRAINED_DOUBT)
+        sides = _rounded_off(sides, trials)
+    return np.append(sides[0] * weights, sides[1])
+
+
+def _greedy_weights(
+    forecasts: Sequence[Forecast], validation: Validation, prior: np.ndarray, doubt: float
+) -> np.ndarray:
+    """Greedy selection with replacement, averaged over resamples, and pulled to `prior` when windows are few.
+
+    Whole stretches of time are resampled, since overlapping windows and neighbouring series err together.
+    """
+    rng = np.random.default_rng(0)
+    window, step = np.nonzero(np.isfinite(validation.actual))
+    kept = rng.permutation(len(window))[: policy.WEIGHTING_VALUES]
+    window, step = window[kept], step[kept]
+    errors = np.stack([validation.actual[window, step] - f.quantiles[window, step, ::2].T for f in forecasts])
+    errors = (errors / validation.scale[window]).astype("f4")
+    levels, stretch = np.array(DECILES[::2], "f4")[:, None], validation.stretches()[window]
+
+    picks = np.zeros(len(forecasts))
+    for _ in range(policy.BAGS):
+        emphasis = rng.exponential(size=stretch.max() + 1).astype("f4")[stretch]
+        total = np.zeros_like(errors[0])
+        for _ in range(policy.PICKS):
+            trial = total + errors
+            best = np.argmin(((trial * levels - np.minimum(trial, 0)) @ emphasis).sum(axis=1))
+            total = trial[best]
+            picks[best] += 1
+    trust = validation.evidence / (validation.evidence + doubt)
+    return trust * picks / picks.sum() + (1 - trust) * prior / prior.sum()
+
+
+def _rounded_off(weights: np.ndarray, trials: _Trials) -> np.ndarray:
+    """Without the members that count for too little to be worth running."""
+    weights = np.array([trials.world.largest(weight) for weight in weights])  # machines may round differently
+    weights[weights < min(policy.LEAST_WEIGHT, weights.max())] = 0
+    return weights / weights.sum()

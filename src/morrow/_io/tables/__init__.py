@@ -1,6 +1,0 @@
-"""Files and frames, as people have them, to clean tables. `reader` gives the order of the steps."""
-
-from morrow._io.tables.reader import Rows, Table, read_rows, read_table
-from morrow._io.tables.roles import Roles
-
-__all__ = ["Roles", "Rows", "Table", "read_rows", "read_table"]

@@ -1,0 +1,218 @@
+"""What a backtest shows: a verdict and the breakdowns behind it. Also the backtest of a forecast's report."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from morrow._core.arrays import observed_mean
+from morrow._core.messages import MorrowError, Note
+from morrow._core.panel import Panel
+from morrow._engine import FitRequest, Forecaster, PredictRequest
+from morrow._evaluation.backtest import (
+    Hindcasts,
+    default_windows,
+    hindcast,
+    named,
+    realised_notes,
+    rolling_origins,
+    score_table,
+)
+from morrow._io.layout import History
+from morrow._report import words
+from morrow._report.traces import Total, period_steps
+from morrow._tasks.totals import block_sums
+from morrow.models import SeasonalNaive
+
+YARDSTICK = SeasonalNaive.name
+_MOST_VALUES = 2_000_000  # beyond this many forecasts, a report's backtest takes fewer windows
+_TIE = 0.02
+_INTERVALS = ((0.1, 0.9), (0.2, 0.8), (0.3, 0.7), (0.4, 0.6))
+
+
+@dataclass(frozen=True, eq=False)
+class Assessment:
+    """Each column of `past` is a total of `block` steps."""
+
+    past: Hindcasts
+    block: int = 1
+
+    @staticmethod
+    def of_totals(past: Hindcasts, block: int) -> "Assessment":
+        """The horizon is a multiple of `block`. A total that lacks a value is not scored."""
+        if block == 1:
+            return Assessment(past)
+        edges = np.arange(0, past.actual.shape[1] + 1, block)
+        forecasts = {
+            name: block_sums(forecast, edges, past.forecasters[name], past.windows)
+            for name, forecast in past.forecasts.items()
+        }
+        actual = np.add.reduceat(past.actual, edges[:-1], axis=1)
+        return Assessment(replace(past, actual=actual, scale=block * past.scale, forecasts=forecasts), block)
+
+    @property
+    def levels(self) -> tuple[float, ...]:
+        return self.past.levels
+
+    @property
+    def headline(self) -> str:
+        return f"{self.model}: {self.verdict}"
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        return score_table(self.past).set_index("model")
+
+    @cached_property
+    def model(self) -> str:
+        """The one that the verdict is about: the best, other than the yardstick."""
+        rivals = self.scores[self._measure].drop(YARDSTICK).sort_values(kind="stable")
+        return str(next(iter(rivals.index), YARDSTICK))
+
+    @property
+    def yardstick(self) -> str:
+        member = self.past.forecasters[YARDSTICK].ensemble.members[0]
+        return words.repeating(self.past.history.panel.calendar, getattr(member.model, "season", None) or 1)
+
+    @property
+    def in_units(self) -> bool:
+        """Whether plain errors tell the verdict's story, as they do when all the series share one scale."""
+        panel = self.past.history.panel
+        return panel.items * panel.variables == 1 or self._measure == "mae"
+
+    @property
+    def contested(self) -> bool:
+        """Whether the unscaled errors of one variable's many series favour the other side."""
+        own, plain = (float(self.scores["mae"][name]) for name in (self.model, YARDSTICK))
+        comparable = not self.in_units and self.past.history.panel.variables == 1
+        return comparable and self.tone != "level" and (plain - own) * self.gain < 0
+
+    @cached_property
+    def gain(self) -> float:
+        """The share by which the model's errors were smaller than the yardstick's."""
+        own, plain = (float(self.scores[self._measure][name]) for name in (self.model, YARDSTICK))
+        if plain == 0:
+            return 0.0 if own <= 1e-9 * np.nanmax(np.abs(self.past.actual)) else -np.inf
+        return 1 - own / plain
+
+    @property
+    def tone(self) -> str:
+        return "better" if self.gain >= _TIE else "worse" if self.gain <= -_TIE else "level"
+
+    @property
+    def verdict(self) -> str:
+        windows = f"over {words.counted(self.past.cutoffs, 'past window')}"
+        if self.model == YARDSTICK:
+            return f"This is the yardstick itself, {self.yardstick}, scored {windows}."
+        if self.tone == "level":
+            return f"About as accurate as {self.yardstick}, {windows}."
+        if np.isinf(self.gain):
+            return f"Worse than {self.yardstick}, which made no error {windows}."
+        return f"{words.percent(abs(self.gain))} {self.tone} than {self.yardstick}, {windows}."
+
+    def series_won(self) -> tuple[int, int]:
+        """In how many series the model's errors were the smaller, and in how many the two differed."""
+        own, plain = (self.by_series(name)["mae"].dropna() for name in (self.model, YARDSTICK))
+        return int((own < plain).sum()), int((own != plain).sum())
+
+    def by_series(self, model: str) -> pd.DataFrame:
+        """Indexed by `Windows.series`."""
+        terms, series = self._terms[model], self.past.windows.series
+        sums = pd.DataFrame({name: np.nansum(term, axis=1) for name, term in terms.items()})
+        counts = pd.DataFrame({name: np.isfinite(term).sum(axis=1) for name, term in terms.items()})
+        return sums.groupby(series).sum() / counts.groupby(series).sum()
+
+    def by_step(self, model: str) -> np.ndarray:
+        return np.asarray(observed_mean(self._terms[model]["mae" if self.in_units else "mase"], 0))
+
+    def worst(self, count: int) -> pd.DataFrame:
+        """The series with the largest scaled errors, with their `name` and the yardstick's error, `plain`."""
+        table = self.by_series(self.model).assign(plain=self.by_series(YARDSTICK)["mae"])
+        table = table.dropna(subset="mae").sort_values(self._measure, ascending=False, kind="stable")[:count]
+        return table.assign(name=self.names(table.index.to_numpy()))
+
+    def coverage(self) -> list[tuple[float, float]]:
+        """The share of values that each central interval should hold, and the share that it did."""
+        forecast, actual = self.past.forecasts[self.model], self.past.actual
+        outer = [(x, round(1 - x, 6)) for x in self.levels if x < 0.1 and round(1 - x, 6) in self.levels]
+        held = []
+        for pair in (*outer[:2], *_INTERVALS):
+            low, high = np.moveaxis(forecast.at(pair).quantiles, -1, 0)
+            inside = ((low <= actual) & (actual <= high)).sum()
+            held.append((pair[1] - pair[0], float(inside / np.isfinite(actual).sum())))
+        return held
+
+    def keys(self, series: np.ndarray) -> pd.DataFrame:
+        history = self.past.history
+        return history.layout.keys(history.panel, *np.divmod(series, history.panel.channels))
+
+    def names(self, series: Sequence[Any] | np.ndarray) -> list[str]:
+        panel = self.past.history.panel
+        keys = self.keys(np.asarray(series, int))
+        return words.series_names(keys, variable=panel.variables > 1, grid=bool(panel.grid))
+
+    @property
+    def _measure(self) -> str:
+        """Scaled errors let every series count alike. Constant series have no scale."""
+        return "mase" if self.scores["mase"].notna().all() else "mae"
+
+    @cached_property
+    def _terms(self) -> dict[str, dict[str, np.ndarray]]:
+        kept = ("mae", "mase", "coverage")
+        terms = ((name, self.past.errors(name, (0.5,))) for name in self.past.forecasts)
+        return {name: {score: errors[score] for score in kept} for name, errors in terms}
+
+
+def assess(
+    forecaster: Forecaster,
+    history: History,
+    ahead: PredictRequest,
+    total: Total,
+    refit: FitRequest | None,
+    tell: Callable[[Note], None],
+) -> Assessment | str:
+    """A backtest of the forecast `ahead`, or a sentence on why there can be none.
+
+    No model is scored on values that it learned from. With `refit`, one is fitted alike without the newest
+    rows; otherwise `forecaster` is scored on the rows that came after all of its own.
+    """
+    horizon = ahead.reach(forecaster.horizon) - ahead.gap
+    block = min(period_steps(history, total), horizon)
+    steps, levels = horizon // block * block, forecaster.levels
+    contender = replace(refit, logs=None) if refit else forecaster
+    if forecaster.ensemble.model == SeasonalNaive():  # the yardstick needs no second entry
+        contender = FitRequest(model=SeasonalNaive(), horizon=steps)
+    try:
+        origins = _unseen_origins(history.panel, ahead.gap + steps, refit.init if refit else forecaster)
+        if refit:
+            tell(Note("The report needs a backtest, which costs a second fit.", "report"))
+        contenders = named([contender], ahead.gap + steps, levels)
+        history = replace(history, notes=realised_notes(history.panel))
+        found = hindcast(history, contenders, origins, levels=levels, horizon=steps, gap=ahead.gap)
+        assessment = Assessment.of_totals(found, block)
+        if not np.isfinite(assessment.past.actual).any():
+            raise MorrowError("Every total in the recent history lacks a value.")
+    except MorrowError as reason:
+        tell(Note(f"The report has no backtest. {reason}"))
+        return str(reason)
+    return assessment
+
+
+def _unseen_origins(panel: Panel, steps: int, taught: Forecaster | None) -> list[np.ndarray]:
+    """`taught` is a model whose data the contender already knows."""
+    horizon = words.duration(panel.calendar, steps)
+    if taught and taught.general:
+        raise MorrowError("A pretrained model keeps no record of its data, so it may have seen any of these.")
+    unseen = taught.template.ends.max() if taught else panel.starts.min()
+    if taught and panel.ends.max() - steps < unseen:
+        (last,) = words.moments(panel.calendar.times(np.array([unseen - 1])))
+        raise MorrowError(
+            f"The model learned from data up to {last}. A fair test needs {horizon} of newer data."
+        )
+    if panel.lengths.max() < 2 * steps + 2:
+        raise MorrowError(f"The history is too short to hold back {horizon}.")
+    affordable = max(1, _MOST_VALUES // (panel.items * panel.channels * steps))
+    origins = rolling_origins(panel, steps, min(default_windows(panel, steps, steps), affordable), steps)
+    return [np.where(panel.starts + lengths >= unseen, lengths, 0) for lengths in origins]

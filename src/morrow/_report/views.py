@@ -1,0 +1,198 @@
+"""What to draw of a forecast or a backtest, made from the engine's arrays."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from morrow._core.arrays import observed_mean
+from morrow._core.messages import unknown
+from morrow._core.windows import Windows
+from morrow._engine import Prediction
+from morrow._io.layout import History
+from morrow._report.assessment import Assessment
+from morrow._report.traces import Fan, Total, Trace, dated_by, largest, lead_in, observed, totals_name
+from morrow._report.words import series_names
+
+if TYPE_CHECKING:
+    from morrow._report.maps import Maps
+
+MOST_SERIES, MOST_CELLS, MOST_FIELDS = 6, 4, 3
+_MOST_PAST_SERIES = 4
+_MOST_STEPS = 500
+_MOST_WINDOWS = 40
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """`traces` are a few of the `series` that there are. A grid has `maps` too. `remark` is a caption."""
+
+    traces: list[Trace]
+    series: int
+    maps: "list[Maps]" = field(default_factory=list)
+    remark: str = ""
+
+
+def forecast_view(parts: Sequence[Prediction], total: Total = None, wanted: Sequence[Any] = ()) -> View:
+    """The largest series, or those that are `wanted`. Of a grid, `wanted` names the variables to map."""
+    history, first = parts[0].history, parts[0]
+    panel, series = history.panel, np.concatenate([part.windows.series for part in parts])
+    sizes, maps = np.concatenate([typical_size(part.forecast.mean, 1) for part in parts]), []
+    if panel.grid:
+        names = pd.DataFrame({"label": panel.schema.targets, "name": _field_names(history)})
+        variables = named(names, wanted) if wanted else np.arange(min(panel.variables, MOST_FIELDS))
+        count, rows = (
+            max(1, MOST_CELLS // len(variables)),
+            np.arange(len(series)).reshape(-1, panel.variables).T,
+        )
+        chosen = np.concatenate([rows[k][largest(sizes[rows[k]], count)] for k in variables])
+        quantiles = dict(
+            zip(first.forecast.levels, np.moveaxis(first.forecast.quantiles, -1, 0), strict=True)
+        )
+        maps = _maps(history, first.times, forecast_layers(first.forecast.mean, quantiles), variables)
+    elif wanted:
+        chosen = named(history.layout.keys(panel, *np.divmod(series, panel.channels)), wanted)
+    else:
+        chosen = largest(sizes, MOST_SERIES)
+    keys = history.layout.keys(panel, *np.divmod(series[chosen], panel.channels))
+    bounds, traces = np.cumsum([0, *(len(part.forecast.mean) for part in parts)]), []
+    for name, place in zip(
+        series_names(keys, variable=panel.variables > 1, grid=bool(panel.grid)), chosen, strict=True
+    ):
+        k = int(np.searchsorted(bounds, place, side="right")) - 1
+        part, row = parts[k], place - bounds[k]
+        own = part.forecast[row]
+        fan = Fan.of(part.times_of(row), own.mean, dict(zip(own.levels, own.quantiles.T, strict=True)))
+        traces.append(forecast_trace(name, fan, history, part.windows[row : row + 1], total))
+    return View(traces, len(series), maps, totals_remark(history, total))
+
+
+def backtest_view(assessment: Assessment, wanted: Sequence[Any] = ()) -> View:
+    """The largest series, or those that are `wanted`; and for a grid, maps of the last window."""
+    past = assessment.past
+    sizes = pd.Series(typical_size(past.actual, 1)).groupby(past.windows.series).mean()
+    series = sizes.index.to_numpy()
+    chosen = (
+        named(assessment.keys(series), wanted) if wanted else largest(sizes.to_numpy(), _MOST_PAST_SERIES)
+    )
+    maps = _last_window_maps(assessment) if past.history.panel.grid else []
+    return View(hindcast_traces(assessment, series[chosen]), len(series), maps)
+
+
+def hindcast_traces(assessment: Assessment, series: np.ndarray) -> list[Trace]:
+    return [
+        _trace(assessment, number, name)
+        for number, name in zip(series, assessment.names(series), strict=True)
+    ]
+
+
+def _trace(assessment: Assessment, series: int, name: str) -> Trace:
+    past, block = assessment.past, assessment.block
+    forecast, columns = past.forecasts[assessment.model], past.actual.shape[1]
+    rows = _newest_apart(np.flatnonzero(past.windows.series == series), assessment)
+    fans = []
+    for row in rows:
+        quantiles = dict(zip(assessment.levels, forecast[row].at(assessment.levels).quantiles.T, strict=True))
+        fans.append(Fan.of(_times(assessment, row), forecast.mean[row], quantiles))
+    last = past.windows[rows[-1:]]
+    end = replace(last, origin=last.origin + past.gap + columns * block)
+    span = int(end.origin[0] - past.windows.origin[rows[0]]) // block
+    return Trace(name, *observed(past.history, end, span + max(span // 4, 6), block), fans)
+
+
+def _newest_apart(rows: np.ndarray, assessment: Assessment) -> np.ndarray:
+    """As many of one series' windows as stay legible, and none that overlap."""
+    origin, steps = assessment.past.windows.origin, assessment.past.actual.shape[1] * assessment.block
+    kept = [rows[-1]]
+    for row in rows[::-1]:
+        near = origin[rows[-1]] - origin[row] + steps <= _MOST_STEPS * assessment.block
+        if near and origin[row] + steps <= origin[kept[-1]] and len(kept) < _MOST_WINDOWS:
+            kept.append(row)
+    return np.array(kept[::-1])
+
+
+def _times(assessment: Assessment, row: int) -> pd.Index:
+    past, window = assessment.past, assessment.past.windows[row : row + 1]
+    ticks = window.ticks(0, past.gap + past.actual.shape[1] * assessment.block)
+    return past.history.layout.times(window.panel, window.item, ticks[:, past.gap :: assessment.block])
+
+
+def _last_window_maps(assessment: Assessment) -> "list[Maps]":
+    past = assessment.past
+    panel, windows = past.history.panel, past.windows
+    rows = np.flatnonzero(windows.origin == windows.origin.max())
+    both = np.full((2, panel.channels, past.actual.shape[1]), np.nan)
+    both[:, windows.channel[rows]] = past.forecasts[assessment.model].mean[rows], past.actual[rows]
+    layers = {"Forecast": both[0], "Actual": both[1]}
+    return _maps(
+        past.history, _times(assessment, rows[0]), layers, np.arange(min(panel.variables, MOST_FIELDS))
+    )
+
+
+def _maps(
+    history: History, times: pd.Index, layers: Mapping[str, np.ndarray], variables: np.ndarray
+) -> "list[Maps]":
+    """Each of `layers` is [channels, times]. A grid without two axes of space has no maps."""
+    from morrow._report.maps import Maps, with_units
+
+    layout: Any = history.layout
+    panel, names = history.panel, _field_names(history)
+    return [
+        Maps.of(
+            with_units(panel.schema.targets[k], layout.template[names[k]]),
+            times,
+            {label: values[k :: panel.variables].T for label, values in layers.items()},
+            layout.template,
+            layout.axes.space,
+        )
+        for k in variables
+        if len(layout.axes.space) == 2
+    ]
+
+
+def _field_names(history: History) -> list[str]:
+    """The Dataset's variable behind each of a grid's targets. One with levels has several."""
+    from morrow._report.maps import fields
+
+    layout: Any = history.layout
+    return [name for _, name, _ in fields(layout.template, layout.axes)]
+
+
+def forecast_layers(mean: np.ndarray, quantiles: dict[float, np.ndarray]) -> dict[str, np.ndarray]:
+    low, high = min(quantiles), max(quantiles)
+    if not low < 0.5 < high:
+        return {"Mean": mean}
+    return {f"Low ({low:g})": quantiles[low], "Mean": mean, f"High ({high:g})": quantiles[high]}
+
+
+def forecast_trace(
+    name: str, fan: Fan, history: History | None, series: Windows | None, total: Total
+) -> Trace:
+    if history is None or series is None:
+        return Trace(name, fan.times[:0], np.empty(0), [fan])
+    return Trace(name, *observed(history, series, lead_in(history, len(fan.times), total), total), [fan])
+
+
+def totals_remark(history: History | None, total: Total) -> str:
+    return (
+        f"The values are {totals_name(history, total)}, each dated by its {dated_by(history, total)}."
+        if history and total is not None
+        else ""
+    )
+
+
+def named(keys: pd.DataFrame, wanted: Sequence[Any]) -> np.ndarray:
+    """The rows of `keys` that have one of `wanted` as an id or as their variable."""
+    texts, rows = keys.astype(str), []
+    for name in wanted:
+        found = np.flatnonzero((texts == str(name)).any(axis=1))
+        if not len(found):
+            raise unknown("series", name, pd.unique(texts.to_numpy().ravel("F")))
+        rows.append(found[:MOST_SERIES])
+    return pd.unique(np.concatenate(rows))
+
+
+def typical_size(values: np.ndarray, axis: int) -> np.ndarray:
+    return np.asarray(observed_mean(np.abs(values.astype(float)), axis))

@@ -1,0 +1,253 @@
+"""Scoring any predictor on any windows: batches of them, errors value by value, and held-out answers.
+
+Early stopping, weighting, calibration and backtests are all judged by these.
+"""
+
+import math
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Protocol
+
+import numpy as np
+import pandas as pd
+
+from morrow._core import policy
+from morrow._core.arrays import filled, observed_mean
+from morrow._core.forecast import DECILES, Forecast, normal_scores
+from morrow._core.windows import Windows
+
+_BATCH_VALUES = 1 << 19
+_FURTHEST = 100_000
+VOLATILITY = 0.25
+_GATHERED = 1 << 21
+_SCALE_HISTORY = 4096
+_RECENT = 64
+
+
+class Predicts(Protocol):
+    @property
+    def horizon(self) -> int: ...
+    @property
+    def footprint(self) -> int: ...
+    @property
+    def joint(self) -> bool: ...
+    def predict(self, windows: Windows) -> Forecast: ...
+
+
+def batches(predictor: Predicts, windows: Windows) -> Iterator[Windows]:
+    """Consecutive runs of `windows`. A joint predictor gets each run of one group at one time whole."""
+    size = max(1, _BATCH_VALUES // predictor.footprint)
+    starts = np.arange(0, len(windows), size)
+    if predictor.joint:
+        changes = np.flatnonzero(np.diff(windows.occasions(), prepend=-1))
+        starts = np.unique(changes[np.searchsorted(changes, starts, side="right") - 1])
+    for start, stop in zip(starts, [*starts[1:], len(windows)], strict=False):
+        yield windows[start:stop]
+
+
+def predict_all(predictor: Predicts, windows: Windows) -> Forecast:
+    return Forecast.concatenate(
+        (predictor.predict(batch) for batch in batches(predictor, windows)), len(windows)
+    )
+
+
+def repeat_last(windows: Windows, horizon: int, volatility: float = VOLATILITY) -> Forecast:
+    """A random walk from the last value. With no change to go by, a step is `volatility` of that value."""
+    history = windows.history(min(int(windows.age().max()) + 1, _FURTHEST))
+    since = np.isfinite(history)[:, ::-1].argmax(axis=1)
+    last = history[np.arange(len(history)), -1 - since]
+    change = filled(np.sqrt(observed_mean(np.diff(history) ** 2, 1)), volatility * np.abs(last))
+    spread = change[:, None] * np.sqrt(since[:, None] + np.arange(1, horizon + 1))
+    mean = np.repeat(last[:, None], horizon, axis=1)
+    return Forecast(mean, mean[..., None] + spread[..., None] * normal_scores(DECILES), DECILES)
+
+
+def quantile_loss(actual: np.ndarray, quantiles: np.ndarray, levels: tuple[float, ...]) -> np.ndarray:
+    """Twice the pinball loss, averaged over the levels: [...] and [..., levels] to [...]."""
+    error = actual[..., None] - quantiles
+    return 2 * (error * (np.array(levels) - (error < 0))).mean(axis=-1)
+
+
+def seasonal_error(windows: Windows, season: int, longest: int | None = None) -> np.ndarray:
+    """[windows]: the history's mean absolute seasonal difference; NaN where that gives no scale.
+
+    A history shorter than a season is differenced by one step. The sites of an item share one scale for
+    each variable, or cells where almost nothing happens would decide the score.
+    """
+    _, first, series = np.unique(windows.series, return_index=True, return_inverse=True)
+    newest = np.zeros(len(first), np.int64)
+    np.maximum.at(newest, series, windows.origin)
+    ends, back = replace(windows[first], origin=newest), newest[series] - windows.origin
+    length = max(
+        2, int(np.minimum(newest.max(initial=0), longest + back.max(initial=0) if longest else np.inf))
+    )
+    scale, size = np.full(len(windows), np.nan), max(1, _GATHERED // length)
+    order = np.argsort(series, kind="stable")
+    bounds = np.searchsorted(series[order], np.arange(0, len(first) + size, size))
+    for start, (low, high) in zip(range(0, len(first), size), pairwise(bounds), strict=False):
+        history, rows = ends[start : start + size].history(length), order[low:high]
+        place = (series[rows] - start, length - back[rows])
+        scale[rows] = _running_mean_difference(history, season)[place]
+        if np.isnan(scale[rows]).any():
+            scale[rows] = filled(scale[rows], _running_mean_difference(history, 1)[place])
+    scale[scale == 0] = np.nan
+    if windows.panel.channels > windows.panel.variables:
+        keys = [windows.item, windows.origin, windows.channel % windows.panel.variables]
+        scale = pd.Series(scale).groupby(keys).transform("mean").to_numpy()
+    return scale
+
+
+def _running_mean_difference(history: np.ndarray, lag: int) -> np.ndarray:
+    """[series, steps + 1]: column k is over the first k steps, so all of a series' origins cost one pass."""
+    difference = np.abs(history[:, lag:] - history[:, :-lag])
+    count = np.isfinite(difference).cumsum(axis=1)
+    means = np.full((len(history), history.shape[1] + 1), np.nan)
+    means[:, lag + 1 :] = filled(difference).cumsum(axis=1) / np.where(count > 0, count, np.nan)
+    return means
+
+
+def errors(
+    forecast: Forecast, actual: np.ndarray, scale: np.ndarray, levels: tuple[float, ...] = DECILES
+) -> dict[str, np.ndarray]:
+    """The terms of every score, each [windows, steps] and NaN where undefined. `scale` is [windows].
+
+    Absolute errors are the median's, squared and signed ones the mean's, and coverage is that of the
+    interval from 0.1 to 0.9.
+    """
+    low, median, high = (forecast.quantiles[..., forecast.levels.index(level)] for level in (0.1, 0.5, 0.9))
+    absolute, signed = np.abs(median - actual), forecast.mean - actual
+    return {
+        "mae": absolute,
+        "rmse": signed**2,
+        "mase": absolute / scale[:, None],
+        "sql": quantile_loss(actual, forecast.at(levels).quantiles, levels) / scale[:, None],
+        "bias": signed,
+        "coverage": np.where(np.isnan(actual), np.nan, (low <= actual) & (actual <= high)),
+    }
+
+
+def reduce(terms: Mapping[str, np.ndarray], keys: pd.DataFrame) -> pd.DataFrame:
+    """Scores for each distinct row of `keys`, which has a row for each value of the flattened `terms`."""
+    table = pd.DataFrame({name: term.ravel() for name, term in terms.items()})
+    groups = table.groupby([keys[name] for name in keys], sort=False, dropna=False, observed=True)
+    scores = groups.mean()
+    scores["rmse"] = np.sqrt(scores["rmse"])
+    scores["points"] = groups["mae"].count()
+    scores["unscaled"] = scores["points"] - groups["mase"].count()
+    return scores.reset_index(allow_duplicates=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Validation:
+    """`actual` is [windows, horizon], and `scale` [windows] makes the series' errors comparable."""
+
+    windows: Windows
+    actual: np.ndarray
+    scale: np.ndarray
+
+    @classmethod
+    def of(cls, windows: Windows, horizon: int) -> "Validation | None":
+        """Windows with no answer are left out; None if that leaves none."""
+        actual = windows.labels(horizon)
+        answered = np.isfinite(actual).any(axis=1)
+        if not answered.any():
+            return None
+        windows, actual = windows[answered], actual[answered]
+        _, first, series = np.unique(windows.series, return_index=True, return_inverse=True)
+        ends = Windows(
+            windows.panel,
+            windows.item[first],
+            windows.panel.lengths[windows.item[first]],
+            windows.channel[first],
+        )
+        season = windows.panel.calendar.season
+        scale = seasonal_error(ends, season, _SCALE_HISTORY)[series]
+        # A series that repeats exactly has no seasonal error, yet must still tell good models from bad.
+        spread = np.maximum(np.nanstd(actual, axis=1), 1e-3 * np.nanmax(np.abs(actual), axis=1))
+        spread = np.where(spread > 0, spread, 1.0)
+        scale = np.where(scale > 1e-9 * spread, scale, spread)
+        return cls(windows, actual, scale * _excess(windows, actual, scale, series))
+
+    def __getitem__(self, index: np.ndarray) -> "Validation":
+        return Validation(self.windows[index], self.actual[index], self.scale[index])
+
+    def stretches(self) -> np.ndarray:
+        """[windows]: a number shared by the windows that start within the same horizon of time."""
+        ticks = self.windows.panel.starts[self.windows.item] + self.windows.origin
+        return np.unique(ticks // self.actual.shape[1], return_inverse=True)[1]
+
+    @cached_property
+    def evidence(self) -> float:
+        """Roughly how many independent windows these are worth.
+
+        Series at one time count by their root, and all the sites of an item by at most 2: they err together.
+        """
+        windows, stretch = self.windows, self.stretches()
+        panel = windows.panel
+        series = windows.item * panel.variables + windows.channel % panel.variables
+        counts = np.bincount(np.unique(np.stack([stretch, series]), axis=1)[0])
+        return float(np.sqrt(counts * min(panel.channels / panel.variables, 4)).sum())
+
+    def thinned(self, size: int, joint: bool = False) -> "Validation":
+        """About `size` windows, the same ones every time. With `joint`, a group's are kept together."""
+        return self if len(self.windows) <= size else self[self.sample(size, joint)]
+
+    def sample(self, size: int, joint: bool) -> np.ndarray:
+        """[windows]: which ones `thinned` keeps."""
+        windows = self.windows
+        unit = windows.occasions() if joint else np.arange(len(windows))
+        units = int(unit.max()) + 1
+        kept = np.random.default_rng(0).permutation(units)[: max(1, units * size // len(windows))]
+        return np.isin(unit, kept)
+
+    def loss(self, forecast: Forecast) -> float:
+        """The scaled quantile loss of a forecast of these windows. NaN if the forecast has a gap."""
+        terms = quantile_loss(self.actual, forecast.quantiles, forecast.levels) / self.scale[:, None]
+        return float(terms[np.isfinite(self.actual)].mean())
+
+    def forecast(self, predictor: Predicts) -> Forecast:
+        """A window deep in a gap, which gets no forecast, is forecast as it would be in use."""
+        forecast = predict_all(predictor, self.windows)
+        blank = np.flatnonzero(np.isnan(forecast.mean[:, 0]))
+        blank = blank[
+            np.isnan(self.windows[blank].history(1)[:, 0])
+        ]  # any other NaN is the predictor's fault
+        if len(blank):
+            plain = repeat_last(self.windows[blank], predictor.horizon)
+            forecast.mean[blank], forecast.quantiles[blank] = plain.mean, plain.quantiles
+        return forecast
+
+    def score(self, predictor: Predicts) -> float:
+        return self.loss(self.forecast(predictor))
+
+    def affordable(self, predictor: Predicts, seconds: float) -> int:
+        """How many of the windows `predictor` can forecast in so long, judged from ever larger samples."""
+        count, size = len(self.windows), 1
+        while math.isfinite(seconds):
+            sample, started = self.thinned(size, predictor.joint).windows, time.monotonic()
+            predict_all(predictor, sample)
+            spent = max(time.monotonic() - started, 1e-6)
+            possible, size = int(len(sample) * seconds / spent), 8 * len(sample)
+            if possible >= count or spent > seconds / 16 or len(sample) == count:
+                return min(max(possible, 1), count)
+        return count
+
+
+def _excess(windows: Windows, actual: np.ndarray, scale: np.ndarray, series: np.ndarray) -> np.ndarray:
+    """[windows]: what keeps any one series' errors from outweighing the rest, where it is far harder.
+
+    A series is as hard as its answers are far from its recent mean. It may count for three ordinary series,
+    or for a twentieth of them all.
+    """
+    misses = observed_mean(np.abs(actual - observed_mean(windows.history(_RECENT), 1, True)), 1) / scale
+    hardness = np.bincount(series, filled(misses)) / np.bincount(series)
+    ordinary = np.sort(hardness[hardness > 0])
+    if len(ordinary) < 2:
+        return np.ones(len(windows))
+    cap = ordinary[: int(0.9 * len(ordinary))].mean() * max(
+        policy.LEAST_LOSS_CAP, policy.LARGEST_LOSS_SHARE * len(ordinary)
+    )
+    return np.maximum(hardness / cap, 1)[series]

@@ -1,0 +1,6 @@
+"""Files and frames, as people have them, to clean tables. `reader` gives the order of the steps."""
+
+from morrow._tables.reader import Rows, Table, read_rows, read_table
+from morrow._tables.roles import Roles
+
+__all__ = ["Roles", "Rows", "Table", "read_rows", "read_table"]

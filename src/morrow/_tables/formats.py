@@ -1,0 +1,323 @@
+"""A file of any format, or a frame, as a pandas frame with distinct text labels and a default index.
+
+A new format takes a function that returns a `RawTable`, and a line in `_FORMATS`.
+"""
+
+import bz2
+import gzip
+import io
+import json
+import lzma
+import os
+import re
+import sys
+import zipfile
+import zlib
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pandas.api.types import infer_dtype, is_integer_dtype, is_object_dtype
+from pyarrow import feather, parquet
+
+from morrow._core.messages import MorrowError, Note
+from morrow._core.options import ReadOptions
+from morrow._tables.dates import is_stamp
+from morrow._tables.outline import RawTable, check_columns
+from morrow._tables.spreadsheets import read_text, read_workbook, to_utf8
+
+_PACKINGS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
+_DAMAGE = (
+    *(OSError, EOFError, ValueError, LookupError, RuntimeError),
+    *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, pa.ArrowException),
+)
+_TSF_STEPS = {
+    "yearly": "years",
+    "quarterly": "3_months",
+    "monthly": "months",
+    "weekly": "weeks",
+    "daily": "days",
+    "hourly": "hours",
+    "half_hourly": "30_minutes",
+    "minutely": "minutes",
+}
+_TSF_UNITS = {
+    "years": "Y",
+    "months": "M",
+    "weeks": "W",
+    "days": "D",
+    "hours": "h",
+    "minutes": "m",
+    "seconds": "s",
+}
+Reader = Callable[[bytes, ReadOptions, list[Note]], RawTable]
+MAX_BYTES = 8 << 30
+# Real tables pack to between a half and a fiftieth of their size. A file built to exhaust memory does better.
+MAX_PACKING = 200
+ANY_PACKING_BYTES = 128 << 20
+
+
+class Format(NamedTuple):
+    """`start` is a pattern for a file's first bytes. Text is turned into UTF-8 before it is matched."""
+
+    start: bytes
+    is_text: bool
+    read: Reader
+
+
+def load(data: object, options: ReadOptions, notes: list[Note]) -> RawTable:
+    if isinstance(data, str | os.PathLike):
+        source = _load_file(os.fspath(data), options, notes)
+    else:
+        source = RawTable(_to_pandas(data))
+    check_columns(source.frame.shape[1])
+    frame = _plain_frame(source.frame, notes)
+    if frame.empty:
+        raise MorrowError("The table has no rows of data. Check that this is the file or frame you meant.")
+    return replace(source, frame=frame)
+
+
+def refuse_url(path: str) -> None:
+    if re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", path):
+        raise MorrowError("Morrow does not read URLs. Download or export the data, and give the file's path.")
+
+
+def _load_file(path: str, options: ReadOptions, notes: list[Note]) -> RawTable:
+    refuse_url(path)
+    file = Path(path).expanduser()
+    try:
+        if path != "-":
+            check_unpacked(size := file.stat().st_size, size)
+        content = sys.stdin.buffer.read() if path == "-" else file.read_bytes()
+    except FileNotFoundError:
+        raise MorrowError(f"There is no file {path}. Check its name and folder.") from None
+    except OSError as error:
+        raise MorrowError(f"Cannot read {path}: {error.strerror}. Give a file that you can open.") from None
+    try:
+        return _parse(_unpacked(content), options, notes)
+    except _DAMAGE as error:
+        reason = str(error).partition("\n")[0][:150]
+        raise MorrowError(f"{path} is damaged or cut short ({reason}). Save or download it again.") from error
+
+
+def _parse(content: bytes, options: ReadOptions, notes: list[Note]) -> RawTable:
+    """Go by the content, since endings lie: many a site's .xls is text."""
+    if read := _reader(content, is_text=False):
+        return read(content, options, notes)
+    content = to_utf8(content, options.encoding, notes)
+    if not content[:1000].strip():
+        raise MorrowError("The file is empty. Check that this is the file you meant.")
+    return (_reader(content, is_text=True) or read_text)(content, options, notes)
+
+
+def _reader(content: bytes, is_text: bool) -> Reader | None:
+    fitting = (form for form in _FORMATS if form.is_text == is_text)
+    return next((form.read for form in fitting if re.match(form.start, content[:20_000])), None)
+
+
+def _unpacked(content: bytes) -> bytes:
+    if content.startswith(b"PK\x03\x04"):
+        return _zip_member(content)
+    opener = next((opener for magic, opener in _PACKINGS.items() if content.startswith(magic)), None)
+    if opener is None:
+        return content
+    packed, unpacked = io.BytesIO(content), io.BytesIO()
+    with opener(packed) as stream:
+        while unpacked.write(stream.read(1 << 24)):
+            check_unpacked(unpacked.tell(), packed.tell())
+    return unpacked.getvalue()
+
+
+def _zip_member(content: bytes) -> bytes:
+    """The one table in a zip file; or the zip itself, if it is a workbook."""
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        check_unpacked(sum(member.file_size for member in archive.infolist()), len(content))
+        if {"[Content_Types].xml", "content.xml"} & set(archive.namelist()):
+            return content
+        files = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
+        asides = (".", "readme", "licen", "metadat")
+        tables = [name for name in files if not PurePosixPath(name).name.lower().startswith(asides)]
+        if len(tables) != 1:
+            raise MorrowError(
+                f"The zip file holds {len(tables)} tables, not one: {', '.join(tables[:8])}. "
+                "Unpack it, and give the file that you want."
+            )
+        member = archive.read(tables[0])
+    if member.startswith(b"PK\x03\x04"):
+        with zipfile.ZipFile(io.BytesIO(member)) as book:
+            check_unpacked(sum(part.file_size for part in book.infolist()), len(content))
+    return member
+
+
+def _read_parquet(content: bytes, *_: object) -> RawTable:
+    file = parquet.ParquetFile(pa.BufferReader(content))
+    check_columns(file.metadata.num_columns)
+    check_unpacked(file.metadata.num_rows * file.metadata.num_columns // 8, len(content))
+    return RawTable(file.read().to_pandas(date_as_object=False))
+
+
+def _read_feather(content: bytes, *_: object) -> RawTable:
+    return RawTable(feather.read_table(pa.BufferReader(content)).to_pandas(date_as_object=False))
+
+
+def _read_json(content: bytes, *_: object) -> RawTable:
+    """A list of records, alone or inside objects; an object of columns; or one record a line."""
+    lines = content.strip().splitlines()
+    if len(lines) > 1 and lines[0].rstrip().endswith(b"}") and lines[0].startswith(b"{"):
+        records = [json.loads(line) for line in lines if line.strip()]
+    elif isinstance(records := json.loads(content), dict):
+        if len(lists := _record_lists(records)) != 1:
+            return RawTable(pd.DataFrame(records), separator=",")
+        records = lists[0]
+    if not all(isinstance(record, dict) for record in records):
+        raise ValueError("not every item is a record")
+    field = next((name for record in records[:20] for name in record if _is_points(record[name])), None)
+    return (
+        RawTable(pd.json_normalize(records), separator=",")
+        if field is None
+        else _series_records(records, field)
+    )
+
+
+def _record_lists(parent: dict[str, Any]) -> list[list[Any]]:
+    """The lists of records that lie least deep in an object."""
+    parts = parent.values()
+    lists = [part for part in parts if isinstance(part, list) and part and isinstance(part[0], dict)]
+    return lists or [found for part in parts if isinstance(part, dict) for found in _record_lists(part)]
+
+
+def _is_points(part: object) -> bool:
+    pairs = part if isinstance(part, list) else []
+    return bool(pairs) and all(isinstance(pair, list) and len(pair) == 2 for pair in pairs)
+
+
+def _series_records(records: list[dict[str, Any]], field: str) -> RawTable:
+    """A record for each series, with its labels and, under `field`, pairs of a time and a value."""
+    points = [record.pop(field, None) or [] for record in records]
+    labels = pd.json_normalize(records).fillna("").astype(str)
+    labels.columns = [name.removeprefix("metric.") for name in labels.columns]  # where Prometheus has them
+    order = [field, "time"] if field == "datapoints" else ["time", field]  # Graphite puts the value first
+    values = pd.DataFrame([pair for pairs in points for pair in pairs], columns=order)
+    rows = labels.iloc[np.repeat(np.arange(len(points)), [*map(len, points)])].reset_index(drop=True)
+    rows = rows.rename(columns={name: f"{name}_" for name in order})
+    return RawTable(pd.concat([rows, values], axis=1), separator=",", ids=tuple(rows.columns))
+
+
+def _read_tsf(content: bytes, *_: object) -> RawTable:
+    """The Monash Forecasting Archive's files: one line per series, with its start and its values."""
+    head, body = re.split(r"(?m)^@data\s*$", content.decode(), maxsplit=1)
+    kinds = dict(re.findall(r"(?m)^@attribute (\S+) (\S+)", head))
+    frequency = re.search(r"(?m)^@frequency (\S+)", head)
+    records = [line.split(":") for line in body.splitlines() if line.strip()]
+    values = [np.array(record[len(kinds)].replace("?", "nan").split(","), dtype=float) for record in records]
+    lengths = [len(series) for series in values]
+    labels = {name: np.array([record[at] for record in records]) for at, name in enumerate(kinds)}
+    starts = next((labels.pop(name) for name in kinds if kinds[name] == "date"), None)
+    if starts is None or frequency is None:
+        times = [np.arange(length) for length in lengths]
+    else:
+        times = [
+            _tsf_times(start, length, frequency[1]) for start, length in zip(starts, lengths, strict=True)
+        ]
+    columns = {name: np.repeat(cells.astype(object), lengths) for name, cells in labels.items()}
+    frame = pd.DataFrame(columns | {"time": np.concatenate(times), "value": np.concatenate(values)})
+    return RawTable(frame, ids=tuple(labels)[:1])
+
+
+def _tsf_times(start: str, length: int, frequency: str) -> np.ndarray:
+    day, clock = start.split()
+    first = np.datetime64(f"{day}T{clock.replace('-', ':')}", "us")
+    count, _, word = _TSF_STEPS.get(frequency, frequency).rpartition("_")
+    steps = (np.arange(length) * int(count or 1)).astype(f"timedelta64[{_TSF_UNITS[word]}]")
+    if word not in ("years", "months"):
+        return first + steps
+    months = first.astype("datetime64[M]") + steps
+    last_days = (months + 1).astype("datetime64[us]") - np.timedelta64(1, "D")
+    return np.minimum(months + (first - first.astype("datetime64[M]")), last_days)
+
+
+# Text in none of these formats is taken for delimited.
+_FORMATS = [
+    Format(rb"PK\x03\x04|\xd0\xcf\x11\xe0", False, read_workbook),
+    Format(rb"PAR1", False, _read_parquet),
+    Format(rb"ARROW1", False, _read_feather),
+    Format(rb'\s*(\[\s*[{\]]|\{\s*")', True, _read_json),
+    Format(rb"(?ms)(?>.*?^@attribute ).*^@data", True, _read_tsf),
+]
+
+
+def _to_pandas(data: Any) -> pd.DataFrame:
+    if isinstance(data, pd.Series):
+        return data.to_frame("value" if data.name is None else data.name)
+    if isinstance(data, pd.DataFrame):
+        return data
+    frame = nw.from_native(data, pass_through=True)
+    if not isinstance(frame, nw.DataFrame | nw.LazyFrame):
+        raise MorrowError(f"Cannot read a {type(data).__name__}. Give a path, or a pandas or polars frame.")
+    eager = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
+    return eager.to_arrow().to_pandas(date_as_object=False)
+
+
+def _plain_frame(frame: pd.DataFrame, notes: list[Note]) -> pd.DataFrame:
+    """Perhaps the caller's own frame, which must not be changed. An index with a meaning becomes columns."""
+    given, index = frame.columns.tolist(), frame.index
+    labels = [
+        " ".join(map(str, label)).strip() if isinstance(label, tuple) else str(label) for label in given
+    ]
+    numbered = isinstance(index, pd.RangeIndex) and (index.start, index.step, index.name) == (0, 1, None)
+    if numbered and labels == given and frame.columns.is_unique and all(map(_is_plain, frame.dtypes)):
+        return frame
+    columns = [_plain_column(column) for _, column in frame.items()]
+    for level in reversed(range(frame.index.nlevels)):
+        values = frame.index.get_level_values(level)
+        if values.name is None and is_integer_dtype(values) and frame.index.nlevels == 1:
+            continue
+        dated = isinstance(values, pd.DatetimeIndex | pd.PeriodIndex) or any(
+            is_stamp(str(at)) for at in values[:1]
+        )
+        label = str(values.name) if values.name is not None else "time" if dated else f"level_{level}"
+        if label not in labels:
+            labels, columns = [label, *labels], [_plain_column(pd.Series(values)), *columns]
+    seen: Counter[str] = Counter()
+    for at, label in enumerate(labels):
+        seen[label] += 1
+        if seen[label] > 1:
+            labels[at] = f"{label}_{seen[label]}"
+            notes.append(Note(f"Another column is called {label!r}; it is now {labels[at]!r}.", warning=True))
+    return pd.DataFrame(dict(zip(labels, columns, strict=True)), copy=False)
+
+
+def _is_plain(dtype: Any) -> bool:
+    return isinstance(dtype, pd.StringDtype | pd.DatetimeTZDtype | np.dtype) and not is_object_dtype(dtype)
+
+
+def _plain_column(column: pd.Series) -> Any:
+    """The values in the types that the rest of the reader knows."""
+    dtype = column.dtype
+    if isinstance(dtype, pd.PeriodDtype):
+        return column.dt.start_time.array
+    if isinstance(dtype, pd.ArrowDtype):
+        return pa.array(column).to_pandas(date_as_object=False).array
+    if dtype.kind in "iuf" and isinstance(dtype, pd.api.extensions.ExtensionDtype):
+        return (
+            column.to_numpy(float, na_value=float("nan")) if column.hasnans else column.to_numpy(dtype.type)
+        )
+    if is_object_dtype(dtype) and infer_dtype(column) != "string":
+        inferred = column.infer_objects()
+        return (column.map(str, na_action="ignore") if is_object_dtype(inferred) else inferred).array
+    return column.array
+
+
+def check_unpacked(size: int, packed: int) -> None:
+    limit = min(MAX_BYTES, max(ANY_PACKING_BYTES, MAX_PACKING * packed))
+    if size > limit:
+        raise MorrowError(
+            f"The unpacked size passes the limit of {limit >> 20:,} MiB for a file like this. "
+            "If it really is a table, unpack it first, or split it into a folder of Parquet files."
+        )

@@ -1,0 +1,354 @@
+"""Columns of text to columns of numbers, and the numbers such as -999 that stand for a missing one."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from morrow._core.messages import MorrowError, Note
+from morrow._tables.words import MISSING, MONTH_NUMBERS, listed, plain
+
+_SAMPLE = 150
+_USUAL_MARKS = ("", "NA", "N/A", "null", "NULL", "NaN", "nan")
+_SCALES = {"k": 3, "K": 3, "M": 6, "B": 9, "bn": 9}
+_TRUTH = {"true": True, "false": False, "wahr": True, "falsch": False, "vrai": True, "faux": False}
+_GAPS = " \u00a0\u202f\u2009'’"
+_CURRENCY = r"[A-Z]{0,2}[$€£¥₹₩₽₺]|(?:USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|Rs\.?|kr\.?)"
+_NUMBER = re.compile(  # the dash of "12,-" stands for no cents, and is no minus
+    rf"(?P<before>[-+(<]?)\s*(?P<currency>{_CURRENCY})?\s*(?P<sign>[-+(]?)"
+    rf"(?P<digits>(?:\d|[.,]\d)(?:[\d.,]|[{_GAPS}]\d{{3}})*)(?P<exponent>[eE][-+]?\d{{1,3}})?"
+    r"(?P<scale>[kKMB]\b|bn\b)?(?:(?<=[.,])--?)?(?P<after>[-)]?)\s*(?P<unit>(?:[^\d\s.,:/()+-][^\d\s()]{0,9}\d?)?)(?P<end>\)?)"
+)
+_SPELLINGS = {  # by decimal mark; groups of two are Indian lakhs
+    mark: re.compile(rf"(?:\d*|[1-9]\d{{0,2}}(?:(?:[{group}]\d\d)*[{group}]\d{{3}})+)(?:[{mark}]\d*)?")
+    for mark, group in {".": "," + _GAPS, ",": "." + _GAPS}.items()
+}
+_TRUE_POINT = re.compile(r"\.(\d{0,2}|\d{4,})($|[eE])|(^|[-+])(0?|\d{4,})\.")
+_QUALITY_FLAG = re.compile(r"[bcdefnprsu]{1,3}|[EPR]|[*#]+")
+# Beside bare numbers, these change the size or the sign, so they are no unit that was sometimes left off.
+_WEIGHTY = re.compile(r"(?i)(?:k|m|bn|mn|md|tsd|mi[lo]|mill|mrd|cr|dr|db)\.?|[千万億].*|[a-z]+illion|‰|bps?")
+_TO_ASCII = str.maketrans("−–－▲△＋．，％￥０１２３４５６７８９", "-----+.,%¥0123456789")
+_LIKELY = re.compile(r"-(9+(\.9+)?|[12]00+|32768|32767|999+0)|9{2,}(\.9+)?|32767|65535|-?[\d.]+e\+[23]\d")
+_UNMISTAKABLE = re.compile(  # the last are the fill values of Fortran, NetCDF and 32-bit floats
+    r"-(9{3,}(\.9+)?|99\.9+|3276[78])|9{4,}(\.9+)?|999\.9|-?(1e\+(20|3\d)|9\.9\d*e\+3\d|3\.4\d*e\+38)"
+)
+_DECLARATION = re.compile(
+    r"missing|no.?data|fill.?value|not available|undefined|fehlwert|fehlend|manquant|faltante|mancant|ontbrek"
+)
+# Negative, or one digit over and over: other numbers on such a line count days, or number a footnote.
+_DECLARED = re.compile(r"(?<![\w.-])(?:-?\d(?:\.\d+)?e\+?\d\d|(?:-\d+|99|(\d)\1{2,})(?:[.,]\d+)?)(?![\w%/-])")
+
+
+def is_missing(cell: str) -> bool:
+    return cell.lower() in MISSING or (cell.startswith(": ") and len(cell) <= 5)  # ": c" is confidential
+
+
+def split_number(cell: str) -> re.Match[str] | None:
+    parts = _NUMBER.fullmatch(cell.translate(_TO_ASCII))
+    return parts if parts and any(form.fullmatch(parts["digits"]) for form in _SPELLINGS.values()) else None
+
+
+def is_quantity(cell: str) -> bool:
+    """Whether a cell is a number. "2024 Q1" and "2024 Jan" only look like one with a unit."""
+    parts = split_number(cell)
+    if parts is None or not parts["unit"]:
+        return parts is not None
+    return not re.fullmatch(r"[A-Za-z]\d|年度?", parts["unit"]) and plain(parts["unit"]) not in MONTH_NUMBERS
+
+
+def as_text(column: pd.Series) -> pa.Array | pa.ChunkedArray:
+    """The column in Arrow's strings, with "" for an absent value."""
+    if not isinstance(column.dtype, pd.StringDtype):
+        column = column.astype("string")
+    text = pa.array(column.array, from_pandas=True)
+    return text.fill_null("") if text.null_count else text
+
+
+def sample(column: pd.Series, size: int = _SAMPLE) -> list[str]:
+    """Some distinct cells that are not missing, from all along the column."""
+    spread = column.array[:: len(column) // size] if len(column) > 2 * size else column.array
+    return _present(spread.tolist()) or _present(column.unique().tolist())
+
+
+def _present(values: list[object]) -> list[str]:
+    cells = (str(value).strip() for value in dict.fromkeys(values))  # absent values become nan, None or <NA>
+    return [cell for cell in cells if not is_missing(cell)]
+
+
+class _PlainNumbers(NamedTuple):
+    text: pa.Array
+    values: np.ndarray
+    pointed: bool  # whether some cell is no integer
+
+
+def _cast(text: pa.Array) -> pa.Array | None:
+    # A cast goes on to the end even once it has failed, so the first cells say which is worth trying.
+    head = "".join(filter(None, text[:10].to_pylist()))
+    if re.search(r"[^-+.\deE]", head):
+        return None
+    for dtype in (pa.float64(),) if "." in head else (pa.int64(), pa.float64()):
+        with suppress(pa.ArrowInvalid):
+            return text.cast(dtype)
+    return None
+
+
+def _proves_point(text: pa.Array) -> bool:
+    """Whether a point in these plain numbers cannot be one that groups thousands."""
+    quick = any(_TRUE_POINT.search(cell or "") for cell in text[:40].to_pylist())
+    return quick or bool(pc.any(pc.match_substring_regex(text, _TRUE_POINT.pattern)).as_py())
+
+
+class TextColumn:
+    """One column of text, which is numbers only if every cell that is not missing can be read one way."""
+
+    def __init__(self, column: pd.Series, na_values: Iterable[str] = ()) -> None:
+        self.name, self.column, self.marks = str(column.name), column, frozenset(na_values)
+
+    @cached_property
+    def cells(self) -> list[str]:
+        return [cell for cell in sample(self.column) if cell not in self.marks]
+
+    @cached_property
+    def sampled(self) -> list[re.Match[str]]:
+        return [parts for cell in self.cells[:_SAMPLE] if (parts := split_number(cell))]
+
+    @property
+    def mostly_numbers(self) -> bool:
+        if self._plain is not None:
+            return True
+        if not self.cells:  # an empty column, or a label that elsewhere stands for a missing number
+            return not any(cell.lower() in ("x", "none", "nil") for cell in self._encoded[1])
+        units = Counter(parts["unit"] for parts in self.sampled)
+        bare = units.pop("", 0)
+        return 2 * (bare + max(units.values(), default=0)) >= len(self.cells[:_SAMPLE]) + (
+            not bare and len(units) > 1
+        )
+
+    @property
+    def is_truth(self) -> bool:
+        return self._plain is None and bool(self.cells) and all(cell.lower() in _TRUTH for cell in self.cells)
+
+    @property
+    def is_code(self) -> bool:
+        """Leading zeros mark a label, such as 007."""
+        if self._plain is not None:
+            text, values, pointed = self._plain
+            return not pointed and pc.sum(pc.starts_with(text, "0")).as_py() > np.count_nonzero(values == 0)
+        return any(re.fullmatch(r"0\d+", cell) for cell in self.cells)
+
+    @property
+    def needs_decimal(self) -> bool:
+        """Whether the column may hold a point or a comma, and does not show which is the decimal mark."""
+        return not self.decimal and (self._plain is None or self._plain.pointed)
+
+    @cached_property
+    def decimal(self) -> str | None:
+        """The decimal mark, if some cell can be read with only one."""
+        if self._plain is not None:
+            return "." if self._plain.pointed and _proves_point(self._plain.text) else None
+        proof = _proven_mark(self.sampled)
+        if proof or not self.mostly_numbers or not any(re.search("[.,]", cell) for cell in self.cells):
+            return proof
+        return _proven_mark(self._parts.values())
+
+    def numbers(self, decimal: str | None, separator: str | None, notes: list[Note]) -> np.ndarray:
+        """The values. `decimal` and `separator` only settle cells such as 1,234."""
+        pointed = decimal == "." or (decimal is None and separator == ",")
+        if self._plain is not None and (pointed or not self.needs_decimal):
+            return self._plain.values
+        mark = self.decimal or _proven_mark(self._parts.values()) or decimal or self._guess(separator, notes)
+        if stray := self._stray(mark):
+            raise MorrowError(
+                f"The column {self.name!r} holds the text {stray[:60]!r} where a number should be. "
+                "Correct it; or, if it means 'missing', give it as na_values (--na-values); "
+                "or choose another target."
+            )
+        if any(parts and parts["before"] == "<" for parts in self._parts.values()):
+            notes.append(Note(f"In {self.name!r}, '<x' is read as half of x.", "na_values", warning=True))
+        codes, distinct = self._encoded
+        read = {cell: _value(parts, mark) if parts else float(cell) for cell, parts in self._parts.items()}
+        self._check_percentages(read)
+        values = np.array([read.get(cell, np.nan) for cell in distinct], dtype=float)
+        whole = np.all((np.abs(values) < 2**53) & (values == np.round(values)))
+        return (values.astype(np.int64) if whole and not self.decimal else values)[codes]
+
+    def labels(self) -> pd.Series:
+        """The column as truth values if it holds nothing else, or as text; missing cells are absent."""
+        codes, distinct = self._encoded
+        absent = [cell in self.marks or cell == "" for cell in distinct]
+        if self.is_truth and all(cell.lower() in _TRUTH or is_missing(cell) for cell in distinct):
+            truth = pd.array([_TRUTH.get(cell.lower()) for cell in distinct], dtype="boolean")
+            return pd.Series(truth[codes], dtype="boolean" if truth.isna().any() else bool)
+        return self.column.mask(np.array(absent)[codes]) if any(absent) else self.column
+
+    @cached_property
+    def _plain(self) -> "_PlainNumbers | None":
+        """Arrow's exact and quick reading, where every cell is a number as programs write them."""
+        text = as_text(self.column)
+        if self.marks or pc.min(pc.binary_length(text)).as_py() == 0 or (values := _cast(text)) is None:
+            text = pc.if_else(pc.is_in(text, pa.array([*_USUAL_MARKS, *self.marks], text.type)), pa.NA, text)
+            values = _cast(text) if text.null_count < len(text) else None
+        return (
+            None if values is None else _PlainNumbers(text, np.asarray(values), values.type == pa.float64())
+        )
+
+    def _check_percentages(self, values: dict[str, float]) -> None:
+        """Beside 25%, 30 has lost its sign, but 0.3 may be either."""
+        units = {cell: parts["unit"] for cell, parts in self._parts.items() if parts}
+        if percentages := [abs(values[cell]) for cell, unit in units.items() if unit == "%"]:
+            small = max(1.0, max(percentages) / 20)
+            bare = (cell for cell, unit in units.items() if unit != "%" and 0 < abs(values[cell]) <= small)
+            if fraction := next(bare, None):
+                raise MorrowError(
+                    f"The column {self.name!r} has cells with % beside {fraction}, which may be a "
+                    "fraction or a percentage. Write all of them with %, or all without."
+                )
+
+    @cached_property
+    def _encoded(self) -> tuple[np.ndarray, list[str]]:
+        codes, distinct = pd.factorize(self.column, use_na_sentinel=False)
+        return codes, ["" if pd.isna(cell) else str(cell).strip() for cell in distinct.tolist()]
+
+    @cached_property
+    def _parts(self) -> dict[str, re.Match[str] | None]:
+        present = (cell for cell in self._encoded[1] if cell not in self.marks and not is_missing(cell))
+        return {cell: split_number(cell) for cell in present}
+
+    def _stray(self, mark: str) -> str | None:
+        """A cell that is no number, or not in the same unit as the others."""
+        units = {
+            cell: (parts["currency"] or "") + parts["unit"] for cell, parts in self._parts.items() if parts
+        }
+        flagged = "" in units.values()
+        weighty = next(filter(_WEIGHTY.fullmatch, set(units.values())), None)
+        if weighty and any(not unit and re.search("[1-9]", cell) for cell, unit in units.items()):
+            return next(cell for cell, unit in units.items() if _WEIGHTY.fullmatch(unit))
+        named = [unit for unit in units.values() if unit and not (flagged and _QUALITY_FLAG.fullmatch(unit))]
+        # One "12a" among bare numbers is a slip, whereas one "$12" or "12%" is the same number.
+        usual = named[0] if named and (2 * len(named) > len(units) or not named[0].isalpha()) else ""
+        odd = set(named) - {usual}
+        for cell, parts in self._parts.items():
+            if parts is None:
+                if not re.fullmatch(r"[-+]?inf(inity)?", cell, re.IGNORECASE):
+                    return cell
+            elif units[cell] in odd or not _SPELLINGS[mark].fullmatch(parts["digits"]):
+                return cell
+        return None
+
+    def _guess(self, separator: str | None, notes: list[Note]) -> str:
+        """The decimal mark of a column in which every point or comma could also group thousands."""
+        digits = [parts["digits"] for parts in self._parts.values() if parts]
+        example = next((cell for cell in digits if re.search("[.,]", cell)), None)
+        if example is None or (separator == "," and "." in example):
+            return "."
+        seen, other = (".", ",") if "." in example else (",", ".")
+        if separator == "," or any(len(cell) == 3 for cell in digits):  # 987 beside 1,234
+            mark = other
+        elif (seen == ",") == (separator == ";"):
+            mark = seen
+        else:
+            raise MorrowError(
+                f"In the column {self.name!r}, {example} may have three decimals or be in the thousands. "
+                "Give the decimal mark: decimal='.' or ',' (--decimal)."
+            )
+        meaning = "three decimals" if mark == seen else "a thousands separator"
+        notes.append(Note(f"In {self.name!r}, {example} is read as having {meaning}.", "decimal"))
+        return mark
+
+
+def _proven_mark(numbers: Iterable[re.Match[str] | None]) -> str | None:
+    for parts in filter(None, numbers):
+        fitting = [mark for mark, form in _SPELLINGS.items() if form.fullmatch(parts["digits"])]
+        if len(fitting) == 1:
+            return fitting[0]
+    return None
+
+
+def _value(parts: re.Match[str], mark: str) -> float:
+    digits = re.sub(rf"[^\d{mark}]", "", parts["digits"]).replace(",", ".")
+    power = int((parts["exponent"] or "e0")[1:]) + _SCALES.get(parts["scale"], 0)
+    value = float(f"{digits}e{power}") / (2 if parts["before"] == "<" else 1)
+    return -value if {"-", "("} & {parts["before"], parts["sign"], parts["after"]} else value
+
+
+def declared_sentinels(lines: Iterable[str]) -> tuple[float, ...]:
+    """The numbers in lines such as "Missing values are -999"."""
+    declarations = filter(_DECLARATION.search, (plain(line[:500]).replace("−", "-") for line in lines))
+    numbers = (number[0] for line in declarations for number in _DECLARED.finditer(line))
+    return tuple(float(number.replace(",", ".")) for number in numbers)
+
+
+def without_sentinels(
+    columns: dict[str, pd.Series], declared: Collection[float], guess: bool, notes: list[Note]
+) -> dict[str, pd.Series]:
+    """`columns` with NaN for the `declared` numbers and, with `guess`, for the unmistakable ones."""
+    numeric = {name: column.to_numpy() for name, column in columns.items() if column.dtype.kind in "if"}
+    guessed = {mark for values in numeric.values() for mark in _unmistakable(values)} if guess else set()
+    marks, cleaned = sorted({*declared, *guessed}), dict(columns)
+    holders: dict[float, list[str]] = {}
+    for name, values in numeric.items() if marks else ():
+        if held := _beyond_the_rest(marks, values):
+            cleaned[name] = columns[name].mask(np.isin(values, held))
+        for mark in held:
+            holders.setdefault(mark, []).append(name)
+    for mark, names in holders.items():
+        reason = "as the file declares" if mark in declared else "since it lies far from every other value"
+        text = f"{mark:.7g} in {listed(names)} is read as missing, {reason}."
+        notes.append(Note(text, "na_values", warning=mark not in declared))
+    return cleaned
+
+
+def _beyond_the_rest(marks: list[float], values: np.ndarray) -> list[float]:
+    """The `marks` among `values`. Where real values lie on both sides of one, it is a value too."""
+    rest = values[~np.isin(values, marks) & ~np.isnan(values)]
+    return [mark for mark in marks if mark in values and not (len(rest) and rest.min() < mark < rest.max())]
+
+
+def _unmistakable(values: np.ndarray) -> list[float]:
+    if not any(_is_spelt(extreme, _UNMISTAKABLE) for extreme in _extremes(values)):
+        return []
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    ends = {*distinct[:3].tolist(), *distinct[-3:].tolist()}
+    marks = [value for value in ends if _is_spelt(value, _UNMISTAKABLE)]
+    rest = distinct[~np.isin(distinct, marks)].astype(float)
+
+    def share(mark: float) -> float:
+        """One negative may be a refund, and a large number a record, so these need more of a gap."""
+        return 10 if mark > 0 else 0.1 if np.all(rest >= 0) and counts[distinct == mark] > 1 else 3
+
+    return [mark for mark in marks if _lies_apart(mark, rest, share(mark))]
+
+
+def note_likely_sentinels(columns: dict[str, np.ndarray], notes: list[Note]) -> None:
+    """Point out an extreme that is spelt like a sentinel and lies well apart from the other values."""
+    found: dict[str, list[str]] = {}
+    for name, values in columns.items():
+        for extreme in _extremes(values) if values.dtype.kind in "if" else ():
+            if _is_spelt(extreme, _LIKELY):
+                rest = np.unique(values[(values != extreme) & ~np.isnan(values)]).astype(float)
+                # A lone negative needs less of a gap.
+                if _lies_apart(extreme, rest, 0.1 if extreme < 0 and np.all(rest >= 0) else 0.5):
+                    found.setdefault(f"{extreme:.7g}", []).append(name)
+    for spelt, holders in found.items():
+        text = f"{spelt} lies far from the other values of {listed(holders)}, and may stand for 'missing'."
+        notes.append(Note(text, "na_values", warning=True))
+
+
+def _extremes(values: np.ndarray) -> tuple[float, float]:
+    return np.fmin.reduce(values), np.fmax.reduce(values)
+
+
+def _is_spelt(value: float, spelling: re.Pattern[str]) -> bool:
+    return spelling.fullmatch(f"{value:.7g}") is not None
+
+
+def _lies_apart(value: float, rest: np.ndarray, share: float) -> bool:
+    """Whether the gap to the distinct values `rest` is more than a `share` of their range."""
+    return len(rest) > 2 and bool(np.abs(rest - value).min() > share * np.ptp(rest))

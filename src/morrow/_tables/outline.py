@@ -1,0 +1,442 @@
+"""Where the table lies among cells of text: below titles and units, above footers, between totals."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from enum import Enum
+from functools import lru_cache
+from itertools import groupby, pairwise
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from morrow._core.messages import MorrowError, Note
+from morrow._core.options import ReadOptions
+from morrow._tables import words
+from morrow._tables.dates import is_stamp, time_of_day
+from morrow._tables.numbers import declared_sentinels, is_missing, is_quantity
+
+Row = Sequence[str]
+JUDGED_COLUMNS = 40  # a wider row is judged by its start
+HEAD_ROWS = 500  # the header is among these
+_LEAST_SERIES = 5  # fewer dated rows than this may be facts about the file
+_YEAR = re.compile(r"(1[6-9]|2[01])\d\d( .*)?")
+_UNIT = re.compile(
+    r"[(\[].*[)\]]|.*[°%€$].*|.*/[a-z]\d?|(?i:y{2,4}\W.*|.*\Wy{2,4}|utc|units?)|\d+[sdn]|deg.*|k?[mg]m?|[kMG]Wh?"
+)
+_FOOTER_ROWS = 500
+_ANY_PADDING = 5_000_000
+MAX_COLUMNS = 50_000
+MAX_CELL_LENGTH = 100_000
+
+
+class Kind(Enum):
+    EMPTY, TEXT, NUMBER, DATE = range(4)
+
+
+@lru_cache(maxsize=1 << 14)
+def kind(cell: str) -> Kind:
+    if is_missing(cell):
+        return Kind.EMPTY
+    if len(cell) < 40 and (is_quantity(cell) or (":" in cell and time_of_day(cell) is not None)):
+        return Kind.NUMBER
+    return Kind.DATE if is_stamp(cell) else Kind.TEXT
+
+
+def kinds(row: Row) -> list[Kind]:
+    return [] if is_comment(row) else [kind(cell) for cell in row[:JUDGED_COLUMNS]]
+
+
+def filled(row: Row) -> int:
+    return sum(map(bool, row[:JUDGED_COLUMNS]))
+
+
+def is_comment(row: Row) -> bool:
+    return bool(row) and (row[0].startswith(("# ", "##", "//")) or (row[0][:1] == "#" and len(row) == 1))
+
+
+def fits(row: Row, at: int, wanted: Kind) -> bool:
+    return at < len(row) and kind(row[at]) is wanted and not is_comment(row)
+
+
+@dataclass(frozen=True)
+class Outline:
+    """`start` is the first row of data. Such rows have a cell of the kind `anchor` in column `key`.
+
+    Where rows are `undated`, their position is their time, so an empty one counts. `sentinels` are the
+    numbers that the lines above the data declare to mean "missing".
+    """
+
+    header: Row
+    start: int
+    key: int
+    anchor: Kind
+    undated: bool
+    sentinels: tuple[float, ...]
+
+
+def find_outline(rows: Sequence[Row], options: ReadOptions, notes: list[Note]) -> Outline:
+    """From the first rows of a file."""
+    check_columns(max(map(len, rows), default=0))
+    if options.header is not None and options.header > len(rows):
+        raise MorrowError(f"header is {options.header}, but it must be among the first {len(rows)} lines.")
+    rows = rows[: _end_of_dated_rows(rows)] if options.header is None else rows
+    skipped = _times_across(rows) if options.header is None else options.header
+    key, anchor = _anchor(rows[skipped:])
+    start = (skipped or 0) + _first_data_row(rows[skipped:], key, anchor)
+    above = _header_rows(rows[:start]) if skipped is None else [skipped - 1] if skipped else []
+    width = max(map(filled, rows[start : start + 20]))
+    span = max(map(len, rows[start : start + 20]))
+    line = max(above, key=lambda at: (*_merit(rows[at], width, span), at), default=None)
+    undated = options.start is not None
+    sentinels = declared_sentinels(" ".join(row) for row in rows[:start])
+    if line is None or (skipped is None and _is_title(rows[line], width)):
+        notes.append(Note("No line names the columns, so they are column_1, column_2 and so on.", "header"))
+        return Outline([], start, key, anchor, undated, sentinels)
+    start = next(
+        (at for at in range(line + 1, start) if _is_gappy_data(rows[at], key, anchor, undated)), start
+    )
+    if line > 0 or start > line + 1:
+        notes.append(
+            Note(f"Line {line + 1} names the columns; the data start on line {start + 1}.", "header")
+        )
+    others = [rows[at] for at in above if at != line and at < start and abs(at - line) <= 2]
+    return Outline(_completed(rows[line], others, key), start, key, anchor, undated, sentinels)
+
+
+def _is_title(row: Row, width: int) -> bool:
+    return (filled(row) == 1 and (len(row) < width or (width > 2 and not row[-1]))) or (
+        is_comment(row) and len(row) != width
+    )
+
+
+def _end_of_dated_rows(rows: Sequence[Row]) -> int | None:
+    """The empty row after the first block that is plainly a series, so that a table below has no say."""
+
+    def leading_date(row: Row) -> str | None:
+        label = next(filter(None, row), "")
+        return label if kind(label) is Kind.DATE and Kind.NUMBER in kinds(row[:8]) else None
+
+    end = 0
+    for used, lines in groupby(rows, any):
+        block = list(lines)
+        end += len(block)
+        if used and end < len(rows) and len(set(map(leading_date, block[-12:])) - {None}) >= _LEAST_SERIES:
+            return end
+    return None
+
+
+def is_timeline(row: Row) -> bool:
+    """Whether a row names periods: years in order, or dates with perhaps the years' totals among them."""
+    cells = [cell for cell in row[:JUDGED_COLUMNS] if kind(cell) in (Kind.NUMBER, Kind.DATE)]
+    years = [int(cell[:4]) for cell in cells if _YEAR.fullmatch(cell)]
+    if len(years) == len(cells) > 2 and set(np.diff(years)) in ({1}, {-1}, {5}, {10}):
+        return True
+    numbers = [cell for cell in cells if kind(cell) is Kind.NUMBER]
+    return len(cells) - len(numbers) > max(2, 2 * len(numbers)) and all(map(_YEAR.fullmatch, numbers))
+
+
+def _times_across(rows: Sequence[Row]) -> int | None:
+    """The number, from 1, of the row that has dates or years where the rows below it have values."""
+    first = next((at for at, row in enumerate(rows[:50]) if is_timeline(row)), None)
+    if first is None or any(is_timeline(row) for row in rows[first + 1 : first + 4]):
+        return None
+    earlier = sum(kinds(row).count(Kind.NUMBER) > 2 for row in rows[:first])
+    return None if earlier else first + 1
+
+
+def _anchor(rows: Sequence[Row]) -> tuple[int, Kind]:
+    """The column that most often holds a date or, failing that, a number."""
+    rows = [row for row in rows if filled(row) > 1 and _has_value(row)] or rows
+    rows = rows[:: max(1, len(rows) // 60)]
+    counts = Counter(place for row in rows for place in enumerate(kinds(row)))
+    dates, numbers = (
+        max(((count, -at) for (at, seen), count in counts.items() if seen is wanted), default=(0, 0))
+        for wanted in (Kind.DATE, Kind.NUMBER)
+    )
+    return (-dates[1], Kind.DATE) if 2 * dates[0] > numbers[0] else (-numbers[1], Kind.NUMBER)
+
+
+def _has_value(row: Row) -> bool:
+    return not is_comment(row) and any(
+        kind(cell) in (Kind.DATE, Kind.NUMBER) for cell in row[:JUDGED_COLUMNS]
+    )
+
+
+def _first_data_row(rows: Sequence[Row], key: int, anchor: Kind) -> int:
+    fitting = [at for at, row in enumerate(rows) if fits(row, key, anchor)]
+    if not fitting:
+        raise MorrowError(
+            "No rows of dates and numbers were found. If the file is such a table, say how it is written: "
+            "separator, encoding, header or sheet (--separator, --encoding, --header, --sheet)."
+        )
+    width = Counter(filled(rows[at]) for at in fitting).most_common(1)[0][0]
+    start = fitting[0]
+    for before, at in pairwise(fitting[: min(12, len(fitting) // 2 + 1)]):
+        between = rows[before + 1 : at]  # "Exported, 2024-05-01" fits, but the header follows it
+        if any(_is_names(row, width) and row not in rows[:start] for row in between):
+            start = at
+    return start
+
+
+def _is_names(row: Row, width: int) -> bool:
+    return kinds(row).count(Kind.TEXT) >= max(2, width - 1) and Kind.NUMBER not in kinds(row)
+
+
+def _header_rows(above: Sequence[Row]) -> list[int]:
+    """The unbroken block of rows that is nearest above the data. A paragraph of prose ends the search."""
+    block: list[int] = []
+    for at in reversed(range(len(above))):
+        commented = bool(block) and is_comment(above[block[-1]]) and is_comment(above[at])
+        if commented or sum(len(above[row]) == 1 for row in block) > 2:
+            break
+        if any(re.search(r"\w", cell) for cell in above[at]):
+            block.append(at)
+        elif any(filled(above[row]) > 1 for row in block):
+            break
+    return block
+
+
+def _merit(row: Row, width: int, span: int) -> tuple[int, ...]:
+    """How much a row looks like the names of `span` columns, of which `width` hold something."""
+    cells = [cell for cell in row[:JUDGED_COLUMNS] if cell]
+    wide = 2 * len(cells) > width or (len(cells) == 1 and len(row) == width == 2)
+    timed = any(words.is_called(cell, words.TIME - {"t", "ts", "data"}) for cell in cells)
+    units = sum(_UNIT.fullmatch(cell) is not None for cell in cells)
+    valued = any(kind(cell) is Kind.DATE for cell in cells)
+    names = {cell for cell in cells if kind(cell) is Kind.TEXT}
+    prose = any(cell in words.SENTENCE for cell in cells)
+    fitting = len(cells) <= span
+    return wide, not prose, timed, not valued, 2 * units < len(cells), fitting, min(len(names), width), -units
+
+
+def _is_gappy_data(row: Row, key: int, anchor: Kind, undated: bool) -> bool:
+    """A row of data whose key is empty or misspelt, which must not be skipped as if it gave units."""
+    label = row[key] if key < len(row) else ""
+    if Kind.NUMBER in kinds(row) and not _UNIT.fullmatch(label):
+        return is_missing(label) or any(map(str.isdigit, label))
+    return anchor is Kind.NUMBER and is_missing(label) and (undated or (key > 0 and any(row)))
+
+
+def _completed(names: Row, others: Sequence[Row], key: int) -> list[str]:
+    """Names that are blank or repeated borrow from the header's other rows."""
+    names = [re.sub(r"^#\s+", "", name) if at == 0 else name for at, name in enumerate(names)]
+    for other in others:
+        cells = [*other, *[""] * len(names)][: len(names)]
+        if (
+            key < len(names)
+            and words.is_called(cells[key], words.DATE)
+            and not words.mentions(names[key], words.TIME)
+        ):
+            names[key] = cells[key]
+        if len(other) < len(names) or not any(cells[1:]):  # a title
+            continue
+        counts, group = Counter(names), ""
+        for at, cell in enumerate(cells):
+            group = cell or group  # a merged cell spans the empty ones to its right
+            if not names[at]:
+                names[at] = cell
+            elif counts[names[at]] > 1:
+                names[at] = f"{group} {names[at]}".strip()
+    return names
+
+
+@dataclass(frozen=True)
+class RawTable:
+    """A table as its format gives it, before anything is read from its cells.
+
+    Attributes:
+        typed: False where every cell came as text.
+        ids: the id columns, where the format declares them.
+        sentinels: the numbers that the file declares to mean "missing".
+        sheet: the sheet that was chosen among several.
+    """
+
+    frame: pd.DataFrame
+    typed: bool = True
+    separator: str | None = None
+    ids: tuple[str, ...] | None = None
+    sentinels: tuple[float, ...] = ()
+    sheet: str | None = None
+
+
+def pad(rows: Sequence[Row]) -> pa.Table:
+    width = max(map(len, rows), default=0)
+    check_columns(width)
+    if width * len(rows) > max(_ANY_PADDING, 10 * sum(map(len, rows))):
+        raise MorrowError(f"One row has {width:,} cells, far more than the others. Correct or remove it.")
+    columns = {str(at): [row[at] if at < len(row) else "" for row in rows] for at in range(width)}
+    return pa.table({name: pa.array(cells, pa.large_string()) for name, cells in columns.items()})
+
+
+def cut_body(cells: pa.Table, outline: Outline, notes: list[Note]) -> RawTable:
+    """The rows from `outline.start` on as a frame of text, without those that hold no data."""
+    with ThreadPoolExecutor(pa.cpu_count()) as threads:
+        cells = pa.table(list(threads.map(_trimmed, cells.columns)), cells.column_names)
+    odd = _odd_rows(cells, outline)
+    cells = cells.slice(0, _second_table(cells, odd, outline, notes))
+    end = _end(cells, outline, notes)
+    sentinels = outline.sentinels + declared_sentinels(map(" ".join, _rows(cells.slice(end))))
+    cells = _without_asides(cells.slice(0, end), odd[odd < end], outline, notes)
+    names = [*outline.header, *[""] * cells.num_columns][: cells.num_columns]
+    used = [
+        bool(name) or pc.any(pc.not_equal(column, "")).as_py()
+        for name, column in zip(names, cells.columns, strict=True)
+    ]
+    if outline.header and any(used[len(outline.header) :]) and not _are_remarks(cells, len(outline.header)):
+        extra = used.index(True, len(outline.header))
+        row = _rows(cells.filter(pc.not_equal(cells.column(extra), "")).slice(0, 1))[0]
+        raise MorrowError(
+            f"The row {' | '.join(row)[:100]!r} has more cells than the header has names. Put quotes around "
+            "values that hold the separator, or give separator or header (--separator, --header)."
+        )
+    kept = [at for at, is_used in enumerate(used) if is_used]
+    frame = cells.select(kept).to_pandas()
+    # pandas finds a column much sooner among objects than among Arrow's strings.
+    frame.columns = pd.Index([names[at] or f"column_{at + 1}" for at in kept], dtype=object)
+    return RawTable(frame, typed=False, sentinels=sentinels)
+
+
+def _are_remarks(cells: pa.Table, width: int) -> bool:
+    """Whether the cells past `width` are words after a column of numbers, so that nothing has slipped."""
+    last, *extra = cells.columns[width - 1 :]
+    strays = [pc.match_substring_regex(last, r"\pL"), *(pc.match_substring_regex(x, r"\d") for x in extra)]
+    return not any(pc.any(found).as_py() for found in strays)
+
+
+def _trimmed(column: pa.ChunkedArray) -> pa.Array:
+    """In one piece, since pandas would join the pieces anew each time that it picks rows."""
+    check_cell_length(pc.max(pc.binary_length(column)).as_py() or 0)
+    return pc.utf8_trim_whitespace(column).combine_chunks()
+
+
+def _rows(cells: pa.Table) -> list[Row]:
+    return list(zip(*(column.to_pylist() for column in cells.columns[:JUDGED_COLUMNS]), strict=True))
+
+
+def _is_total(row: Row) -> bool:
+    label = next((cell for cell in row if cell), "")
+    return kind(label) is not Kind.DATE and words.mentions(label, words.TOTAL)
+
+
+def _odd_rows(cells: pa.Table, outline: Outline) -> np.ndarray:
+    """The few rows that need a closer look, since their key is unlike a date or a number."""
+    keys = cells.column(outline.key)
+    starts_with_digit = pc.and_(pc.greater_equal(keys, "0"), pc.less(keys, ":"))
+    if pc.all(pc.and_not(starts_with_digit, pc.ends_with(keys, "otal"))).as_py():  # far quicker than a regex
+        return np.array([], int)
+    return np.flatnonzero(np.asarray(pc.match_substring_regex(keys, r"(?i)^(\D*|#.*|.*(total|sum).*)$")))
+
+
+def _second_table(cells: pa.Table, odd: np.ndarray, outline: Outline, notes: list[Note]) -> int | None:
+    """The row of names that begins another table, set off from the first by an empty row or a title."""
+    if not len(odd):
+        return None
+    first = _rows(cells.slice(0, 1))[0]
+    near = np.unique(np.clip(odd[:, None] + np.arange(-1, 4), 0, len(cells) - 1))
+    rows = dict(zip(near.tolist(), _rows(cells.take(near)), strict=True))
+    for at in np.union1d(odd, odd + 1).tolist():
+        above, below = rows.get(at - 1), [rows.get(at + step, ()) for step in (1, 2)]
+        values = next((row for row in below if Kind.NUMBER in kinds(row)), None)
+        if (
+            above
+            and values
+            and filled(above) < 2
+            and _begins_table(rows[at], any(above), values, first, outline)
+        ):
+            names = " | ".join(filter(None, rows[at]))[:60]
+            notes.append(Note(f"A second table begins at {names!r}, and is left out.", warning=True))
+            return at
+    return None
+
+
+def _begins_table(names: Row, titled: bool, values: Row, first: Row, outline: Outline) -> bool:
+    """Whether `names`, above the row `values`, is more than a remark or the header of a new page.
+
+    `first` is the first row of data.
+    """
+    is_names = set(kinds(names)) - {Kind.EMPTY} == {Kind.TEXT} or is_timeline(names)
+    if filled(names) < 2 or not is_names or not outline.header:
+        return False
+    if _repeats_header(names, outline):
+        return titled and _labels(values) == _labels(first)
+    keys = slice(outline.key + 1)
+    if kinds(values)[keys] != kinds(first)[keys] or is_timeline(names):
+        return True
+    return names[0] == outline.header[0] != "" or any(
+        words.mentions(name, words.TIME) for name in names[keys]
+    )
+
+
+def _repeats_header(row: Row, outline: Outline) -> bool:
+    return all(cell in name for cell, name in zip(row, outline.header, strict=False))
+
+
+def _labels(row: Row) -> list[str]:
+    """What tells a row from the others of its table."""
+    return [cell for at, cell in enumerate(row) if at == 0 or kind(cell) in (Kind.TEXT, Kind.DATE)]
+
+
+def _end(cells: pa.Table, outline: Outline, notes: list[Note]) -> int:
+    """Where the footer starts: after the last row of values and the dated rows that follow straight on."""
+    first = max(0, len(cells) - _FOOTER_ROWS)
+    rows = _rows(cells.slice(first))
+
+    def is_data(row: Row) -> bool:
+        if fits(row, outline.key, outline.anchor):
+            return filled(row) > 1 or len(row) == 1
+        return Kind.NUMBER in kinds(row) and not _is_total(row) and (outline.key > 0 or row[0][:1].isdigit())
+
+    end = next((at + 1 for at in reversed(range(len(rows))) if is_data(rows[at])), 0)
+    while end < len(rows) and fits(rows[end], outline.key, outline.anchor):
+        end += 1
+    if first and not end:
+        return len(cells)
+    if footer := [row for row in rows[end:] if any(row)]:
+        start = " ".join(footer[0]).strip()[:40]
+        valued = Kind.NUMBER in kinds(footer[0]) and not _is_total(footer[0])
+        notes.append(
+            Note(f"{len(footer)} line(s) below the table are left out, from {start!r} on.", warning=valued)
+        )
+    return first + end
+
+
+def _without_asides(cells: pa.Table, odd: np.ndarray, outline: Outline, notes: list[Note]) -> pa.Table:
+    """Drop empty rows, comments, subtotals and repeats of the header. Other odd rows are refused later."""
+    if not len(odd):
+        return cells
+    dropped, asides = [], 0
+    for at, row in zip(odd, _rows(cells.take(odd)), strict=True):
+        repeat = bool(outline.header) and row[outline.key] == [*outline.header, *row][outline.key] != ""
+        if repeat and not _repeats_header(row, outline):
+            raise MorrowError(
+                f"A second table begins at {' | '.join(row)[:100]!r}. Save each table as a file of its own."
+            )
+        titled = filled(row) == 1 and Kind.NUMBER not in kinds(row) and outline.anchor is Kind.DATE
+        total = _is_total(row) and (outline.key == 0 or outline.anchor is Kind.DATE)
+        if not (any(row) or outline.undated) or repeat or titled or total or is_comment(row):
+            dropped.append(at)
+            asides += any(row)
+    if asides:
+        notes.append(Note(f"{asides} line(s) of comments, headings or totals within the table are left out."))
+    return cells.filter(np.isin(np.arange(len(cells)), dropped, invert=True)) if dropped else cells
+
+
+def check_columns(count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise MorrowError(
+            f"The table has {count:,} columns; the limit is {MAX_COLUMNS:,}. "
+            "Save it with one row per series and time."
+        )
+
+
+def check_cell_length(length: int) -> None:
+    if length > MAX_CELL_LENGTH:
+        raise MorrowError(
+            f"A cell is longer than the limit of {MAX_CELL_LENGTH:,} characters. "
+            "Look for a quote that is never closed, or remove the long text."
+        )

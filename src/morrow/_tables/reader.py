@@ -1,0 +1,186 @@
+"""The steps from a file or a frame to a clean table, in order."""
+
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+import pandas as pd
+
+from morrow._core.calendar import Calendar
+from morrow._core.calendar.inference import infer_calendar
+from morrow._core.messages import MorrowError, Note
+from morrow._core.options import ReadOptions
+from morrow._tables import tidy
+from morrow._tables.columns import ColumnReader, IdSearch, numbered, ranked
+from morrow._tables.formats import load
+from morrow._tables.numbers import note_likely_sentinels
+from morrow._tables.outline import RawTable
+from morrow._tables.reshape import finest_periods
+from morrow._tables.roles import Roles, check_names, default_targets, named, recalled, remember
+from morrow._tables.spreadsheets import naming_sheet
+from morrow._tables.tidy import Keyed
+from morrow._tables.time_columns import read_times
+from morrow._tables.timing import Timed, in_zone, timed
+from morrow._tables.words import listed, plain
+
+
+@dataclass(frozen=True)
+class Table:
+    """`frame` has a default index and one row per series and time, sorted by both.
+
+    `times` is its time column, and series s has the rows from `bounds[s]` up to `bounds[s + 1]`.
+    """
+
+    frame: pd.DataFrame
+    times: pd.Index
+    bounds: np.ndarray
+    roles: Roles
+    calendar: Calendar
+    notes: list[Note]
+
+
+@dataclass(frozen=True)
+class Rows:
+    frame: pd.DataFrame
+    time: str
+    notes: list[Note]
+
+
+def read_rows(data: object, options: ReadOptions) -> Rows:
+    """The rows as they come, with numbers and times parsed. Named columns other than time may be absent."""
+    notes: list[Note] = []
+    raw = load(data, options, notes)
+    with naming_sheet(raw.sheet):
+        return _rows(raw, options, notes)
+
+
+def _rows(raw: RawTable, options: ReadOptions, notes: list[Note]) -> Rows:
+    found = timed(raw.frame, options, notes)
+    # With the time as the target, no other column has to be numbers.
+    options = replace(found.options, target=found.options.target or (found.time,))
+    ids = tuple(name for name in options.id or () if name in found.columns)
+    frame = _parsed(found, ColumnReader(found.columns, raw, options, notes), ids).frame
+    for name in [name for name in found.columns if plain(name) == "cutoff"]:
+        cutoffs = read_times(found.columns[name], options, [])
+        if options.timezone and cutoffs.dtype.kind == "M":
+            cutoffs = in_zone(cutoffs, np.arange(len(frame)), options.timezone)
+        frame = frame.drop(columns=name).assign(cutoff=cutoffs)
+    return Rows(frame, found.time, notes)
+
+
+def read_table(data: object, options: ReadOptions, *, calendar: Calendar | None = None) -> Table:
+    """A path ("-" is standard input) or a frame as a clean table. A `calendar` is used, and not inferred."""
+    notes: list[Note] = []
+    options = recalled(data, options)
+    raw = load(data, options, notes)
+    with naming_sheet(raw.sheet):
+        return _table(raw, options, calendar, notes)
+
+
+def _table(raw: RawTable, options: ReadOptions, calendar: Calendar | None, notes: list[Note]) -> Table:
+    frame = finest_periods(raw.frame, options, notes)
+    found = timed(frame, options, notes, counted=bool(calendar and not calendar.dated))
+    options = found.options
+    check_names(options, list(found.columns), found.time)
+    columns, taken = ColumnReader(found.columns, raw, options, notes), set(named(options))
+    free = [name for name in found.columns if name not in taken]
+    search = cache(lambda: IdSearch(columns, found.times, [*(options.id or ()), *free]))
+    ids, lattice = options.id, None
+    if ids is None:
+        ids, lattice = _infer_ids(search(), raw.ids, options.aggregate is not None, notes)
+
+    rows = _parsed(found, columns, ids, lattice, guess=options.na_values is None).sorted(ids)
+    free = [name for name in free if name not in ids]
+    parsed = dict(rows.frame.items())
+    roles = Roles(
+        time=found.time,
+        ids=ids,
+        targets=options.target or default_targets(parsed, found.time, free, rows.series, notes),
+        known=options.known or (),
+        past=options.past or (),
+        static=options.static or (),
+        lattice=lattice,
+    )
+    _check_values(parsed, roles, notes)
+    if len(rows.frame) > len(frame):  # time ran across the header
+        rows = _without_padding(rows, roles, len(frame), notes)
+    if options.aggregate is None:
+        rows = tidy.without_repeats(rows, roles, lambda: search().likeliest(), notes)
+    rows, calendar = _on_calendar(rows, roles, options, calendar, notes)
+    remember(rows.frame, roles, options)
+    return Table(rows.frame, rows.times, rows.bounds, roles, calendar, notes)
+
+
+def _infer_ids(
+    search: IdSearch, declared: tuple[str, ...] | None, merging: bool, notes: list[Note]
+) -> tuple[tuple[str, ...], tuple[str, str] | None]:
+    ids = declared or search.ids(merging)
+    lattice = None if ids else search.lattice()
+    if ids := ids or lattice or ():
+        notes.append(Note(f"Series are told apart by {listed(ids)}.", "id"))
+    elif merging and (suspects := search.likeliest()):
+        notes.append(Note(f"Rows are merged into one series, whatever their {listed(suspects)}.", "id"))
+    elif not merging and (suspects := search.successive()):
+        text = f"The rows are read as one series, although their {listed(suspects)} changes along the way."
+        notes.append(Note(text, "id", warning=True))
+    return ids, lattice
+
+
+def _parsed(
+    found: Timed,
+    columns: ColumnReader,
+    ids: tuple[str, ...],
+    lattice: tuple[str, str] | None = None,
+    guess: bool = False,
+) -> Keyed:
+    """Ids, time and values, in the order of the file. With `guess`, a sentinel need not be declared."""
+    keys, ranks = {}, []
+    for name in ids:
+        keys[name], rank = columns.as_place(name) if lattice else columns.as_id(name)
+        ranks.append(rank)
+    series, times = numbered(ranks, len(found.times)), found.times
+    if found.options.timezone and times.dtype.kind == "M":
+        times = in_zone(times, series, found.options.timezone)
+    values = columns.values([name for name in found.columns if name not in ids], guess)
+    arrays = {name: column.array for name, column in (keys | {found.time: times} | values).items()}
+    frame = pd.DataFrame(arrays, copy=columns.typed)
+    return Keyed(frame, series, pd.Index(times.array, copy=False), found.time)
+
+
+def _without_padding(rows: Keyed, roles: Roles, lines: int, notes: list[Note]) -> Keyed:
+    """`rows` came from a table of so many `lines`, whose empty ends only fill out its rectangle."""
+    observed = rows.observed(roles.targets)
+    # Where each line is a whole series, an empty cell below a period that others have is a real gap.
+    wrapped = len(rows.bounds) - 1 < lines
+    ranks = pd.Series(ranked(rows.times))
+    valued = ranks.where(observed).groupby(rows.series * wrapped)
+    padding = (ranks < valued.transform("min")) | (ranks > valued.transform("max"))
+    if padding.any():
+        text = f"{padding.sum():,} empty cell(s) before the first value or after the last are no rows."
+        notes.append(Note(text))
+    return rows.take(np.flatnonzero(~padding))
+
+
+def _check_values(columns: dict[str, pd.Series], roles: Roles, notes: list[Note]) -> None:
+    values = {name: columns[name].to_numpy() for name in (*roles.targets, *roles.known, *roles.past)}
+    for name in roles.targets:
+        if np.isnan(values[name]).all():
+            raise MorrowError(f"The target {name!r} has no values. Fill it in, or choose another (--target).")
+    note_likely_sentinels(values, notes)
+
+
+def _on_calendar(
+    rows: Keyed, roles: Roles, options: ReadOptions, calendar: Calendar | None, notes: list[Note]
+) -> tuple[Keyed, Calendar]:
+    """Find the calendar; merge rows into its steps and fill its gaps, if that was asked for."""
+    binning = options.aggregate and (options.freq or calendar)
+    if options.aggregate and not binning:
+        rows = tidy.merged(rows, options.aggregate, roles)
+    if calendar is None:
+        calendar, decisions = infer_calendar(rows.times, rows.series, options.freq)
+        notes += decisions
+        tidy.note_skipped_hour(rows, calendar, notes)
+        if options.freq and not options.aggregate:
+            tidy.check_steps(rows, calendar)
+    how = options.aggregate if binning else None
+    return tidy.on_steps(rows, calendar, roles, options, how, notes), calendar

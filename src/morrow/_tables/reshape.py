@@ -1,0 +1,146 @@
+"""Tables that are laid out for the eye: with time across the header, or years' totals among the months."""
+
+import re
+from collections import Counter
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from morrow._core.messages import MorrowError, Note
+from morrow._core.options import ReadOptions
+from morrow._tables import words
+from morrow._tables.dates import period_months, time_of_day
+from morrow._tables.numbers import sample
+from morrow._tables.outline import JUDGED_COLUMNS, Kind, kind
+
+
+def finest_periods(frame: pd.DataFrame, options: ReadOptions, notes: list[Note]) -> pd.DataFrame:
+    """`frame` without the columns or rows of years and quarters that sum up its shorter periods."""
+    dated = {name: label for name in frame.columns if (label := _date_label(name))}
+    if coarse := _coarse(list(dated.values()), notes):
+        return frame.drop(columns=[name for name, label in dated.items() if label in coarse])
+    frame = _without_yearly_rows(frame, notes)
+    for name in [options.time] if options.time in frame else frame.columns[:JUDGED_COLUMNS]:
+        if frame[name].dtype.kind == "O" and _may_mix_periods(frame[name]):
+            cells = frame[name].dropna().unique().tolist()
+            coarse = _coarse(cells, notes)
+            return frame[~frame[name].isin(coarse)].reset_index(drop=True) if coarse else frame
+    return frame
+
+
+def _without_yearly_rows(frame: pd.DataFrame, notes: list[Note]) -> pd.DataFrame:
+    """Beside a column of years, that of months or quarters may also hold "Total", or a month 13."""
+    names = frame.columns[:JUDGED_COLUMNS].tolist()
+    if not any(words.is_called(name, words.YEAR) for name in names):
+        return frame
+    for name in names:
+        if frame[name].dtype.kind == "O" and words.is_called(name, words.MONTH | words.QUARTER | {"period"}):
+            cells = frame[name].dropna().unique().tolist()
+            yearly = [cell for cell in cells if words.mentions(cell, words.TOTAL | words.WHOLE_YEAR)]
+            if 0 < len(yearly) < len(cells) / 2:
+                notes.append(Note(f"Rows whose {name!r} is {words.listed(yearly)} are left out.", "time"))
+                return frame[~frame[name].isin(yearly)].reset_index(drop=True)
+    return frame
+
+
+def _may_mix_periods(column: pd.Series) -> bool:
+    """Whether a column holds periods or days. Times of day are never summed up by the year."""
+    cells = sample(column, 20)
+    return sum(kind(cell) is Kind.DATE and ":" not in cell for cell in cells) > len(cells) / 3
+
+
+def _coarse(labels: list[str], notes: list[Note]) -> set[str]:
+    """Among distinct `labels`, the quarters and longer periods that shorter ones outnumber."""
+    lengths = period_months(labels) or []
+    counts = Counter(max(1, months) for months in lengths)
+    if len(counts) < 2 or counts[finest := min(counts)] < max(counts.values()):
+        return set()
+    coarse = [label for label, months in zip(labels, lengths, strict=True) if months > finest]
+    notes.append(Note(f"Only the shortest periods are read, and not {words.listed(coarse)}.", "time"))
+    return set(coarse)
+
+
+def lengthen(frame: pd.DataFrame, options: ReadOptions) -> tuple[pd.DataFrame, str] | None:
+    """The long table and a word for what ran across the header; None if nothing did."""
+    names = list(frame.columns)
+    named = {*(options.target or ()), *(options.known or ()), *(options.past or ())}
+    if len(names) < 3 or named & (set(names) - {"value"}):
+        return None
+    months = [name for name in names if _month(name)]
+    months = months or [name for name in names if re.fullmatch(r"0?[1-9]|1[0-2]", name)]
+    quarters = [name for name in names if re.fullmatch(r"(?i)(q|qtr|t) ?[1-4]", name)]
+    year = (
+        next((name for name in names[:8] if _holds_years(frame[name])), None) if months or quarters else None
+    )
+    parts = any(words.is_called(name, words.MONTH | words.DATE) for name in names if name != year)
+    if year and not parts and (len(months) == 12 or len(quarters) == 4):
+        across, part = (months, "month") if len(months) == 12 else (quarters, "quarter")
+        _check_one_year(across)
+        # Other numbers beside the months are the year's summaries.
+        labels = [name for name in names[: names.index(across[0])] if name != year]
+        return _stack(frame.rename(columns={year: "year"}), [*labels, "year"], across, part), f"{part}s"
+    if options.time in names:
+        return None
+    clocks = [name for name in names if ":" in name and time_of_day(name) is not None]
+    if len(clocks) >= 12:
+        return _stack(frame, names[: names.index(clocks[0])], clocks, "hour"), "times of day"
+    dated = {name: label for name in names if (label := _date_label(name))}
+    labels = [name for name in names if name not in dated]
+    if len(dated) < 3 or any(
+        _holds_dates(frame[name]) for name in labels[:3] if words.is_called(name, words.TIME)
+    ):
+        return None
+    # Columns to the right of the dates are totals or remarks.
+    left = names[: names.index(next(iter(dated)))]
+    long = _stack(
+        frame, [name for name in labels if name in (*left, *(options.id or ()))], list(dated), "date"
+    )
+    long["date"] = long["date"].map(dated)
+    down = next((name for name in left if name in long and _holds_months(frame[name])), None)
+    if down and all(map(str.isdigit, dated.values())) and down not in (options.id or ()):
+        _check_one_year(sample(frame[down]))
+        return long.rename(columns={"date": "year", down: "month"}), "years"
+    return long, "dates"
+
+
+def _month(name: str) -> int | None:
+    return words.MONTH_NUMBERS.get(words.plain(name).rstrip("."))
+
+
+def _check_one_year(across: list[str]) -> None:
+    months = [_month(name) or 0 for name in across]
+    if months[0] > 1 and all(later == month % 12 + 1 for month, later in pairwise(months)):
+        raise MorrowError(
+            f"The months run from {across[0]} to {across[-1]}, so it is unclear which year each is in. "
+            "Save the table with a row for each month, or with January first."
+        )
+
+
+def _holds_months(column: pd.Series) -> bool:
+    return {_month(cell) for cell in sample(column)} == set(range(1, 13))
+
+
+def _date_label(name: str) -> str | None:
+    """The date in a column's name, as in "1/22/20" or "1990 [YR1990]"."""
+    if year := re.fullmatch(r"(?:[XYF]|YR)?((?:1[6-9]|2[01])\d\d)(?: \[.*\])?", name):
+        return year[1]
+    return name if any(map(str.isdigit, name)) and kind(name) is Kind.DATE else None
+
+
+def _holds_years(column: pd.Series) -> bool:
+    cells = sample(column)
+    return bool(cells) and all(re.fullmatch(r"[12]\d{3}(\.0)?", cell) for cell in cells)
+
+
+def _holds_dates(column: pd.Series) -> bool:
+    return any(kind(cell) is not Kind.TEXT for cell in sample(column)[:5])
+
+
+def _stack(frame: pd.DataFrame, labels: list[str], across: list[str], name: str) -> pd.DataFrame:
+    rows = np.tile(np.arange(len(frame)), len(across))
+    long = frame[labels].iloc[rows].reset_index(drop=True)
+    long = long.rename(columns={name: f"{name}_", "value": "value_"})
+    long[name] = pd.Series(across).repeat(len(frame)).array
+    long["value"] = pd.concat([frame[column] for column in across], ignore_index=True)
+    return long

@@ -1,0 +1,372 @@
+"""Which columns hold the time: one of dates, one of numbers, or several that each hold a part."""
+
+import re
+from contextlib import suppress
+
+import numpy as np
+import pandas as pd
+
+from morrow._core.messages import MorrowError, Note
+from morrow._core.options import ReadOptions
+from morrow._tables import words
+from morrow._tables.dates import full_year, is_date, is_stamp, read_stamps, time_of_day
+from morrow._tables.numbers import is_missing, is_quantity, sample
+from morrow._tables.outline import JUDGED_COLUMNS
+from morrow._tables.words import is_called, mentions
+
+# Under these names, a large number is a date without its dashes, and no count of steps.
+_NO_COUNT = words.WEEK | words.QUARTER | words.MONTH | words.DAY_DATE
+Found = tuple[pd.Series, list[str]]  # the times, and the columns that they came from
+_PARTS = {
+    "year": words.YEAR,
+    "month": words.MONTH | {"period", "fiscalperiod"},
+    "day": words.DAY,
+    "yearday": words.DAY_OF_YEAR,
+    "week": words.WEEK,
+    "quarter": words.QUARTER,
+}
+_SPELLINGS = {
+    ("year", "month", "day"): "{}-{}-{}",
+    ("year", "yearday"): "{}-{:0>3}",
+    ("year", "week"): "{} w{}",
+    ("year", "month"): "{}-{}",
+    ("year", "quarter"): "{} q{}",
+}
+
+
+def find_times(frame: pd.DataFrame, options: ReadOptions, notes: list[Note]) -> Found:
+    """The times as datetime64 or as numbers that count steps, with a gap where a cell is empty."""
+    taken = {*(options.id or ()), *(options.target or ()), *(options.static or ())}
+    free = [name for name in frame.columns.tolist() if name not in taken]
+    name = options.time if options.time and not is_clock(frame[options.time]) else _dated_column(frame, free)
+    if name and name != options.time and len(frame) > 1 and _is_constant(frame[name]):
+        with suppress(MorrowError):  # one date throughout is more likely when the file was made
+            return find_times(frame.drop(columns=name), options, notes)
+    in_parts = name is None or (is_called(name, words.YEAR) and frame[name].dtype.kind != "M")
+    if not (found := from_parts(frame, free, options, notes) if in_parts else None):
+        name = name or _numbered_column(frame, free, options)
+        found = read_times(frame[name], options, notes), [name]
+    spoken_for = {*found[1], *(options.known or ()), *(options.past or ())}
+    free = [name for name in free if name not in spoken_for]
+    return with_time_of_day(frame, found, free, notes) if free else found
+
+
+def read_times(column: pd.Series, options: ReadOptions, notes: list[Note]) -> pd.Series:
+    if column.dtype.kind == "M":
+        return column
+    numbers = None if _is_month_dot_year(column) else bare_numbers(column)
+    if numbers is None:
+        return read_stamps(column, options, notes)
+    if (times := _dates_in(numbers, options, notes)) is not None:
+        return times
+    if numbers.isna().all() or (numbers.dropna() % 1 != 0).any() or numbers.abs().max() > 2**53:
+        raise MorrowError(
+            f"The column {column.name!r} holds neither dates nor whole numbers. Give another time (--time)."
+        )
+    if mentions(str(column.name), _NO_COUNT) and 1e5 < numbers.max() < 1e8:
+        return packed_dates(numbers, options, notes)
+    return numbers
+
+
+def _dates_in(numbers: pd.Series, options: ReadOptions, notes: list[Note]) -> pd.Series | None:
+    """The same numbers may be years, a spreadsheet's days or a count of steps. The column's name decides."""
+    name = str(numbers.name)
+    if is_called(name, words.COUNTER):
+        return None
+    if (times := dates_in_numbers(numbers, options, notes)) is not None:
+        return times
+    if mentions(name, _NO_COUNT) and are_quarters(numbers):
+        return packed_dates(numbers, options, notes)
+    may_count = is_called(name, frozenset({"ds", "time", "period"})) and not (numbers % 1).any()
+    if not may_count and (mentions(name, words.YEAR) or 1600 < numbers.min() <= numbers.max() < 2200):
+        return year_dates(numbers)
+    if mentions(name, words.DATE | words.MONTH | words.WEEK | words.DAY) and (
+        not may_count or numbers.min() > 30_000
+    ):
+        return serial_dates(numbers, notes)
+    return None
+
+
+def _is_constant(column: pd.Series) -> bool:
+    return len(sample(column)) == 1 and column.nunique() == 1
+
+
+def _is_month_dot_year(column: pd.Series) -> bool:
+    cells = sample(column) if column.dtype.kind == "O" else []
+    return bool(cells) and all(re.fullmatch(r"[01]\d\.(19|20)\d\d", cell) for cell in cells)
+
+
+def _dated_column(frame: pd.DataFrame, free: list[str]) -> str | None:
+    """Of the columns of dates, the first that is as fine as any, preferring one with a plain name."""
+    dated = [name for name in free[:JUDGED_COLUMNS] if _is_dated(frame[name])]
+    # Far to the right, a column needs a telling name to rival those.
+    far = [name for name in free[JUDGED_COLUMNS:] if not dated or mentions(name, words.TIME)]
+    dated += [name for name in far if _is_dated(frame[name])]
+    dated = [name for name in dated if words.plain(name) != "cutoff"] or dated
+    if len(dated) > 1:
+        counts = {name: frame[name].nunique() for name in dated}
+        dated = [name for name in dated if 2 * counts[name] > max(counts.values())]
+    return max(dated, key=lambda name: is_called(name, words.TIME), default=None)
+
+
+def _is_dated(column: pd.Series) -> bool:
+    if column.dtype.kind != "O":
+        return column.dtype.kind == "M"
+    called = is_called(str(column.name), words.TIME - {"t", "data"})
+    if not called and all(is_quantity(str(column.array[at])) for at in (0, -1)):
+        return False
+    cells = sample(column, 20)[:20]
+    dates = sum(not is_quantity(cell) and is_stamp(cell) for cell in cells)
+    return 2 * dates > len(cells) or (called and (dates > 0 or _is_month_dot_year(column)))
+
+
+def _numbered_column(frame: pd.DataFrame, free: list[str], options: ReadOptions) -> str:
+    """A column of numbers that is called time, or else one that behaves like dates."""
+    for vocabulary in (words.DATE - {"data"}, words.YEAR, words.TIME - {"t", "data", "q"}, {"t", "data"}):
+        for name in free:
+            numbers = bare_numbers(frame[name]) if is_called(name, frozenset(vocabulary)) else None
+            if numbers is not None and numbers.notna().any() and _is_time(numbers, options):
+                return name
+    for name in free[:JUDGED_COLUMNS]:
+        if (numbers := bare_numbers(frame[name])) is None:
+            continue
+        leads = name == free[0] and (numbers.is_monotonic_increasing or numbers.is_monotonic_decreasing)
+        # Four or five digits are as often a measurement as a year or a spreadsheet's day.
+        likely = leads or mentions(name, words.TIME) or numbers.min() > 1e5
+        if likely and (times := _dates_in(numbers, options, [])) is not None and _is_steady(times):
+            return name
+    for name in free:  # reading it will show which cell is no date
+        if is_called(name, words.DATE | words.MONTH | words.WEEK | words.QUARTER) and _is_spelt(frame[name]):
+            return name
+    raise MorrowError(
+        f"There is no time column among {words.listed(frame.columns)}. Name it with time (--time); or, if "
+        "the rows are evenly spaced and undated, give start and freq (--start 2024-01-01 --freq D)."
+    )
+
+
+def _is_spelt(column: pd.Series) -> bool:
+    cells = sample(column) if column.dtype.kind == "O" else []
+    return bool(cells) and all(re.search(r"\d", cell) and not is_quantity(cell) for cell in cells)
+
+
+def _is_time(numbers: pd.Series, options: ReadOptions) -> bool:
+    return not (numbers % 1).any() or _dates_in(numbers, options, []) is not None
+
+
+def _is_steady(times: pd.Series) -> bool:
+    steps = times.drop_duplicates().sort_values().diff().dropna()
+    return len(steps) > 1 and (steps / steps.quantile(0.5, "lower")).between(0.85, 1.15).mean() > 0.6
+
+
+def from_parts(frame: pd.DataFrame, free: list[str], options: ReadOptions, notes: list[Note]) -> Found | None:
+    """Dates from a column of years and others of months and days, or of weeks or quarters."""
+    names = {part: name for name in free[::-1] for part, called in _PARTS.items() if is_called(name, called)}
+    names = _unnamed_parts(frame, free) | names
+    for parts, spelling in _SPELLINGS.items():
+        if not set(parts) <= set(names):
+            continue
+        used = [names[part] for part in parts]
+        cells = frame[used].astype("string").replace("", pd.NA)
+        cells[used[0]] = cells[used[0]].ffill()  # spreadsheets show a year only beside its first month
+        codes, distinct = pd.MultiIndex.from_frame(cells.fillna("")).factorize()
+        texts = [_joined(spelling, *(cell.removesuffix(".0") for cell in row)) for row in distinct]
+        if 2 * sum(map(is_date, texts)) > len(texts):  # and not Day as in Monday, or Q as in discharge
+            dates = read_stamps(pd.Series(texts, name=", ".join(used)), options, notes)
+            return dates.iloc[codes].reset_index(drop=True), used
+    return None
+
+
+def _unnamed_parts(frame: pd.DataFrame, free: list[str]) -> dict[str, str]:
+    """Years, months and days that lead a table and have no names, known by their values."""
+    values = {
+        "year": {str(year) for year in range(1600, 2200)},
+        "month": {*map(str, range(1, 13)), *words.MONTH_NUMBERS},
+        "day": set(map(str, range(1, 32))),
+    }
+    names = {}
+    for (part, allowed), name, least in zip(values.items(), free, (1, 4, 28), strict=False):
+        if not (name.startswith("column_") or is_called(name, _PARTS[part])):
+            break
+        cells = {words.plain(str(cell)).lstrip("0") for cell in frame[name].unique()[:600]}
+        if len(cells) < least or not cells <= allowed:
+            break
+        names[part] = name
+    return names
+
+
+def _joined(spelling: str, year: str, *parts: str) -> str:
+    if not (year and all(parts)):
+        return ""
+    year = str(full_year(year)) if year.isdecimal() else year
+    # A part may bring its own letter, as Q1 and M01 do.
+    return spelling.format(year, *parts) if parts[0].isdigit() else " ".join([year, *parts])
+
+
+def is_clock(column: pd.Series) -> bool:
+    cells = sample(column)[:20] if column.dtype.kind == "O" else []
+    return bool(cells) and all(time_of_day(cell) is not None for cell in cells)
+
+
+def with_time_of_day(frame: pd.DataFrame, found: Found, free: list[str], notes: list[Note]) -> Found:
+    """Add columns of clock times, of hours and minutes, or of AM and PM, to dates that they tell apart."""
+    dates, used = found
+    if dates.dtype.kind != "M" or dates.dt.tz is not None:
+        return found
+    halves = [name for name in free[:JUDGED_COLUMNS] if _is_half_day(frame[name])][:1]
+    after = frame.columns.get_loc(used[-1]) + 1
+    beside = [name for name in frame.columns[after : after + 1] if name in free and is_clock(frame[name])]
+    clocks = [name for name in free if is_called(name, words.CLOCK)] + beside
+    if not (clocks or halves):
+        return found
+    if (dates > dates.dt.normalize()).any():
+        return (_in_half_day(dates, frame[halves[0]]), used + halves) if halves else found
+    for name in clocks:
+        if (seconds := _seconds(frame[name])) is None:
+            continue
+        minutes = [] if is_clock(frame[name]) else _minute_column(frame, free, name)
+        seconds = seconds + sum(60 * frame[other].astype(float) for other in minutes)
+        times = dates.ffill() + (1e6 * seconds).round().to_numpy(float).astype("timedelta64[us]")
+        times = _in_half_day(times, frame[halves[0]]) if halves else times
+        if times.nunique() > dates.nunique() or len(dates) <= 2:
+            if seconds.max() == 86_400:
+                notes.append(Note(f"In {name!r}, hour 24 is the midnight that ends the day.", "time"))
+            return times, [*used, name, *minutes, *halves]
+    if halves and (times := _in_half_day(dates, frame[halves[0]])).nunique() > 1.5 * dates.nunique():
+        return times, used + halves
+    return found
+
+
+def _is_half_day(column: pd.Series) -> bool:
+    """Whether a column holds AM and PM. One of them alone may be Armenia, or a pollutant."""
+    if column.dtype.kind != "O" or words.plain(str(column.iloc[0])) not in words.AFTERNOON:
+        return False
+    cells = sample(column.drop_duplicates())
+    return {words.AFTERNOON.get(words.plain(cell)) for cell in cells} == {False, True}
+
+
+def _in_half_day(times: pd.Series, halves: pd.Series) -> pd.Series:
+    """Times of a 12-hour clock, or of a 24-hour one that is labelled all the same, with their AM or PM."""
+    if (times.dt.hour > 12).any():
+        return times
+    afternoon = halves.map(lambda cell: words.AFTERNOON.get(words.plain(str(cell)))).astype(float)
+    return times + (12 * (afternoon - (times.dt.hour == 12))).to_numpy().astype("timedelta64[h]")
+
+
+def _minute_column(frame: pd.DataFrame, free: list[str], hour: str) -> list[str]:
+    # Elsewhere than after the hours, "min" and "mm" are a minimum and rainfall.
+    after = frame.columns.get_loc(hour) + 1
+    short = [
+        name
+        for name in frame.columns[after : after + 1]
+        if name.lower() in ("min", {"hh": "mm"}.get(hour.lower()))
+    ]
+    names = [name for name in free if is_called(name, words.MINUTE) or name in short]
+    return [name for name in names if frame[name].astype(str).str.fullmatch(r"[0-5]?\d(\.0)?").all()][:1]
+
+
+def _seconds(column: pd.Series) -> pd.Series | None:
+    """Since midnight, from 13:30, 13 or 1330."""
+    if is_clock(column):
+        codes, distinct = pd.factorize(column)
+        cells = [str(cell).strip() for cell in distinct.tolist()]
+        if stray := next(
+            (cell for cell in cells if time_of_day(cell) is None and not is_missing(cell)), None
+        ):
+            raise MorrowError(
+                f"In the column {column.name!r}, {stray!r} is not a time of day. Write it as 13:30."
+            )
+        return pd.Series(np.array([*map(time_of_day, cells), None], dtype=float)[codes])
+    numbers = bare_numbers(column)
+    if numbers is None or (numbers % 1).any() or not 0 <= numbers.min() <= numbers.max() <= 2400:
+        return None
+    if numbers.max() <= 24:
+        return 3600.0 * numbers
+    hours, minutes = numbers // 100, numbers % 100
+    return 3600.0 * hours + 60 * minutes if hours.max() > 0 and minutes.max() < 60 else None
+
+
+def bare_numbers(column: pd.Series) -> pd.Series | None:
+    """The column as numbers, if it has no units and no separators of thousands."""
+    if column.dtype.kind != "O":
+        return column if column.dtype.kind in "iuf" else None
+    if not all(re.fullmatch(r"-?\d+([.,]\d+)?", cell) for cell in sample(column)):
+        return None
+    codes, distinct = pd.factorize(column)
+    cells = [str(cell).strip().replace(",", ".") for cell in distinct.tolist()]
+    try:
+        numbers = np.array([*("nan" if is_missing(cell) else cell for cell in cells), "nan"], dtype=float)
+    except ValueError:
+        return None
+    return pd.Series(numbers[codes], name=column.name)
+
+
+def dates_in_numbers(column: pd.Series, options: ReadOptions, notes: list[Note]) -> pd.Series | None:
+    """The times in a column of numbers such as 20241231 or 1735603200; None if they are no such thing."""
+    low, high = float(column.min()), float(column.max())
+    if (column.dropna() % 1 == 0).all():
+        for digits in (6, 8, 10, 12, 14):
+            if 1800 <= low // 10 ** (digits - 4) <= high // 10 ** (digits - 4) <= 2200:
+                text = column.astype("Int64").astype("string")
+                text = text.str[:4] + "-" + text.str[4:] if digits == 6 else text
+                with suppress(MorrowError):
+                    return read_stamps(text.rename(column.name), options, notes)
+    for power, unit in enumerate(["seconds", "milliseconds", "microseconds", "nanoseconds"]):
+        if 1e8 <= low / 1000**power <= high / 1000**power < 5e9:
+            notes.append(Note(f"{column.name!r} is read as Unix time in {unit}, in UTC.", "timezone"))
+            times = _after("1970-01-01", (column * 1000.0 ** (1 - power)).round())
+            return times.dt.tz_localize("UTC") if options.timezone else times
+    return None
+
+
+def packed_dates(column: pd.Series, options: ReadOptions, notes: list[Note]) -> pd.Series:
+    """The dates in whole numbers that are known to be dates: 20244, 311224, 2024366 or 31122024."""
+    text = column.astype("Int64").astype("string").rename(column.name)
+    low, high = column.min(), column.max()
+    if are_quarters(column):
+        text = text.str[:4] + "-q" + text.str[4:]
+    elif 1_800_000 < low <= high < 2_200_000 or 201_300 < low <= high < 210_000:  # only a year can lead these
+        text = text.str[:4] + "-" + text.str[4:]
+    else:
+        text = text.str.zfill(6 if high < 1e6 else 8)
+        text = text.str[:2] + "-" + text.str[2:4] + "-" + text.str[4:]
+    return read_stamps(text, options, notes)
+
+
+def are_quarters(column: pd.Series) -> bool:
+    """Whether numbers run as 20233, 20234, 20241 do."""
+    in_range = column.min() > 18_000 and column.max() < 22_000 and column.nunique() > 4
+    return bool(in_range and set(column.dropna() % 10) == {1, 2, 3, 4})
+
+
+def serial_dates(column: pd.Series, notes: list[Note]) -> pd.Series | None:
+    """The times in a column of a spreadsheet's day numbers, from 1927 to 2119."""
+    if not 10_000 <= column.min() <= column.max() < 80_000:
+        return None
+    notes.append(Note(f"{column.name!r} is read as Excel's day numbers.", "time"))
+    seconds = column * 86_400.0
+    minutes = (seconds / 60).round() * 60  # a serial that is cut to five decimals is 0.4 s off
+    return _after("1899-12-30", 1000 * (minutes if (seconds - minutes).abs().max() < 5 else seconds.round()))
+
+
+def year_dates(column: pd.Series) -> pd.Series | None:
+    """The times in a column of years: 1990, quarters as 1990.4, months as 1990.12 or as 1990.958."""
+    if not 1000 <= column.min() <= column.max() < 3000:
+        return None
+    years, fractions = column // 1, column % 1
+    hundredths, twelfths = (100 * fractions).dropna().round(6), 12 * fractions + 0.1
+    if set(hundredths) == {10, 20, 30, 40}:
+        months = 3 * (10 * fractions).round() - 3
+    elif hundredths.isin(range(1, 13)).all():
+        months = (100 * fractions).round() - 1
+    elif np.ptp(twelfths.dropna() % 1) < 0.2:
+        months = twelfths // 1
+    else:
+        return None
+    counts = 12 * (years - 1970) + months
+    if counts.nunique() < column.nunique():
+        return None
+    return pd.Series((np.datetime64("1970-01") + counts.to_numpy(float).astype("m8[M]")).astype("M8[us]"))
+
+
+def _after(origin: str, milliseconds: pd.Series) -> pd.Series:
+    return pd.Series(np.datetime64(origin, "us") + milliseconds.to_numpy(float).astype("timedelta64[ms]"))

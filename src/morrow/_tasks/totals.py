@@ -1,0 +1,152 @@
+"""Forecasts of sums, over blocks of steps or calendar periods.
+
+Quantiles do not add: errors partly cancel, by as much as they did in validation.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from morrow._core.calendar import Calendar
+from morrow._core.calendar.inference import infer_calendar
+from morrow._core.forecast import DECILES, Forecast, normal_scores
+from morrow._core.messages import MorrowError, Note
+from morrow._core.options import at_least, whole_number
+from morrow._core.policy import MAX_CONTEXT
+from morrow._core.windows import Windows
+from morrow._engine import Forecaster, Prediction, PredictRequest, predict
+from morrow._engine.calibration import deviation
+from morrow._io.layout import History
+
+
+@dataclass(frozen=True)
+class _Blocks:
+    """Block k sums rows `edges[k]:edges[k + 1]` of the forecast. The first began `begun` steps earlier."""
+
+    edges: np.ndarray
+    times: pd.Index
+    begun: int = 0
+
+
+def totals(
+    forecaster: Forecaster, history: History, request: PredictRequest, size: int | str
+) -> list[Prediction]:
+    """A step for each block that the horizon completes; one part for the items of each calendar and end."""
+    panel, levels, reach = (
+        history.panel,
+        request.levels or forecaster.levels,
+        request.reach(forecaster.horizon),
+    )
+    whole = replace(request, gap=0, horizon=reach, levels=tuple(sorted({*levels, *DECILES})))
+    steps, parts = predict(forecaster, history, whole), list[Prediction]()
+    for calendar, positions in history.layout.calendars(panel, steps.items):
+        for end in np.unique(panel.ends[steps.items[positions]]):
+            group = positions[panel.ends[steps.items[positions]] == end]
+            items, notes = steps.items[group], [] if parts else list(steps.notes)
+            blocks = _blocks_of(history, calendar, int(items[0]), request.gap, reach, size)
+            if left := reach - blocks.edges[-1]:
+                notes.append(
+                    Note(f"The last {left} steps do not complete a total, and are left out.", warning=True)
+                )
+            rows = (group[:, None] * panel.channels + np.arange(panel.channels)).ravel()
+            windows = steps.windows[rows]
+            sums = block_sums(steps.forecast[rows], blocks.edges, forecaster, windows)
+            if blocks.begun:
+                sums = _with_observed(sums, windows, blocks.begun, notes)
+            times = blocks.times[np.tile(np.arange(len(blocks.times)), len(items))]
+            parts.append(Prediction(history, items, times, sums.at(levels), tuple(notes)))
+    return parts
+
+
+def count_totals(history: History, gap: int, reach: int, size: int | str) -> int:
+    """How many totals the first series gets. A `size` that gives none is refused."""
+    return len(_blocks_of(history, history.panel.calendar, 0, gap, reach, size).times)
+
+
+def block_sums(
+    forecast: Forecast, edges: Iterable[int], forecaster: Forecaster, windows: Windows
+) -> Forecast:
+    """The sums of the steps between consecutive `edges`."""
+    covariance, never_negative = forecaster.calibration.covariance, windows.never_negative()
+    sums = [_sum(forecast[:, start:stop], covariance, never_negative) for start, stop in pairwise(edges)]
+    return Forecast(
+        np.hstack([s.mean for s in sums]), np.hstack([s.quantiles for s in sums]), forecast.levels
+    )
+
+
+def _with_observed(sums: Forecast, windows: Windows, begun: int, notes: list[Note]) -> Forecast:
+    """The first total, with the steps of its period that have already happened."""
+    observed = windows.history(begun)
+    if gaps := int(np.isnan(observed[windows.age() > 0]).sum()):
+        text = f"The first total lacks {gaps} past values of its period, which count as zero."
+        notes.append(Note(f"{text} Give history that holds them, or fill it with impute.", warning=True))
+    sums.mean[:, 0] += np.nansum(observed, axis=1)
+    sums.quantiles[:, 0] += np.nansum(observed, axis=1)[:, None]
+    return sums
+
+
+def _blocks_of(
+    history: History, calendar: Calendar, item: int, gap: int, reach: int, size: int | str
+) -> _Blocks:
+    """Blocks of steps begin after the gap. A calendar period counts whole, unless it ends within the gap."""
+    end, steps = history.panel.ends[[item]], whole_number(size)
+    # One step past the horizon shows whether its last period is complete.
+    times = history.layout.ahead(history.panel, np.array([item]), end, reach + 1)[1]
+    if isinstance(steps, str):
+        blocks = _periods(calendar, int(end[0]), times, steps)
+        if skipped := int((blocks.edges[1:] <= gap).sum()):
+            blocks = _Blocks(blocks.edges[skipped:], blocks.times[skipped:])
+    else:
+        at_least("total", steps, 1)
+        edges = np.arange(gap, reach + 1, min(int(steps), reach + 1))
+        blocks = _Blocks(edges, times[edges[:-1]])
+    if not len(blocks.times):
+        raise MorrowError(
+            f"A horizon of {reach - gap} steps completes no total of {size}. Fit a longer horizon."
+        )
+    return blocks
+
+
+def _periods(calendar: Calendar, end: int, times: pd.Index, name: str) -> _Blocks:
+    if not calendar.dated:
+        raise MorrowError(f"total={name!r} needs dates, but time here is a count. Give a number of steps.")
+    try:
+        periods = infer_calendar(times, freq=name)[0]
+    except MorrowError as error:
+        raise MorrowError(
+            f"total must be a number of steps, or a period such as W or MS; got {name!r}."
+        ) from error
+    ratio = (periods.step_seconds or 1) / (calendar.step_seconds or 1)
+    if ratio < 1:
+        raise MorrowError(
+            f"total={name!r} is shorter than the data's step, {calendar.freq}. Choose a longer one."
+        )
+    period = periods.floor(times)
+    earlier = calendar.times(np.arange(end - min(int(1.2 * ratio) + 2, MAX_CONTEXT), end))
+    edges = np.concatenate([[0], np.flatnonzero(np.diff(period)) + 1])
+    return _Blocks(edges, periods.times(period[edges[:-1]]), int((periods.floor(earlier) == period[0]).sum()))
+
+
+def _sum(forecast: Forecast, covariance: np.ndarray, never_negative: np.ndarray) -> Forecast:
+    """The sum over all the steps of `forecast`, as a forecast of one step.
+
+    If the errors moved in lockstep, the quantiles would add. If they were many and independent, the sum
+    would be normal. The result lies between the two, according to how much the errors cancel.
+    """
+    spread, steps = deviation(forecast), forecast.mean.shape[1]
+    power = np.abs(np.fft.rfft(spread, 2 * steps)) ** 2
+    products = np.fft.irfft(power)[:, :steps]  # [windows, lag]: the sum of spread[i] * spread[i + lag]
+    pairs = np.where(np.arange(steps) == 0, 1, 2)
+    variance = np.maximum(products @ (pairs * covariance[:steps]), 0.25 * covariance[0] * products[:, 0])
+    in_lockstep = covariance[0] * spread.sum(axis=1) ** 2
+    ratio = np.sqrt(np.minimum(variance / np.where(in_lockstep > 0, in_lockstep, 1), 1))[:, None]
+
+    mean = forecast.mean.sum(axis=1, keepdims=True)
+    added = forecast.quantiles.sum(axis=1) - mean
+    normal = np.sqrt(variance)[:, None] * normal_scores(forecast.levels)
+    quantiles = mean + ratio**2 * added + (1 - ratio) * normal
+    quantiles = np.where(never_negative[:, None], np.maximum(quantiles, 0), quantiles)
+    return Forecast(mean, quantiles[:, None], forecast.levels)

@@ -1,0 +1,209 @@
+"""What models share in reading windows: their sizes, the encoding of covariates, and each window's scale.
+
+Scaling is in float64, so that 1e9 + sin(t) is as easy as sin(t).
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from morrow._core.arrays import (
+    Array,
+    double,
+    filled,
+    last_observed,
+    namespace,
+    observed_mean,
+    placed_like,
+    single,
+)
+from morrow._core.forecast import DECILES, Forecast
+from morrow._core.messages import MorrowError
+from morrow._core.panel import Panel
+from morrow._core.policy import MAX_CONTEXT, MAX_HORIZON
+
+_CATEGORY_COLUMNS = 24
+_SAMPLED_ROWS = 100_000
+_FURTHEST = 8.0
+_RESOLUTION = 1e-13  # below this share of the level, a deviation is rounding
+_LEAST_CHANGE = 0.01
+_FOREIGN = 10.0
+_LARGEST_LABEL = 1e9  # its square is still a float32
+
+
+@dataclass(frozen=True)
+class Covariate:
+    """One covariate: a number with its centre and spread, or a category with its commonest codes."""
+
+    centre: float = 0.0
+    spread: float = 1.0
+    codes: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """Turns covariates into standardised numbers and one-hot categories."""
+
+    columns: tuple[Covariate, ...] = ()
+
+    @classmethod
+    def of(cls, values: np.ndarray, categorical: list[bool]) -> "Encoder":
+        """From a sample of the training rows, [rows, covariates]."""
+        return cls(tuple(_column(values[:, k], flag) for k, flag in enumerate(categorical)))
+
+    @property
+    def width(self) -> int:
+        return sum(len(column.codes) or 1 for column in self.columns)
+
+    def encode(self, values: Array) -> Array:
+        """[..., covariates] to [..., width] in float32. What is missing stays NaN."""
+        if not self.columns:
+            return single(values[..., :0])
+        owner = np.repeat(np.arange(len(self.columns)), [len(column.codes) or 1 for column in self.columns])
+        codes = np.array([code for column in self.columns for code in column.codes or [np.nan]], float)
+        centre, spread = np.array([(column.centre, column.spread) for column in self.columns])[owner].T
+        values = values if len(owner) == len(self.columns) else values[..., owner]
+        encoded = (values - placed_like(centre, values)) / placed_like(spread, values)
+        if not np.isnan(codes).all():
+            flags = double(values == placed_like(codes, values)) + 0 * values
+            encoded = namespace(values).where(placed_like(np.isnan(codes), values), encoded, flags)
+        return single(encoded.clip(-_FURTHEST, _FURTHEST))
+
+
+def _column(values: np.ndarray, categorical: bool) -> Covariate:
+    values = values[np.isfinite(values)].astype(float)
+    if not len(values):
+        return Covariate()
+    if categorical:
+        codes, counts = np.unique(values.astype(int), return_counts=True)
+        return Covariate(codes=tuple(codes[np.argsort(-counts, kind="stable")[:_CATEGORY_COLUMNS]].tolist()))
+    if np.isin(values, (0, 1)).all():  # a rare flag, standardised, would be an outlier
+        return Covariate()
+    low, high = np.quantile(values, (0.01, 0.99), method="nearest")
+    if high > low:  # one absurd value would squeeze all the others into nothing
+        values = values.clip(low - _FURTHEST * (high - low), high + _FURTHEST * (high - low))
+    return Covariate(float(values.mean()), float(values.std()) or abs(float(values[0])) or 1.0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shape:
+    """Together with a model's options, all that is needed to build its predictor.
+
+    `seasons`, `steps_per_day` and `step_seconds` are the calendar's; the last is None for integer time.
+    """
+
+    horizon: int
+    context: int
+    variables: int = 1
+    seasons: tuple[int, ...] = ()
+    steps_per_day: int = 1
+    step_seconds: float | None = None
+    known: Encoder = Encoder()
+    past: Encoder = Encoder()
+    static: Encoder = Encoder()
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.horizon <= MAX_HORIZON:
+            raise MorrowError(f"The horizon must be from 1 to {MAX_HORIZON:,} steps; got {self.horizon:,}.")
+        if not 1 <= self.context <= MAX_CONTEXT:
+            raise MorrowError(f"The context must be from 1 to {MAX_CONTEXT:,} steps; got {self.context:,}.")
+
+    @property
+    def footprint(self) -> int:
+        """Roughly how many numbers it takes to forecast one window. Batches are sized by it."""
+        return (self.context + 8 * self.horizon) * (1 + (self.known.width + self.past.width) // 4)
+
+    @classmethod
+    def of(cls, panel: Panel, horizon: int, context: int, covariates: tuple[str, ...] = ()) -> "Shape":
+        """`covariates` names the roles that the model reads; the others get no columns."""
+        calendar, schema = panel.calendar, panel.schema
+        total = np.cumsum(panel.lengths)
+        position = np.arange(0, total[-1], 1 + total[-1] // _SAMPLED_ROWS)
+        item = np.searchsorted(total, position, side="right")
+        rows = panel.offsets[item] + position - (total - panel.lengths)[item]
+
+        def columns(role: str) -> Encoder:
+            array, names = getattr(panel, role), getattr(schema, role)
+            index = np.arange(panel.items) if role == "static" else rows[:: array.shape[1]]
+            sample = array[index].reshape(len(index) * array.shape[1], len(names))
+            return Encoder.of(sample, [name in schema.categories for name in names])
+
+        return cls(
+            horizon=horizon,
+            context=context,
+            variables=panel.variables,
+            seasons=calendar.seasons,
+            steps_per_day=calendar.steps_per_day,
+            step_seconds=calendar.step_seconds if calendar.dated else None,
+            **{role: columns(role) for role in covariates},
+        )
+
+
+@dataclass(frozen=True)
+class Scale:
+    """`centre` and `spread` have the history's shape, with a time axis of 1.
+
+    A flat history has a spread of 0: it is forecast as itself, and teaches nothing.
+    """
+
+    centre: Array
+    spread: Array
+
+    @classmethod
+    def of(cls, history: Array) -> "Scale":
+        """The mean and deviation of the observed values of `history`, [n, time, ...]."""
+        xp = namespace(history)
+        centre = observed_mean(history, 1, keepdims=True)
+        spread = xp.sqrt(observed_mean((history - centre) ** 2, 1, keepdims=True))
+        return cls(centre, xp.where(spread > _RESOLUTION * xp.abs(centre), spread, 0.0))
+
+    @classmethod
+    def of_changes(cls, history: Array, lag: int) -> "Scale":
+        """As `of`, but the spread is the mean absolute change over `lag` steps.
+
+        That is about the size of a forecast's error, so series that are easy and hard weigh alike.
+        """
+        xp, plain = namespace(history), cls.of(history)
+        change = observed_mean(xp.abs(history[:, lag:] - history[:, :-lag]), 1, keepdims=True)
+        change = xp.maximum(filled(change, plain.spread), _LEAST_CHANGE * plain.spread)
+        return cls(plain.centre, xp.where(plain.spread > 0, change, 0.0))
+
+    def inputs(self, values: Array) -> Array:
+        """Normalised, in float32. Missing values stay NaN."""
+        xp = namespace(values)
+        return single((values - self.centre) / xp.where(self.spread > 0, self.spread, 1.0))
+
+    def labels(self, values: Array) -> Array:
+        """As `inputs`, but NaN throughout where the history was flat."""
+        scaled = (values - self.centre) / namespace(values).where(self.spread > 0, self.spread, float("nan"))
+        return single(scaled.clip(-_LARGEST_LABEL, _LARGEST_LABEL))
+
+    def restore(self, outputs: Array) -> Array:
+        """From normalised [n, horizon, ..., outputs] to the data's units. NaN where the history is empty."""
+        return self.centre[..., None] + filled(self.spread)[..., None] * double(outputs)
+
+
+def within_reach(labels: np.ndarray, history: np.ndarray) -> np.ndarray:
+    """Normalised `labels` [n, horizon], as NaN in windows that end up far beyond anything in their history.
+
+    No weights could foresee such a leap, and in units of so calm a history it would swamp every pooled error.
+    """
+    extent = filled(np.abs(history)).max(axis=1) * (1 + labels.shape[1] / history.shape[1])
+    leaps = filled(np.abs(labels)).max(axis=1) > _FOREIGN * extent
+    return np.where(leaps[:, None], np.nan, labels)
+
+
+def seasonally_filled(values: Array, season: int) -> Array:
+    """[n, steps], with each gap filled by the mean of its slot in the season, or else by the last value."""
+    whole = values.shape[1] // season * season
+    usual = observed_mean(values[:, -whole:].reshape(-1, whole // season, season), 1)
+    usual = filled(usual, filled(last_observed(values))[:, None])
+    return filled(values, usual[:, np.arange(-values.shape[1], 0) % season])
+
+
+def as_forecast(outputs: Array) -> Forecast:
+    """From [n, horizon, outputs]: a mean and then the deciles, or one value that stands for them all."""
+    xp = namespace(outputs)
+    if outputs.shape[-1] == 1:
+        return Forecast(outputs[..., 0], xp.concat([outputs] * len(DECILES), axis=-1), DECILES)
+    return Forecast(outputs[..., 0], xp.sort(outputs[..., 1:], axis=-1, stable=False), DECILES)

@@ -1,0 +1,77 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from morrow._core.messages import MorrowError
+
+SALES = """when,shop,amount,price
+2024-01-01 09:13,a,1,10
+2024-01-01 17:02,a,2,20
+2024-01-04 11:47,a,4,30
+2024-01-02 08:21,b,8,40
+2024-01-02 08:21,b,16,50
+2024-01-03 13:05,b,,60
+"""
+
+
+def test_transactions_become_a_series(read_text):
+    frame = read_text(SALES, id="shop", known="price", freq="D", aggregate="sum").frame
+    assert frame["when"].dt.strftime("%d %H").tolist() == ["01 00", "04 00", "02 00", "03 00"]
+    np.testing.assert_equal(frame["amount"].to_numpy(), [3, 4, 24, np.nan])
+    assert frame["price"].tolist() == [15, 30, 45, 60]
+
+
+def test_absent_rows_are_zero_on_request_but_empty_cells_stay_unknown(read_text, read):
+    table = read_text(SALES, id="shop", target="amount", freq="D", aggregate="sum", missing="zero")
+    np.testing.assert_equal(table.frame["amount"].to_numpy(), [3, 0, 0, 4, 24, np.nan, 0])
+    assert table.frame["shop"].tolist() == list("aaaabbb")
+    pd.testing.assert_frame_equal(read(table.frame).frame, table.frame)
+
+
+def test_merging_over_a_likely_id_is_noted(read_text):
+    table = read_text(
+        SALES + SALES.partition("\n")[2].replace("a,", "c,").replace("b,", "d,"), freq="D", aggregate="max"
+    )
+    assert table.roles.ids == ()
+    assert any("'shop'" in note.text and note.option == "id" for note in table.notes)
+
+
+def test_zeros_skip_the_hour_that_the_clocks_skip(read):
+    hours = pd.date_range("2023-03-25", periods=72, freq="h", tz="Europe/Berlin")
+    table = read(pd.Series(1.0, hours.delete([25, 26, 27])), missing="zero")
+    assert table.frame["time"].tolist() == list(hours)
+
+
+@pytest.mark.parametrize("options", [{}, {"freq": "D"}])
+def test_uneven_readings_are_refused_with_the_mend(read, options):
+    seconds = np.random.default_rng(0).choice(10**7, 400, replace=False)
+    with pytest.raises(MorrowError, match="--aggregate"):
+        read(pd.Series(1.0, pd.to_datetime(seconds, unit="s")), **options)
+
+
+def test_one_repeated_time_is_refused_and_no_id_is_made_up(read):
+    days = pd.date_range("2024-01-01", periods=20).repeat([2] + [1] * 19)
+    frame = pd.DataFrame({"date": days, "sky": np.resize(["sun", "rain"], 21), "y": range(21)})
+    with pytest.raises(MorrowError, match=r"2024-01-01.*--aggregate"):
+        read(frame)
+    assert read(frame, aggregate="mean").frame["y"][0] == 0.5
+
+
+def test_an_exact_copy_counts_once(read_text):
+    table = read_text("date,y\n2024-01-13,1\n2024-01-14,2\n2024-01-14,2\n2024-01-15,3\n")
+    assert table.frame["y"].tolist() == [1, 2, 3]
+    assert any(note.warning and note.option == "aggregate" for note in table.notes)
+
+
+def test_a_stray_row_is_kept(read):
+    days = pd.date_range("2024-01-01", periods=50).insert(3, pd.Timestamp("2024-01-03 11:11"))
+    assert read(pd.Series(1.0, days)).frame["time"].tolist() == list(days)
+
+
+def test_rows_without_a_time(read):
+    frame = pd.DataFrame({"date": pd.date_range("2024-01-01", periods=30), "y": 1.0})
+    table = read(frame.assign(date=frame["date"].mask(frame.index == 3)))
+    assert len(table.frame) == 29
+    assert any(note.warning for note in table.notes)
+    with pytest.raises(MorrowError, match="10 row"):
+        read(frame.assign(date=frame["date"].mask(frame.index < 10)))

@@ -1,0 +1,212 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from morrow._core.messages import MorrowError
+from morrow._core.options import ReadOptions
+from morrow._tables import read_rows, read_table
+
+DAYS = pd.date_range("2024-01-13", periods=6)
+
+
+def polars():
+    return pytest.importorskip("polars")
+
+
+def panel(ids, name="shop"):
+    size = len(ids) * len(DAYS)
+    return pd.DataFrame(
+        {name: np.repeat(ids, 6), "date": np.tile(DAYS, len(ids)), "sales": np.arange(size) + 0.5}
+    )
+
+
+def test_ids_in_a_file_stay_apart_as_text(read_text):
+    table = read_text(panel(["007", "7", "NA", ""]).to_csv(index=False))
+    assert table.frame.groupby("shop")["sales"].first().to_dict() == {
+        "007": 0.5,
+        "7": 6.5,
+        "NA": 12.5,
+        "": 18.5,
+    }
+
+
+def test_ids_that_look_the_same_are_one_and_near_twins_are_noted(read_text):
+    table = read_text(panel(["é a", "b", "B"]).to_csv(index=False).replace("é a", "e\u0301\u00a0a", 1))
+    assert table.frame["shop"].unique().tolist() == ["B", "b", "é a"]
+    assert any(note.warning and "case" in note.text for note in table.notes)
+
+
+def test_plain_whole_numbers_in_a_file_are_numeric_ids(read_text):
+    table = read_text(panel([10, 2], "outlet").to_csv(index=False))
+    assert (table.roles.ids, table.frame["outlet"].unique().tolist()) == (("outlet",), [2, 10])
+
+
+@pytest.mark.parametrize("ids", [["10", "2"], [10, 2], pd.Categorical(["b", "a"])])
+def test_ids_in_a_frame_keep_their_type(read, ids):
+    frame = panel([0, 1]).assign(shop=pd.Series(ids).repeat(6).array)
+    assert read(frame).frame["shop"].dtype == frame["shop"].dtype
+
+
+def test_the_fewest_columns_that_tell_series_apart(read):
+    frame = pd.concat([panel([1, 2, 3], "dept").assign(town=town, land="X") for town in "ab"])
+    frame = frame.assign(
+        weather=np.resize(["sun", "rain", "sun", "fog", "sun"], 36), promo=np.resize([0, 1], 36)
+    )
+    assert read(frame.sample(frac=1, random_state=0)).roles.ids == ("dept", "town")
+
+
+def test_series_that_do_not_overlap(read):
+    frame = panel(["a"]).assign(shop=list("aaabbb"))
+    assert read(frame).roles.ids == ("shop",)
+    assert read(frame, id=[]).roles.ids == ()
+
+
+@pytest.mark.parametrize("name", ["id", "who"])
+def test_series_of_very_different_lengths(read, name):
+    days = pd.date_range("2023-01-01", periods=400)
+    parts = [pd.DataFrame({name: f"s{size}", "date": days[-size:], "y": 1.5}) for size in (1, 3, 12, 400)]
+    assert read(pd.concat(parts)).roles.ids == (name,)
+    assert read(pd.concat(parts[::3]).rename(columns={name: "store"})).roles.ids == ("store",)
+
+
+def test_layouts_of_other_libraries(read, read_text):
+    frame = panel(["a", "b"]).assign(price=np.arange(12.0))
+    for names in (["unique_id", "ds", "y"], ["item_id", "timestamp", "target"]):
+        roles = read(frame.set_axis([*names, "price"], axis=1)).roles
+        assert [*roles.ids, roles.time, *roles.targets] == names
+    roles = read_text(
+        panel(["0", "OT"], "cols").rename(columns={"sales": "data"}).iloc[:, [1, 2, 0]].to_csv(index=False)
+    ).roles
+    assert (roles.ids, roles.time, roles.targets) == (("cols",), "date", ("data",))
+
+
+def test_what_is_no_measurement_is_no_target(read_text):
+    frame = panel(["a", "b"]).assign(
+        area=np.repeat([3.5, 9], 6), blank=np.nan, month=1, n=np.resize([4, 1, 7], 12)
+    )
+    table = read_text(frame.to_csv())
+    assert table.roles.targets == ("sales", "n")
+    assert {"area", "blank"} < set(table.frame)
+
+
+def test_names_of_bookkeeping_do_not_hide_measurements(read):
+    frame = pd.DataFrame({"date": DAYS, "unix": range(10**9, 10**9 + 6)})
+    frame = frame.assign(**dict.fromkeys(["NO", "HR", "Index"], (70, 64, 81, 64, 90, 77)))
+    assert read(frame).roles.targets == ("NO", "HR", "Index")
+
+
+def test_latitude_and_longitude_make_a_lattice_only_as_a_last_resort(read):
+    frame = panel(list("abcd")).assign(lat=np.repeat([1, 1, 2, 2], 6), lon=np.repeat([5.5, 6, 5.5, 6], 6))
+    assert (read(frame).roles.ids, read(frame).roles.lattice) == (("shop",), None)
+    table = read(frame.drop(columns="shop"))
+    assert table.roles.ids == table.roles.lattice == ("lat", "lon")
+    assert read(table.frame).roles == table.roles
+
+
+def test_names_match_whatever_their_case_and_spaces(read):
+    frame = panel(["a", "b"]).set_axis(["Shop", " DATE", "Net  Sales "], axis=1)
+    roles = read(frame, id="shop", time="date", target="net sales").roles
+    assert (roles.ids, roles.time, roles.targets) == (("Shop",), " DATE", ("Net  Sales ",))
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"target": "sale"}, "Did you mean 'sales'"),
+        ({"time": "day"}, "no column 'day'"),
+        ({"target": "date"}, "'date'.*time"),
+        ({"time": "sales"}, "neither dates nor whole numbers"),
+        ({"target": "shop"}, "holds the text"),
+        ({"target": "sales", "known": "sales"}, "two roles"),
+        ({"id": []}, "'shop' tells the series apart.*--aggregate"),
+        ({"missing": "zeros"}, "Did you mean 'zero'"),
+        ({"timezone": "Berlin"}, "Europe/Berlin"),
+        ({"encoding": "rot13"}, "no encoding"),
+    ],
+)
+def test_wrong_options_are_explained(read, options, cause):
+    with pytest.raises(MorrowError, match=cause):
+        read(panel(["a", "b"]), **options)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda frame: frame.set_index(["shop", "date"]),
+        lambda frame: frame.set_index(["shop", "date"])["sales"],
+        lambda frame: frame.set_index("date").to_period("D"),
+        lambda frame: frame.assign(date=frame["date"].dt.date),
+        lambda frame: frame.astype(str),
+        lambda frame: frame.convert_dtypes(),
+        lambda frame: frame.convert_dtypes(dtype_backend="pyarrow"),
+        lambda frame: frame.sample(frac=1, random_state=0),
+        lambda frame: polars().from_pandas(frame).cast({"date": polars().Date}),
+        lambda frame: polars().from_pandas(frame).lazy(),
+    ],
+)
+def test_kinds_of_frame(read, convert):
+    frame = panel(["a", "b"])
+    assert read(convert(frame)).frame.to_dict("list") == frame.to_dict("list")
+
+
+@pytest.mark.parametrize("kind", ["parquet", "feather"])
+def test_typed_files(read, tmp_path, kind):
+    frame = panel(["007", "7"])
+    getattr(frame, f"to_{kind}")(tmp_path / "table")
+    assert read(tmp_path / "table").frame.to_dict("list") == frame.to_dict("list")
+
+
+def test_unnamed_things_get_names(read):
+    assert list(read(pd.Series(range(6), DAYS)).frame) == ["time", "value"]
+    assert read(pd.DataFrame(np.eye(6)[:, :3], DAYS), target=[0, 2]).roles.targets == ("0", "2")
+
+
+def test_the_callers_frame_is_left_alone(read):
+    frame = panel(["a", "b"])
+    table = read(frame, na_values=0.5)
+    table.frame.loc[3, ["sales", "date"]] = -1, DAYS[0]
+    pd.testing.assert_frame_equal(frame, panel(["a", "b"]))
+    assert frame.attrs == {}
+
+
+def test_a_clean_table_remembers_its_roles_until_they_no_longer_fit(read):
+    frame = panel(["a", "b"]).assign(promo=np.resize([0, 1], 12), visits=np.arange(12))
+    table = read(frame, known="promo", freq="D")
+    assert read(table.frame).roles == table.roles
+    assert read(table.frame, past="visits").roles.targets == ("sales",)
+    assert read(table.frame, known=[], target="promo").roles.known == ()
+    assert read(table.frame.assign(cost=np.arange(12.0))).roles.targets == ("sales", "visits", "cost")
+    assert read(table.frame[::2]).calendar.freq == "2D"
+
+
+def test_a_given_calendar_is_used(read):
+    calendar = read(panel(["a"])).calendar
+    assert read_table(panel(["a"])[:1], ReadOptions(), calendar=calendar).calendar is calendar
+
+
+def test_covariates_and_the_rows_that_carry_them_are_kept(read_text):
+    table = read_text(
+        "date,y,open,kind\n2024-01-13,1,TRUE,0\n2024-01-14,2,false,1\n2024-01-15,,TRUE,a\n",
+        known=["open", "kind"],
+    )
+    assert table.frame[["open", "kind"]].to_dict("list") == {
+        "open": [True, False, True],
+        "kind": ["0", "1", "a"],
+    }
+
+
+def test_a_label_that_never_changes_is_not_taken_for_a_gap(saved):
+    rows = read_rows(saved("date,event\n2024-01-13,none\n2024-01-14,none\n"), ReadOptions(known="event"))
+    assert rows.frame["event"].tolist() == ["none", "none"]
+
+
+def test_rows_need_no_target_and_no_calendar(saved):
+    path = saved("Shop;Cutoff;Date;Promo\n007;30.01.2024;31.01.2024;0,5\n")
+    rows = read_rows(path, ReadOptions(id="shop", target="sales", known="promo"))
+    assert rows.time == "Date"
+    assert rows.frame.iloc[0].to_dict() == {
+        "Shop": "007",
+        "Date": pd.Timestamp("2024-01-31"),
+        "cutoff": pd.Timestamp("2024-01-30"),
+        "Promo": 0.5,
+    }
