@@ -17,7 +17,9 @@ class Schema:
     """The roles of a table's columns, or of a grid's variables, by name.
 
     A covariate named in `categories` is held in a Panel as its index there; others are numbers.
-    With `holidays`, a region's code, the last name in `known` is the flag that Morrow computes.
+    The last names in `known` are of columns that Morrow computes: a flag for each of `events` and then,
+    with `holidays`, one for them all. That one is 0 on an ordinary step, and k + 2 on the holiday
+    `holiday_labels[k]`, or minus that if the label is of a step beside a holiday. Any other holiday is 1.
     """
 
     time: str
@@ -28,6 +30,8 @@ class Schema:
     static: tuple[str, ...] = ()
     categories: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     holidays: str | None = None
+    holiday_labels: tuple[str, ...] = ()
+    events: tuple[str, ...] = ()
 
     @property
     def covariates(self) -> tuple[str, ...]:

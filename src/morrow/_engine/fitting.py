@@ -29,6 +29,7 @@ class FitRequest:
     """All that a fit is told. It holds no clock and no handle, so it can be sent to another process.
 
     Attributes:
+        bounds: The least and the most that a forecast may be; None infers them from each history.
         validation: By default the newest rows are held out, and learned from last. A published protocol
             gives its own windows, or None: the panel is then learned as it is, and nothing is calibrated.
         seconds: The time limit, counted from the call.
@@ -39,6 +40,8 @@ class FitRequest:
     horizon: int
     context: int | None = None
     levels: tuple[float, ...] = DECILES
+    bounds: tuple[float | None, float | None] | None = None
+    outliers: str = "discount"
     validation: Validation | Literal["newest"] | None = "newest"
     init: Forecaster | None = None
     freeze: tuple[str, ...] = ()
@@ -58,7 +61,7 @@ def fit(panel: Panel, request: FitRequest, interrupt: threading.Event | None = N
     _check_start(request.model, task)
     if request.validation != "newest":
         return _as_prescribed(replace(task, validation=request.validation), request)
-    if task.context and not request.init:
+    if task.context and not request.init and request.model.traits.cost != "pretrained":
         task = replace(task, context=min(task.context, max(int(panel.lengths.max()), policy.ANY_CONTEXT)))
     task = _screened(task)
     held, budget = _with_validation(task), task.run.budget

@@ -55,8 +55,9 @@ class Plan:
 
     def strangers(self, ids: pd.DataFrame) -> list[str]:
         """The series of this plan that are not among `ids`."""
-        own_group, group = self.groups(ids)
-        rows = self.ids[~np.isin(own_group, group)].drop_duplicates() if len(self.ids.columns) else self.ids
+        if self.ids.columns.empty:
+            return []
+        rows = self.ids[~np.isin(*self.groups(ids))].drop_duplicates()
         return [" ".join(map(str, row)) for row in rows.itertuples(index=False)]
 
     def find(
