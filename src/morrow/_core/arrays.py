@@ -11,6 +11,8 @@ from array_api_compat import array_namespace
 
 Array: TypeAlias = Any
 
+_SQUARINGS = 32  # enough for eigenvalues down to 1e-8
+
 
 def namespace(array: Array) -> Any:
     return np if isinstance(array, np.ndarray) else array_namespace(array)
@@ -44,9 +46,9 @@ def observed_mean(array: Array, axis: int, keepdims: bool = False) -> Array:
     xp = namespace(array)
     if xp is np and array.size and not np.isnan(total := array.sum(axis=axis, keepdims=keepdims)).any():
         return total / array.shape[axis]  # the same bits, in one pass
-    seen = ~xp.isnan(array)
-    count = xp.sum(xp.astype(seen, array.dtype), axis=axis, keepdims=keepdims)
-    total = xp.sum(xp.where(seen, array, 0.0), axis=axis, keepdims=keepdims)
+    present = ~xp.isnan(array)
+    count = xp.sum(xp.astype(present, array.dtype), axis=axis, keepdims=keepdims)
+    total = xp.sum(xp.where(present, array, 0.0), axis=axis, keepdims=keepdims)
     return total / xp.where(count > 0, count, float("nan"))
 
 
@@ -61,3 +63,70 @@ def last_observed(array: Array) -> Array:
 def interpolation(known: Any, wanted: Any) -> np.ndarray:
     """[known, wanted]: the matrix that interpolates linearly, and holds the end values beyond the ends."""
     return np.stack([np.interp(wanted, known, row) for row in np.eye(len(known))])
+
+
+def ratio(top: Array, bottom: Array, otherwise: Array | float = float("nan")) -> Array:
+    """`top / bottom` where `bottom` is above zero."""
+    xp = namespace(bottom)
+    return xp.where(bottom > 0, top / xp.where(bottom > 0, bottom, 1.0), otherwise)
+
+
+def seen(array: Array) -> Array:
+    """1 where `array` holds a value and 0 where it is NaN, in its own type."""
+    xp = namespace(array)
+    return xp.astype(~xp.isnan(array), array.dtype)
+
+
+def delayed(array: Array, steps: int) -> Array:
+    """[n, time], moved `steps` later, or earlier if that is negative. NaN comes in."""
+    blank, xp = array[:, : abs(steps)] * float("nan"), namespace(array)
+    if abs(steps) >= array.shape[1]:
+        return blank
+    return xp.concat([blank, array[:, :-steps]] if steps > 0 else [array[:, -steps:], blank], axis=1)
+
+
+def moving_sum(array: Array, width: int) -> Array:
+    """[n, time, ...]: over `width` steps, centred. An even width takes half of each of its two ends."""
+    xp, steps = namespace(array), np.arange(array.shape[1])
+    running = xp.concat([0 * array[:, :1], xp.cumulative_sum(array, axis=1)], axis=1)
+    sums = [
+        running[:, np.minimum(steps + half + 1, len(steps))] - running[:, np.maximum(steps - half, 0)]
+        for half in sorted({width // 2, (width - 1) // 2})
+    ]
+    return sums[0] if width % 2 else (sums[0] + sums[1]) / 2
+
+
+def running_maximum(array: Array) -> Array:
+    """Along the second axis, by doubling, since ONNX has no such scan."""
+    xp, steps = namespace(array), np.arange(array.shape[1])
+    if xp is np:
+        return np.maximum.accumulate(array, axis=1)
+    for power in range(array.shape[1].bit_length()):
+        array = xp.maximum(array, array[:, np.maximum(steps - 2**power, 0)])
+    return array
+
+
+def picked(table: Array, keys: Array) -> Array:
+    """Each row's own entries: from [n, columns] and whole numbers [n, k] to [n, k]."""
+    return np.take_along_axis(table, keys, 1) if isinstance(table, np.ndarray) else table.gather(1, keys)
+
+
+def sums_by_key(values: Array, keys: Array, count: int) -> Array:
+    """[n, count]: each row's sums of `values` [n, time], over the steps that share one of `keys`."""
+    if not isinstance(values, np.ndarray):
+        return values.new_zeros((values.shape[0], count)).scatter_add(1, keys, values)
+    flat = (keys + count * np.arange(len(keys))[:, None]).ravel()
+    return np.bincount(flat, values.ravel(), count * len(keys)).reshape(-1, count)
+
+
+def solve(matrix: Array, vector: Array) -> Array:
+    """[n, k], given positive definite matrices [n, k, k]."""
+    if isinstance(matrix, np.ndarray):
+        return np.linalg.solve(matrix, vector[..., None])[..., 0]
+    # ONNX has no solver. With a trace of 1, the inverse is (I + R)(I + R²)(I + R⁴)… for R = I − matrix.
+    xp, identity = namespace(matrix), placed_like(np.eye(matrix.shape[-1]), matrix)
+    unit = 1 / xp.sqrt(matrix.shape[-1] * xp.sum(matrix * identity, axis=-1, keepdims=True))
+    rest, solution = identity - unit * matrix * unit.mT, unit * vector[..., None]
+    for _ in range(_SQUARINGS):
+        solution, rest = solution + rest @ solution, rest @ rest
+    return (unit * solution)[..., 0]

@@ -28,6 +28,17 @@ ERRATIC_OVER_TYPICAL = 5.0
 LARGEST_LOSS_SHARE = 0.05  # of the validation loss for one series, which leaves a grid's busy cells their say
 LEAST_LOSS_CAP = 3.0  # ordinary series that one may count for, in a table too small for that share
 
+# Adjusting for outliers and occasions.
+ADJUSTING_SECONDS, EFFECTS_COST = 1.5e-7, 3.0  # for a value's outliers; and times that with the effects
+ADJUSTING_SHARE, UNHURRIED_SECONDS = 0.2, 300.0  # of the time limit, or of so long where there is none
+SUPPORT_CONTEXT = 512  # the steps in which a ceiling, a running total or a silence shows
+
+# Tracking each series: see `Tracking`.
+KEENNESS, TOLERANCE = 2.0, 1.4
+
+# Drift: how far out of the fitted range, in widths of it, is worth a warning.
+TARGET_DRIFT, COVARIATE_DRIFT = 0.5, 0.25
+
 # Sharing the time.
 UPDATE_SHARE = 0.25  # kept for learning from the held-out rows, which are the newest
 CLOSED_FORM_SHARE = 0.3  # of what is left, for each; they seldom need it
@@ -43,10 +54,16 @@ IMPORTANCE_WINDOWS = 600  # they are forecast again for each covariate
 FEWEST_WINDOWS = 150  # with fewer to learn from, a network cannot beat the closed forms
 FEW_SEASONS, LITTLE_EVIDENCE = 100, 16  # evidence counts independent validation windows
 MOST_HEDGE = 0.6  # of the weight, for the adaptive members when there is no evidence at all
+LEAST_HEDGE = 0.06  # however much evidence there is
 
 # Weighting, by bagged greedy selection (Caruana et al., 2004).
 WEIGHTING_VALUES = 12_000
 BAGS, PICKS = 12, 6  # 72 picks resolve weights far finer than the least that is kept
+WEIGHT_HALVINGS = 1.0  # of a window's say, from the newest to the oldest
+MEAN_LOSS, MEAN_OUTLIER = (
+    0.3,
+    4.0,
+)  # makes the mean about a tenth of the loss; squared up to so many usual errors
 WEIGHT_DOUBT = 10.0  # with this many independent windows, the evidence and the prior weigh the same
 PRETRAINED_DOUBT = 60.0  # it is judged on a sample, against members that were chosen on those windows
 LEAST_WEIGHT = 0.04  # a member with less is not worth running

@@ -5,7 +5,7 @@ reads a target at or after the origin, and no call reads a target or past covari
 history. Whatever cannot be read is NaN.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Self
 
@@ -21,11 +21,15 @@ _MAX_CLOCK_TABLE = 1 << 20
 
 @dataclass(frozen=True, eq=False)
 class _Cut:
-    """What windows and frames share. In the shapes, `…` is nothing for Windows and `sites` for Frames."""
+    """What windows and frames share. In the shapes, `…` is nothing for Windows and `sites` for Frames.
+
+    `revised` is read in place of the panel's last targets, if it is given. It is shaped as `history`.
+    """
 
     panel: Panel
     item: np.ndarray
     origin: np.ndarray
+    revised: Array | None = field(default=None, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.item)
@@ -38,7 +42,7 @@ class _Cut:
         """The targets `lags` steps before the origin, where 1 is the newest. Shaped as `history`."""
         if np.any(lags < 1):
             raise ValueError("an input may not come from the origin or later")
-        return self._targets(-lags)
+        return self._targets(-lags) if self.revised is None else self._revised(self.revised.shape[1] - lags)
 
     def labels(self, horizon: int) -> Array:
         """The answers, shaped as `history`."""
@@ -65,14 +69,24 @@ class _Cut:
     def clock(self, before: int, after: int) -> Array:
         """The calendar's FIELDS: [n, before + after, fields], int32."""
         ticks, calendar = self._ticks(before, after), self.panel.calendar
-        low = (int(self.panel.starts.min()) - before) // _CLOCK_PAGE * _CLOCK_PAGE
-        high = (int(self.panel.ends.max()) + after) // _CLOCK_PAGE * _CLOCK_PAGE + _CLOCK_PAGE
+        low = (
+            (int(self.panel.starts.min() + self.origin.min(initial=0)) - before) // _CLOCK_PAGE * _CLOCK_PAGE
+        )
+        high = (
+            int(ticks.max(initial=self.panel.ends.max() + after))
+        ) // _CLOCK_PAGE * _CLOCK_PAGE + _CLOCK_PAGE
         if high - low > _MAX_CLOCK_TABLE:
             return placed_like(calendar.fields(ticks), self.panel.targets)
         return placed_like(_clock_table(calendar, low, high).take(ticks - low, axis=0), self.panel.targets)
 
     def _ticks(self, before: int, after: int) -> np.ndarray:
         return (self.panel.starts[self.item] + self.origin)[:, None] + np.arange(-before, after)
+
+    def _revised(self, columns: np.ndarray) -> Array:
+        assert self.revised is not None
+        return _masked(
+            self.revised.take(columns, 1, mode="clip"), None if columns.min() >= 0 else columns[None] >= 0
+        )
 
     def _targets(self, steps: np.ndarray) -> Array:
         rows, readable = self._rows(steps, self.panel.lengths)
@@ -125,7 +139,18 @@ class Windows(_Cut):
         return cls.at(panel, np.arange(panel.items), panel.lengths)
 
     def __getitem__(self, index: np.ndarray | slice) -> Self:
-        return replace(self, item=self.item[index], origin=self.origin[index], channel=self.channel[index])
+        revised = None if self.revised is None else self.revised[index]
+        item, origin, channel = self.item[index], self.origin[index], self.channel[index]
+        return replace(self, item=item, origin=origin, channel=channel, revised=revised)
+
+    def with_history(self, history: Array) -> Self:
+        """The same windows, as if `history` [n, steps] were all that came before them."""
+        return replace(self, revised=history)
+
+    def earlier(self, steps: int) -> Self:
+        """The same series, so many steps sooner."""
+        revised = None if self.revised is None else self.revised[:, : self.revised.shape[1] - steps]
+        return replace(self, origin=self.origin - steps, revised=revised)
 
     @property
     def series(self) -> np.ndarray:
@@ -158,9 +183,13 @@ class Windows(_Cut):
         item = order[low[owner] + np.arange(len(owner)) - before[owner]]
         ticks = (panel.starts[self.item] + self.origin)[first]
         place = (before - low)[occasion] + np.argsort(order)[self.item]
-        return Windows.at(
-            panel, item, ticks[owner] - panel.starts[item]
-        ), place * panel.channels + self.channel
+        whole = Windows.at(panel, item, ticks[owner] - panel.starts[item])
+        own = place * panel.channels + self.channel
+        if self.revised is not None:
+            history = whole.history(self.revised.shape[1])
+            history[own] = self.revised
+            whole = whole.with_history(history)
+        return whole, own
 
     def age(self) -> np.ndarray:
         """[n]: steps from the series' first value to the origin; 0 if it has had none."""
@@ -174,9 +203,17 @@ class Windows(_Cut):
 
     def frames(self) -> "Frames":
         """The distinct (item, origin) pairs, for a model that reads all the channels of an item together."""
-        stride = int(self.origin.max()) + 1
-        pairs, index = np.unique(self.item * stride + self.origin, return_inverse=True)
-        return Frames(self.panel, pairs // stride, pairs % stride, chosen=(index, self.channel))
+        key = self.item * (int(np.ptp(self.origin)) + 1) + self.origin
+        _, first, index = np.unique(key, return_index=True, return_inverse=True)
+        frames = Frames(self.panel, self.item[first], self.origin[first], chosen=(index, self.channel))
+        if self.revised is None:
+            return frames
+        history, (site, variable) = (
+            frames.history(self.revised.shape[1]),
+            np.divmod(self.channel, self.panel.variables),
+        )
+        history[index, :, site, variable] = self.revised
+        return replace(frames, revised=history)
 
     def _channels(self, rows: Array) -> Array:
         targets = self.panel.targets
@@ -204,7 +241,9 @@ class Frames(_Cut):
 
     def __getitem__(self, index: np.ndarray | slice) -> Self:
         sites = self.sites if self.sites is None or len(self.sites) == 1 else self.sites[index]
-        return replace(self, item=self.item[index], origin=self.origin[index], sites=sites, chosen=None)
+        revised = None if self.revised is None else self.revised[index]
+        item, origin = self.item[index], self.origin[index]
+        return replace(self, item=item, origin=origin, sites=sites, chosen=None, revised=revised)
 
     def pick(self, block: Array) -> Array:
         """From [n, steps, sites, variables, outputs] back to [windows, steps, outputs]."""
@@ -213,6 +252,10 @@ class Frames(_Cut):
         frame, channel = self.chosen
         site, variable = np.divmod(channel, self.panel.variables)
         return block[frame, :, site, variable]
+
+    def _revised(self, columns: np.ndarray) -> Array:
+        block = super()._revised(columns)
+        return block if self.sites is None else np.take_along_axis(block, self.sites[:, None, :, None], 2)
 
     def _channels(self, rows: Array) -> Array:
         return self._sites(self.panel.targets, rows)

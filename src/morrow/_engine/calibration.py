@@ -60,11 +60,13 @@ class Calibration:
         levels = tuple(sorted({*levels, *self.levels}))
         return Calibration(levels, self.stretch @ interpolation(self.levels, levels), self.covariance)
 
-    def apply(self, forecast: Forecast, never_negative: Array) -> Forecast:
+    def apply(self, forecast: Forecast, never_negative: Array | None) -> Forecast:
         """`never_negative` is [windows]."""
         xp, median = namespace(forecast.mean), forecast.quantiles[..., _MEDIAN, None]
         offsets = from_median(forecast.quantiles, DECILES, self.levels) * placed_like(self.stretch, median)
         quantiles = xp.sort(median + offsets, axis=-1, stable=False)
+        if never_negative is None:
+            return Forecast(forecast.mean, quantiles, self.levels)
         return Forecast(
             xp.where(never_negative[:, None] & (forecast.mean < 0), 0.0, forecast.mean),
             xp.where(never_negative[:, None, None] & (quantiles < 0), 0.0, quantiles),

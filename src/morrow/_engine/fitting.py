@@ -11,14 +11,17 @@ import numpy as np
 from morrow._core import policy
 from morrow._core.arrays import observed_mean
 from morrow._core.forecast import DECILES
-from morrow._core.messages import MorrowError, Note
+from morrow._core.messages import MorrowError
 from morrow._core.panel import Panel
 from morrow._core.sampling import erratic_series, hold_out
 from morrow._core.windows import Windows
+from morrow._engine.adjustment import Adjustment
 from morrow._engine.calibration import Calibration, ValidationErrors
 from morrow._engine.forecaster import Ensemble, Forecaster
+from morrow._engine.notes import ranges_of
 from morrow._engine.selection import Selection, score_alone, select
-from morrow._io.layout import History
+from morrow._engine.support import Support
+from morrow._engine.tracking import Tracking
 from morrow._scoring import VOLATILITY, Validation
 from morrow._training.run import Budget, Run, World
 from morrow.models._contract import Model, Predictor, Task
@@ -63,13 +66,25 @@ def fit(panel: Panel, request: FitRequest, interrupt: threading.Event | None = N
         return _as_prescribed(replace(task, validation=request.validation), request)
     if task.context and not request.init and request.model.traits.cost != "pretrained":
         task = replace(task, context=min(task.context, max(int(panel.lengths.max()), policy.ANY_CONTEXT)))
-    task = _screened(task)
+    adjustment, task, discounted = _adjusted(_screened(task), request)
     held, budget = _with_validation(task), task.run.budget
     update_steps = (budget.steps or 0) // 5 if held.validation else 0
     first = budget.share(1 - policy.UPDATE_SHARE) if held.validation else budget
     first = replace(first, steps=budget.steps and budget.steps - update_steps)
     selection = select(request.model, replace(held, run=replace(task.run, budget=first)))
-    forecaster = _calibrated(selection, task.train, request, budget.share(0.25))
+    forecaster = replace(
+        _calibrated(selection, task.train, request),
+        template=panel.template(),
+        ranges=ranges_of(panel),
+        adjustment=adjustment,
+        discounted=discounted,
+    )
+    forecaster = _with_importance(forecaster, selection.validation, panel, budget.share(0.25))
+    members = selection.ensemble.members
+    if request.model.traits.blend and any(member.model.traits.cost != "pretrained" for member in members):
+        forecaster = replace(
+            forecaster, tracking=Tracking.of(task.horizon, policy.KEENNESS, policy.TOLERANCE)
+        )
     if not held.validation:
         return forecaster
     last = replace(budget.share(0.97, reserve=0.1), steps=budget.steps and max(update_steps, 1))
@@ -86,45 +101,15 @@ def pretrain(
     run = replace(tasks[0].run, budget=tasks[0].run.budget.share(0.92))
     held = [replace(_with_validation(task), run=run) for task in tasks]
     selection = score_alone(request.model.pretrain(held), held[0])
-    return replace(_calibrated(selection, tasks[0].train, request, run.budget), general=True)
+    forecaster = replace(_calibrated(selection, tasks[0].train, request), general=True)
+    return _with_importance(forecaster, selection.validation, panels[0], run.budget)
 
 
 def adopt(predictor: Predictor, panel: Panel) -> Forecaster:
     """Give intervals to a predictor that was trained elsewhere, on `panel`."""
     request = FitRequest(model=predictor.model, horizon=predictor.horizon)
     task = _with_validation(_task(panel, request, None))
-    return _calibrated(score_alone(predictor, task), panel, request, task.run.budget)
-
-
-def fit_notes(forecaster: Forecaster, history: History, context: int | None) -> list[Note]:
-    """What the fit of `history` did not use or could not check. `context` is the one that was asked for."""
-    panel, notes = history.panel, []
-    if erratic := forecaster.set_aside:
-        verb, names = (
-            "was" if len(erratic) == 1 else "were",
-            history.names(Windows.last(panel)[np.array(erratic)]),
-        )
-        text = f"{len(erratic)} series changed scale far more than the rest, and so {verb} not learned from"
-        notes.append(Note(f"{text}: {names}."))
-    for member in forecaster.ensemble.members:  # some round it down to whole seasons
-        if context and member.context + (getattr(member.model, "season", None) or 1) <= context:
-            text = f"{member.model.name} reads {member.context:,} steps, not the {context:,} asked for."
-            notes.append(Note(text, "context", warning=True))
-    for role in ("known", "past", "static"):
-        if (listed := ", ".join(getattr(panel.schema, role))) and not forecaster.reads(role):
-            verb = (
-                "gave no weight to any model that reads"
-                if forecaster.ensemble.model.traits.blend
-                else "ignores"
-            )
-            text = f"{forecaster.name} {verb} the {role} covariates: {listed}."
-            notes.append(Note(f"{text} The models linear and lagnet read them.", "model", warning=True))
-    if all(row.loss is None for row in forecaster.leaderboard):
-        notes.append(
-            Note("The history is too short to validate on, so the intervals are rough.", warning=True)
-        )
-    failures = (row for row in forecaster.leaderboard if row.note.startswith("failed"))
-    return notes + [Note(f"The candidate {row.model} {row.note}", warning=True) for row in failures]
+    return replace(_calibrated(score_alone(predictor, task), panel, request), support=None)
 
 
 def _task(panel: Panel, request: FitRequest, interrupt: threading.Event | None) -> Task:
@@ -169,6 +154,25 @@ def _screened(task: Task) -> Task:
     return replace(task, train=replace(task.train, erratic=erratic)) if erratic.any() else task
 
 
+def _adjusted(task: Task, request: FitRequest) -> tuple[Adjustment | None, Task, np.ndarray | None]:
+    """The task as its models should see it, and the outliers that were discounted.
+
+    Data too large to adjust in the time are learned as they are. Their outliers are still discounted in each
+    forecast's history, and holidays and events are left to the models that read covariates.
+    """
+    if request.model.traits.literal:
+        return None, task, None
+    panel, outliers = task.train, request.outliers == "discount"
+    values = int(panel.lengths.sum()) * panel.channels
+    allowed = policy.ADJUSTING_SHARE * max(request.seconds or policy.UNHURRIED_SECONDS, policy.GRACE_SECONDS)
+    affordable = task.run.world.least(allowed / (values * policy.ADJUSTING_SECONDS))
+    adjustment = Adjustment.of(panel, outliers, effects=affordable > policy.EFFECTS_COST)
+    if not adjustment or affordable < 1:
+        return adjustment, task, None
+    panel, discounted = adjustment.of_panel(panel)
+    return adjustment, replace(task, train=panel), discounted
+
+
 def _with_validation(task: Task) -> Task:
     train, windows = hold_out(task.train, task.horizon)
     validation = Validation.of(windows, task.horizon)
@@ -184,10 +188,10 @@ def _as_prescribed(task: Task, request: FitRequest) -> Forecaster:
         ensemble = Ensemble(
             model, [model.fit(replace(task, init=model.portfolio(task).candidates[0].init))], [1.0]
         )
-    return _calibrated(Selection(ensemble, ()), task.train, request, task.run.budget)
+    return replace(_calibrated(Selection(ensemble, ()), task.train, request), support=None)
 
 
-def _calibrated(selection: Selection, panel: Panel, request: FitRequest, budget: Budget) -> Forecaster:
+def _calibrated(selection: Selection, panel: Panel, request: FitRequest) -> Forecaster:
     ensemble, validation = selection.ensemble, selection.validation
     calibration, errors = Calibration.assumed(ensemble.horizon, request.levels), None
     if validation and selection.forecast:
@@ -201,29 +205,38 @@ def _calibrated(selection: Selection, panel: Panel, request: FitRequest, budget:
         template=panel.template(),
         volatility=_volatility(panel),
         leaderboard=selection.leaderboard,
-        importance=_importance(ensemble, validation, panel.schema.covariates, budget),
+        importance=dict.fromkeys(panel.schema.covariates),
+        support=Support(
+            1
+            if request.model.traits.literal
+            else min(policy.SUPPORT_CONTEXT, 2 * int(panel.lengths.max()) + 32),
+            request.bounds,
+        ),
         errors=errors,
         set_aside=() if panel.erratic is None else tuple(np.flatnonzero(panel.erratic).tolist()),
     )
 
 
-def _importance(
-    ensemble: Ensemble, validation: Validation | None, names: tuple[str, ...], budget: Budget
-) -> dict[str, float | None]:
-    """None for a covariate that there was no time or no data to measure."""
-    importance: dict[str, float | None] = dict.fromkeys(names)
-    dear = any(member.model.traits.cost == "pretrained" for member in ensemble.members)
-    if not validation or not names or dear or budget.remaining() <= 0:
-        return importance
-    sample = validation.thinned(policy.IMPORTANCE_WINDOWS, ensemble.joint)
-    size = sample.affordable(ensemble, max(budget.remaining() / 2, 0.2))
-    sample = sample.thinned(int(budget.world.least(size)), ensemble.joint)
-    whole = sample.score(ensemble)
-    for name in names:
+def _with_importance(
+    forecaster: Forecaster, validation: Validation | None, panel: Panel, budget: Budget
+) -> Forecaster:
+    """Measured on `panel` as it was given. It stays None for a covariate that there is no time for."""
+    importance, joint = dict(forecaster.importance), forecaster.joint
+    dear = any(member.model.traits.cost == "pretrained" for member in forecaster.ensemble.members)
+    if not validation or not importance or dear or budget.remaining() <= 0:
+        return forecaster
+    sample = validation.thinned(policy.IMPORTANCE_WINDOWS, joint)
+    windows = replace(sample.windows, panel=forecaster.grouped(panel))
+    sample = replace(sample, windows=windows, actual=windows.labels(sample.actual.shape[1]))
+    plain = replace(forecaster, calibration=Calibration.assumed(forecaster.ensemble.horizon, ()))
+    size = sample.affordable(plain, max(budget.remaining() / (2 + len(importance)), 0.05))
+    sample = sample.thinned(int(budget.world.least(size)), joint)
+    whole = sample.score(plain)
+    for name in importance:
         if budget.remaining() > 0:
             without = replace(sample.windows, panel=replace(sample.windows.panel, muted=name))
-            importance[name] = replace(sample, windows=without).score(ensemble) / whole - 1 if whole else 0.0
-    return importance
+            importance[name] = replace(sample, windows=without).score(plain) / whole - 1 if whole else 0.0
+    return replace(forecaster, importance=importance)
 
 
 def _volatility(panel: Panel) -> float:

@@ -1,6 +1,6 @@
 """What a fit leaves behind: weighted predictors and their calibration, and none of the data's rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,12 +10,22 @@ from morrow._core.arrays import Array
 from morrow._core.forecast import Forecast
 from morrow._core.panel import Panel
 from morrow._core.windows import Windows
+from morrow._engine.adjustment import Adjusted, Adjustment
 from morrow._engine.calibration import Calibration, ValidationErrors
+from morrow._engine.support import Support
+from morrow._engine.tracking import Tracking
 from morrow._scoring import batches, predict_all
 from morrow.models._contract import Model, Predictor, Task
 from morrow.models._features import Shape
 
 _FEWEST_VALUES = 4
+
+Replay = Callable[[Predictor, Windows, tuple[int, ...]], list[Forecast]]
+"""A member's forecasts of some windows, from each of several numbers of steps sooner."""
+
+
+def _replayed(member: Predictor, windows: Windows, backs: tuple[int, ...]) -> list[Forecast]:
+    return [predict_all(member, windows.earlier(back)) for back in backs]
 
 
 class Ensemble(Predictor):
@@ -24,7 +34,7 @@ class Ensemble(Predictor):
     def __init__(self, model: Model, members: Sequence[Predictor], weights: Sequence[float]) -> None:
         context = max(member.context for member in members)
         super().__init__(model, Shape(horizon=members[0].horizon, context=context))
-        self.members, self.weights = tuple(members), tuple(weights)
+        self.members, self.weights = tuple(members), tuple(map(float, weights))
         self.joint = any(member.joint for member in members)
 
     def predict(self, windows: Windows) -> Forecast:
@@ -55,17 +65,18 @@ class Ensemble(Predictor):
         return Ensemble(self.model, members, self.weights)
 
 
-def blend(forecasts: Sequence[Forecast], weights: Sequence[float]) -> Forecast:
-    """A member with nothing in its context gives NaN, and so does the blend."""
+def blend(forecasts: Sequence[Forecast], weights: Sequence[Array]) -> Forecast:
+    """A member with nothing in its context gives NaN, and so does the blend. A weight may be [n, 1]."""
     first, *others = forecasts
+    by_level = [weight if isinstance(weight, float) else weight[..., None] for weight in weights]
     return Forecast(
         _weighted(first.mean, [other.mean for other in others], weights),
-        _weighted(first.quantiles, [other.quantiles for other in others], weights),
+        _weighted(first.quantiles, [other.quantiles for other in others], by_level),
         first.levels,
     )
 
 
-def _weighted(first: Array, others: Sequence[Array], weights: Sequence[float]) -> Array:
+def _weighted(first: Array, others: Sequence[Array], weights: Sequence[Array]) -> Array:
     """Adding differences keeps a value that all members agree on exact."""
     return sum((weight * (other - first) for weight, other in zip(weights[1:], others, strict=True)), first)
 
@@ -89,7 +100,10 @@ class Forecaster:
         volatility: A typical step's change as a share of the level; all that a series of one value can go by.
         importance: For each covariate, the share by which the validation loss rises without it.
         errors: None if nothing was held out, and in a file of format 1 or without history.
+        adjustment, tracking, support: The stages around the ensemble. A format 1 file has none.
+        ranges: The least and the most of each column in the fitted data. Empty without history.
         set_aside: The numbers of the series that were too erratic to learn from. Files do not keep them.
+        discounted: [values, 2]: the series and the row of each outlier in the fitted data. Nor are they kept.
     """
 
     ensemble: Ensemble
@@ -102,7 +116,12 @@ class Forecaster:
     leaderboard: tuple[LeaderboardRow, ...] = ()
     importance: dict[str, float | None] = field(default_factory=dict)
     errors: ValidationErrors | None = None
+    adjustment: Adjustment | None = None
+    tracking: Tracking | None = None
+    support: Support | None = None
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
     set_aside: tuple[int, ...] = ()
+    discounted: np.ndarray | None = None
 
     @property
     def name(self) -> str:
@@ -110,7 +129,26 @@ class Forecaster:
 
     @property
     def context(self) -> int:
-        return self.ensemble.context
+        """The furthest that a forecast looks back."""
+        read = self.ensemble.context + (max(self.tracking.backs) if self.tracking else 0)
+        return max(
+            read,
+            self.adjustment.context if self.adjustment else 0,
+            self.support.context if self.support else 0,
+        )
+
+    @property
+    def footprint(self) -> int:
+        return self.ensemble.footprint + self.context - self.ensemble.context
+
+    @property
+    def joint(self) -> bool:
+        return self.ensemble.joint
+
+    @property
+    def bounds(self) -> tuple[float | None, float | None] | None:
+        """Those that the user gave."""
+        return self.support.bounds if self.support else None
 
     def reads(self, role: str) -> bool:
         """Whether any member uses the covariates of this role."""
@@ -124,10 +162,36 @@ class Forecaster:
             return panel.grouped(policy.GROUP_SERIES)
         return panel
 
-    def calibrated(self, windows: Windows) -> Forecast:
-        """What is exported: one batch, in array code alone, and so without the safeguards."""
-        forecasts = [member.predict(windows) for member in self.ensemble.members]
-        return self.calibration.apply(blend(forecasts, self.ensemble.weights), windows.never_negative())
+    def predict(self, windows: Windows, replay: Replay = _replayed) -> Forecast:
+        """One batch through every stage, in array code alone. This is what is exported."""
+        adjusted = self.adjusted(windows)
+        forecast = self._blended(windows.with_history(adjusted.history) if adjusted else windows, replay)
+        forecast = self.calibration.apply(forecast, None if self.support else windows.never_negative())
+        forecast = adjusted.restore(forecast) if adjusted else forecast
+        return self.support.apply(forecast, windows) if self.support else forecast
+
+    def adjusted(self, windows: Windows) -> Adjusted | None:
+        return self.adjustment and self.adjustment.of_windows(windows, self.context, self.ensemble.horizon)
+
+    def _blended(self, windows: Windows, replay: Replay) -> Forecast:
+        members, weights, tracking = self.ensemble.members, self.ensemble.weights, self.tracking
+        if not tracking:
+            return blend([replay(member, windows, (0,))[0] for member in members], weights)
+        runs = [
+            replay(
+                member, windows, (0,) if member.model.traits.cost == "pretrained" else (0, *tracking.backs)
+            )
+            for member in members
+        ]
+        history, earlier = windows.history(max(tracking.backs)), [run[1:] for run in runs]
+        shares = tracking.weights(weights, earlier, history)
+        tried = [(own, share) for own, share in zip(earlier, shares, strict=True) if own]
+        total = sum(share for _, share in tried)
+        blends = [
+            blend([own[k] for own, _ in tried], [share / total for _, share in tried])
+            for k in range(len(tracking.backs))
+        ]
+        return tracking.rescaled(blend([run[0] for run in runs], shares), blends, history)
 
     def starved(self, windows: Windows) -> np.ndarray:
         """[windows]: where a member's context holds too few values, so that the last one is repeated."""

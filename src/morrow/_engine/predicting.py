@@ -16,11 +16,14 @@ from morrow._core.messages import MorrowError, Note
 from morrow._core.windows import Windows
 from morrow._engine.calibration import Calibration
 from morrow._engine.forecaster import Forecaster
+from morrow._engine.notes import forecast_notes
 from morrow._io.layout import History
 from morrow._scoring import batches, repeat_last
+from morrow.models._features import Scale
 
 _RECENT = 4  # the newest steps, on which a model may be tried again
 _FAR = 3.0
+_MOVEMENT, _STILL = 64, 0.02
 _WIDTH_OVER_DRIFT = 3.2  # a normal's 80 % interval, over its mean absolute value
 _VARIOGRAM_STEPS, _MOST_LAGS = 2048, 16
 
@@ -100,7 +103,7 @@ def predict(forecaster: Forecaster, history: History, request: PredictRequest) -
         )
     else:
         forecast = forecast[:, request.gap : reach]
-    notes = _notes(history, windows, np.concatenate(starved), np.concatenate(lost))
+    notes = forecast_notes(forecaster, history, windows, np.concatenate(starved), np.concatenate(lost))
     return Prediction(history, items, times, forecast.at(levels), tuple(notes))
 
 
@@ -130,22 +133,17 @@ def _safeguarded(
     forecaster: Forecaster, windows: Windows
 ) -> Iterator[tuple[Forecast, np.ndarray, np.ndarray]]:
     """For each batch: its forecast, and which windows were starved of values, or had lost the model."""
-    ensemble, calibration = forecaster.ensemble, forecaster.calibration
-
-    def modelled(batch: Windows) -> Forecast:
-        return calibration.apply(ensemble.predict(batch), batch.never_negative())
-
-    for batch in batches(ensemble, windows):
-        forecast, starved = modelled(batch), forecaster.starved(batch)
-        lost = lost_track(forecast, batch, modelled) & ~starved
+    ensemble, calibration, support = forecaster.ensemble, forecaster.calibration, forecaster.support
+    for batch in batches(forecaster, windows):
+        forecast, starved = forecaster.predict(batch), forecaster.starved(batch)
+        lost = lost_track(forecast, batch, forecaster.predict) & ~starved
         forecast = with_plausible_mean(widened_over_gaps(forecast, batch), batch, ensemble.context)
         if len(rows := np.flatnonzero(starved | lost)):
             walk = repeat_last(batch[rows], ensemble.horizon, forecaster.volatility)
-            plain = Calibration.assumed(ensemble.horizon, calibration.levels).apply(
-                walk, batch[rows].never_negative()
-            )
+            floored = None if forecaster.bounds else batch[rows].never_negative()
+            plain = Calibration.assumed(ensemble.horizon, calibration.levels).apply(walk, floored)
             forecast.mean[rows], forecast.quantiles[rows] = plain.mean, plain.quantiles
-        yield forecast, starved, lost
+        yield support.clipped(forecast, batch) if support else forecast, starved, lost
 
 
 def _at_steps(forecaster: Forecaster, windows: Windows, forecast: Forecast, steps: np.ndarray) -> Forecast:
@@ -165,18 +163,6 @@ def _at_steps(forecaster: Forecaster, windows: Windows, forecast: Forecast, step
     return picked
 
 
-def _notes(history: History, windows: Windows, starved: np.ndarray, lost: np.ndarray) -> Iterator[Note]:
-    problems = {
-        "too few recent values, so the last one is repeated (the model naive)": starved,
-        "left all that the model knows, so the last value is repeated": lost,
-        "no values, so the forecast is empty": (windows.age() == 0) & (not history.panel.grid),
-    }
-    for problem, affected in problems.items():
-        if count := int(affected.sum()):
-            verb, names = "has" if count == 1 else "have", history.names(windows[affected])
-            yield Note(f"{count} series {verb} {problem}: {names}.", warning=True)
-
-
 def lost_track(forecast: Forecast, windows: Windows, predict: Callable[[Windows], Forecast]) -> np.ndarray:
     """[windows]: where the series has left all that the model knows, as one that explodes does.
 
@@ -184,7 +170,8 @@ def lost_track(forecast: Forecast, windows: Windows, predict: Callable[[Windows]
     also tried on the newest steps: it must miss each by far more than its interval and than their change.
     """
     recent = windows.history(2 * _RECENT)
-    changes = np.abs(np.diff(recent))
+    # A series that stands still for a few steps has not left anything, however sure its model is.
+    changes = np.abs(np.diff(recent)) + _STILL * filled(Scale.of(windows.history(_MOVEMENT)).spread)
     lost = _misses(forecast, recent[:, -1], changes[:, -_RECENT:].max(axis=1))
     for back in range(1, _RECENT + 1):
         if len(rows := np.flatnonzero(lost)):
@@ -223,7 +210,8 @@ def widened_over_gaps(forecast: Forecast, windows: Windows) -> Forecast:
         growth = np.fmin(far / near, _WIDTH_OVER_DRIFT * far / (high - low)[..., 0])
     growth = filled(growth, 1.0).clip(1, 1 + gap / steps)
     wider = median + (forecast.quantiles[rows] - median) * growth[..., None]
-    forecast.quantiles[rows] = np.where(gapped.never_negative()[:, None, None], np.maximum(wider, 0), wider)
+    floored = gapped.never_negative()[:, None, None] & (forecast.quantiles[rows] >= 0)
+    forecast.quantiles[rows] = np.where(floored, np.maximum(wider, 0), wider)
     return forecast
 
 

@@ -212,23 +212,27 @@ def _weights(trials: _Trials, portfolio: Portfolio) -> np.ndarray:
     weights[eligible] = _rounded_off(
         _greedy_weights(forecasts, validation, prior, policy.WEIGHT_DOUBT), trials
     )
-    return _hedged(weights, trials) if portfolio.hedged else weights
+    return _hedged(weights, trials, portfolio.hedged)
 
 
-def _hedged(weights: np.ndarray, trials: _Trials) -> np.ndarray:
+def _hedged(weights: np.ndarray, trials: _Trials, scarce: bool) -> np.ndarray:
     """Set weight aside for the models that take their pattern from each window.
 
-    The others learn the few seasons that they saw, and so short a validation seldom holds the change that
-    would show it. The hedge fades where they win by more than such a change would explain.
+    The others learn the past that they saw, and validation seldom holds the change that would show it, least
+    of all on `scarce` data. There the hedge is large, but fades where the others win by more than such a
+    change would explain, as they do when a covariate matters. A little always stays, for tracking to grow.
     """
-    adaptive = np.array([trial.predictor.model.traits.adaptive for trial in trials.done])
+    adaptive = trials.eligible & [trial.predictor.model.traits.adaptive for trial in trials.done]
     if not (trials.task.validation and adaptive.any()):
         return weights
     losses = trials.losses
-    shares = adaptive * (losses[adaptive].min() / losses) ** 4
-    share = policy.MOST_HEDGE * min(1, 1.5 * losses.min() / losses[adaptive].min()) ** 2
+    shares = adaptive * (losses[adaptive].min() / losses) ** 6
+    share = policy.MOST_HEDGE * scarce * min(1, 1.2 * losses.min() / losses[adaptive].min()) ** 4
     share *= 1 - (trials.task.validation.evidence / policy.LITTLE_EVIDENCE) ** 2
-    return _rounded_off((1 - share) * weights + share * shares / shares.sum(), trials)
+    weights = _rounded_off((1 - share) * weights + share * shares / shares.sum(), trials)
+    reserve = np.argmax(shares)
+    weights[reserve] += max(policy.LEAST_HEDGE - weights[adaptive].sum(), 0)
+    return weights / weights.sum()
 
 
 def _with_pretrained(
@@ -252,23 +256,35 @@ def _greedy_weights(
     """Greedy selection with replacement, averaged over resamples, and pulled to `prior` when windows are few.
 
     Whole stretches of time are resampled, since overlapping windows and neighbouring series err together.
+    The newer a stretch, the more it counts.
     """
     rng = np.random.default_rng(0)
     window, step = np.nonzero(np.isfinite(validation.actual))
     kept = rng.permutation(len(window))[: policy.WEIGHTING_VALUES]
     window, step = window[kept], step[kept]
-    errors = np.stack([validation.actual[window, step] - f.quantiles[window, step, ::2].T for f in forecasts])
-    errors = (errors / validation.scale[window]).astype("f4")
+    actual, scale = validation.actual[window, step], validation.scale[window]
+    errors = np.stack(
+        [actual - np.vstack([f.mean[window, step], f.quantiles[window, step, ::2].T]) for f in forecasts]
+    )
+    errors = (errors / scale).astype("f4")
     levels, stretch = np.array(DECILES[::2], "f4")[:, None], validation.stretches()[window]
+    recency = 0.5 ** (policy.WEIGHT_HALVINGS * (1 - stretch / max(stretch.max(), 1)))
+    usual = float(np.abs(errors[:, 0]).mean(axis=1).min()) + 1e-9
+
+    def losses(blends: np.ndarray) -> np.ndarray:
+        """[blends, values]: the quantiles' pinball loss, and Huber's loss of the mean."""
+        mean, quantiles = np.abs(blends[:, 0]), blends[:, 1:]
+        near = np.minimum(mean, policy.MEAN_OUTLIER * usual)
+        pinball = (quantiles * levels - np.minimum(quantiles, 0)).sum(axis=1)
+        return pinball + policy.MEAN_LOSS * near * (mean - near / 2) / usual
 
     picks = np.zeros(len(forecasts))
     for _ in range(policy.BAGS):
-        emphasis = rng.exponential(size=stretch.max() + 1).astype("f4")[stretch]
+        emphasis = (recency * rng.exponential(size=stretch.max() + 1)[stretch]).astype("f4")
         total = np.zeros_like(errors[0])
-        for _ in range(policy.PICKS):
-            trial = total + errors
-            best = np.argmin(((trial * levels - np.minimum(trial, 0)) @ emphasis).sum(axis=1))
-            total = trial[best]
+        for count in range(1, policy.PICKS + 1):
+            best = np.argmin(losses((total + errors) / count) @ emphasis)
+            total += errors[best]
             picks[best] += 1
     trust = validation.evidence / (validation.evidence + doubt)
     return trust * picks / picks.sum() + (1 - trust) * prior / prior.sum()

@@ -20,10 +20,12 @@ from torch import Tensor, nn
 
 from morrow._core.calendar import FIELDS
 from morrow._core.files import atomic, check_writable
+from morrow._core.forecast import Forecast
 from morrow._core.messages import MorrowError, require
 from morrow._core.panel import Panel
 from morrow._core.windows import Frames, Windows
 from morrow._engine import Forecaster
+from morrow.models._contract import Predictor
 from morrow.models._networks.predictor import NetworkPredictor
 
 Read = Callable[[str, np.ndarray], Tensor]
@@ -48,6 +50,18 @@ def traced_windows(panel: Panel, read: Read) -> Windows:
     return _Windows(panel, unused, unused, unused, read=read)
 
 
+def _replayed(member: Predictor, windows: Any, backs: tuple[int, ...]) -> list[Forecast]:
+    """All the origins go in one batch, so that the graph holds each member once."""
+
+    def read(name: str, steps: np.ndarray) -> Tensor:
+        timed = name not in ("static", "never_negative")
+        return torch.cat([windows.read(name, steps - back * timed) for back in backs])
+
+    forecast = member.predict(replace(windows, read=read))
+    mean, quantiles = (x.unflatten(0, (len(backs), -1)) for x in (forecast.mean, forecast.quantiles))
+    return [Forecast(mean[k], quantiles[k], forecast.levels) for k in range(len(backs))]
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _Inputs:
     read: Read
@@ -69,6 +83,17 @@ class _Windows(_Inputs, Windows):
 
     def never_negative(self) -> Tensor:
         return self.read("never_negative", NO_STEPS).flatten()
+
+    def with_history(self, history: Tensor) -> Self:
+        sites, variables = self.panel.targets.shape[1:]
+        block = history.reshape(-1, sites, variables, history.shape[1]).movedim(-1, 1)
+
+        def read(name: str, steps: np.ndarray) -> Tensor:
+            if name != "history":
+                return self.read(name, steps)
+            return block.index_select(1, torch.tensor(block.shape[1] + steps))
+
+        return replace(self, read=read)
 
     def frames(self) -> Frames:
         return _Frames(self.panel, self.item, self.origin, read=self.read)
@@ -121,16 +146,16 @@ class Inputs:
             )
 
         with torch.no_grad():
-            for member in forecaster.ensemble.members:
-                member.predict(traced_windows(panel, note))
-        needed = {name for name in reach if blank._columns(name)}
-        for role in ("known", "past", "static"):
+            forecaster.predict(traced_windows(panel, note), _replayed)
+        needed = {name for name in reach if blank._columns(name)} - {"never_negative"}
+        for role in ("past", "static") if forecaster.support else ("known", "past", "static"):
             if not forecaster.reads(role):
                 needed.discard(role)
         if not panel.calendar.dated:
             needed.discard("clock")
         signed = _signed(panel)
-        if (signed.any(axis=0) & ~signed.all(axis=0)).any():  # then a history does not show which kind it is
+        if (signed.any(axis=0) & ~signed.all(axis=0)).any() and not forecaster.bounds:
+            # Then a history does not show which kind it is.
             needed.add("never_negative")
         return cls(panel, max(reach.values()), blank.horizon, tuple(x for x in _MEANINGS if x in needed))
 
@@ -239,7 +264,7 @@ class _Graph(nn.Module):
 
     def forward(self, tensors: list[Tensor]) -> tuple[Tensor, Tensor]:
         panel, given = self.inputs.panel, dict(zip(self.inputs.names, tensors, strict=True))
-        forecast = self.forecaster.calibrated(traced_windows(panel, partial(self.inputs.read, given)))
+        forecast = self.forecaster.predict(traced_windows(panel, partial(self.inputs.read, given)), _replayed)
         forecast = forecast.at(self.forecaster.levels)[:, : self.forecaster.horizon]
         series = (-1, *(panel.grid or ()), panel.variables)
         return (
@@ -268,6 +293,7 @@ def _description(forecaster: Forecaster, inputs: Inputs) -> dict[str, object]:
         "inputs": inputs.describe(),
         "categories": dict(panel.schema.categories),
         "holidays": panel.schema.holidays,
+        "holiday_labels": panel.schema.holiday_labels,
     }
 
 

@@ -9,7 +9,7 @@ import shutil
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +23,14 @@ from morrow._core.forecast import quantile_levels
 from morrow._core.messages import MorrowError, Note
 from morrow._core.options import ReadOptions
 from morrow._core.panel import Panel, Schema
+from morrow._core.policy import MAX_CONTEXT
 from morrow._core.records import annotations, build
 from morrow._core.windows import Windows
+from morrow._engine.adjustment import Adjustment
 from morrow._engine.calibration import Calibration, ValidationErrors
 from morrow._engine.forecaster import Ensemble, Forecaster, LeaderboardRow
+from morrow._engine.support import Support
+from morrow._engine.tracking import Tracking
 from morrow._io.future import supplied
 from morrow._io.layout import History
 from morrow._io.source import restore_layout
@@ -87,7 +91,9 @@ class ModelState:
 
     def without_history(self) -> "ModelState":
         """Notes go too, since they may quote ids and cells."""
-        return replace(self, forecaster=replace(self.forecaster, errors=None), history=None, notes=())
+        return replace(
+            self, forecaster=replace(self.forecaster, errors=None, ranges={}), history=None, notes=()
+        )
 
     def reading_with(self, given: ReadOptions) -> ReadOptions:
         """How to read other data: as `given` says, and otherwise with the meanings that the fit was given.
@@ -127,6 +133,10 @@ class _Manifest:
     notes: tuple[Note, ...]
     seasons: tuple[int, ...] | None = None  # this and what follows: since format 2
     extent: Extent | None = None
+    adjustment: Adjustment | None = None  # without its pooled effects, which are arrays
+    tracking: Tracking | None = None
+    support: Support | None = None
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
     format: int = FORMAT
 
 
@@ -187,11 +197,16 @@ def _encoded(state: ModelState) -> tuple[_Manifest, dict[str, np.ndarray]]:
         notes=state.notes,
         seasons=panel.calendar.cycles,
         extent=state.extent,
+        adjustment=forecaster.adjustment and replace(forecaster.adjustment, pooled={}),
+        tracking=forecaster.tracking,
+        support=forecaster.support,
+        ranges=forecaster.ranges,
     )
     groups = {
         "history": {name: getattr(panel, name) for name in _PANEL_ARRAYS},
         "layout": layout_arrays,
         "calibration": {"stretch": calibration.stretch, "covariance": calibration.covariance},
+        "pooled": forecaster.adjustment.pooled if forecaster.adjustment else {},
         "errors": vars(forecaster.errors) if forecaster.errors else {},
         **{f"member{k}": member.arrays for k, member in enumerate(saved)},
     }
@@ -226,7 +241,13 @@ def _decoded(manifest: _Manifest, arrays: Mapping[str, np.ndarray]) -> ModelStat
         leaderboard=manifest.standings,
         importance=manifest.importance,
         errors=ValidationErrors(**errors) if errors else None,
+        adjustment=manifest.adjustment and replace(manifest.adjustment, pooled=_group(arrays, "pooled")),
+        tracking=manifest.tracking,
+        support=manifest.support,
+        ranges=manifest.ranges,
     )
+    if not 1 <= forecaster.context <= 2 * MAX_CONTEXT:
+        raise ValueError("it reads too far back")
     return ModelState(forecaster, history, ReadOptions(**manifest.reading), extent, manifest.notes)
 
 

@@ -4,9 +4,12 @@ from morrow.models._auto import Auto, AutoChronos2
 from morrow.models._chronos import Chronos2
 from morrow.models._classical.arx import ARX
 from morrow.models._classical.baselines import Naive, SeasonalNaive
+from morrow.models._classical.ets import ETS
 from morrow.models._classical.gp import GP
 from morrow.models._classical.linear import Linear
+from morrow.models._classical.structural import Structural
 from morrow.models._classical.theta import Theta
+from morrow.models._classical.trees import Trees
 from morrow.models._contract import Model
 from morrow.models._networks.informer import Informer, Transformer
 from morrow.models._networks.lagnet import LagNet
@@ -16,6 +19,7 @@ from morrow.models._registry import register as _register
 
 __all__ = [
     "ARX",
+    "ETS",
     "GP",
     "Auto",
     "AutoChronos2",
@@ -27,8 +31,10 @@ __all__ = [
     "Naive",
     "PatchTST",
     "SeasonalNaive",
+    "Structural",
     "Theta",
     "Transformer",
+    "Trees",
     "UniST",
 ]
 

@@ -12,9 +12,12 @@ from morrow._core.sampling import Sampler
 from morrow.models._chronos import Chronos2
 from morrow.models._classical.arx import ARX
 from morrow.models._classical.baselines import Naive, SeasonalNaive
+from morrow.models._classical.ets import ETS
 from morrow.models._classical.gp import GP
 from morrow.models._classical.linear import Linear
+from morrow.models._classical.structural import Structural
 from morrow.models._classical.theta import Theta
+from morrow.models._classical.trees import Trees
 from morrow.models._contract import Candidate, Model, Portfolio, Task, Traits, option
 from morrow.models._networks.lagnet import LagNet
 from morrow.models._networks.patchtst import PatchTST
@@ -69,9 +72,17 @@ class Auto(Model):
                 waiting = [one for one in waiting if one is not start]
                 candidates.append(Candidate(model, init=start))
         else:
-            candidates = [
-                Candidate(x) for x in (SeasonalNaive(), Naive(), Theta(), Linear(), ARX(), *[GP()] * scarce)
-            ]
+            plain = (
+                SeasonalNaive(),
+                Naive(),
+                Theta(),
+                ETS(),
+                Structural(),
+                Linear(),
+                ARX(),
+                *[GP()] * scarce,
+            )
+            candidates = [Candidate(model) for model in (*plain, *_trees(task))]
             candidates += [Candidate(start.model, init=start) for start in starts] or _networks(task)
         candidates += [Candidate(model) for model in self._always if model not in (self.members or ())]
         return Portfolio(tuple(candidates), hedged=scarce, elastic=not (self.members or starts))
@@ -97,6 +108,13 @@ def _is_scarce(task: Task) -> bool:
     season = max(task.train.calendar.season, 7)
     evidence = task.validation.evidence if task.validation else 0
     return task.train.typical_length < policy.FEW_SEASONS * season and evidence < policy.LITTLE_EVIDENCE
+
+
+def _trees(task: Task) -> list[Model]:
+    """On a grid the time is better spent on a network that sees the neighbours."""
+    panel = task.train
+    enough = Sampler(panel, task.horizon, task.horizon).count >= policy.FEWEST_WINDOWS
+    return [Trees()] if task.validation and enough and panel.channels == panel.variables else []
 
 
 def _networks(task: Task) -> list[Candidate]:

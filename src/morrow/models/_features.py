@@ -22,6 +22,7 @@ from morrow._core.messages import MorrowError
 from morrow._core.panel import Panel
 from morrow._core.policy import MAX_CONTEXT, MAX_HORIZON
 
+FAR_BELOW = 1000.0  # spreads
 _CATEGORY_COLUMNS = 24
 _SAMPLED_ROWS = 100_000
 _FURTHEST = 8.0
@@ -33,11 +34,15 @@ _LARGEST_LABEL = 1e9  # its square is still a float32
 
 @dataclass(frozen=True)
 class Covariate:
-    """One covariate: a number with its centre and spread, or a category with its commonest codes."""
+    """One covariate: a number with its centre and spread, or a category with its commonest codes.
+
+    Of the column of holidays, a model reads only whether a step is one: see `Schema`.
+    """
 
     centre: float = 0.0
     spread: float = 1.0
     codes: tuple[int, ...] = ()
+    holidays: bool = False
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,8 @@ class Encoder:
         if not np.isnan(codes).all():
             flags = double(values == placed_like(codes, values)) + 0 * values
             encoded = namespace(values).where(placed_like(np.isnan(codes), values), encoded, flags)
+        if self.columns[-1].holidays:
+            encoded = namespace(values).concat([encoded[..., :-1], encoded[..., -1:].clip(0, 1)], axis=-1)
         return single(encoded.clip(-_FURTHEST, _FURTHEST))
 
 
@@ -126,7 +133,10 @@ class Shape:
             array, names = getattr(panel, role), getattr(schema, role)
             index = np.arange(panel.items) if role == "static" else rows[:: array.shape[1]]
             sample = array[index].reshape(len(index) * array.shape[1], len(names))
-            return Encoder.of(sample, [name in schema.categories for name in names])
+            encoder = Encoder.of(sample, [name in schema.categories for name in names])
+            if role == "known" and schema.holidays:
+                return Encoder((*encoder.columns[:-1], Covariate(holidays=True)))
+            return encoder
 
         return cls(
             horizon=horizon,
@@ -181,6 +191,18 @@ class Scale:
     def restore(self, outputs: Array) -> Array:
         """From normalised [n, horizon, ..., outputs] to the data's units. NaN where the history is empty."""
         return self.centre[..., None] + filled(self.spread)[..., None] * double(outputs)
+
+
+def multiplicative_origin(history: Array) -> Array:
+    """[n, 1]: what effects are shares of the distance from.
+
+    It is zero unless the history goes below that. Then it lies so far down that shares are as good as sums.
+    """
+    xp, scale = namespace(history), Scale.of(history)
+    signed = xp.any(history < 0, axis=1, keepdims=True)
+    return xp.where(
+        signed, scale.centre - FAR_BELOW * xp.where(scale.spread > 0, scale.spread, -scale.centre), 0.0
+    )
 
 
 def within_reach(labels: np.ndarray, history: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ class Naive(Model):
     """The last observed value, with a random walk's intervals."""
 
     name: ClassVar[str] = "naive"
-    traits: ClassVar[Traits] = Traits(exportable=True)
+    traits: ClassVar[Traits] = Traits(literal=True, exportable=True)
 
     def fit(self, task: Task) -> Predictor:
         return _Repeat(self, Shape.of(task.train, task.horizon, task.context or 256), 1)
@@ -32,7 +32,7 @@ class SeasonalNaive(Model):
     """The last observed value at the same point of the season, or else the last value of all."""
 
     name: ClassVar[str] = "seasonal-naive"
-    traits: ClassVar[Traits] = Traits(exportable=True)
+    traits: ClassVar[Traits] = Traits(literal=True, exportable=True)
 
     season: int | None = option(
         None, "Steps in a season. By default the calendar's shortest.", 1, MAX_CONTEXT // 4

@@ -1,0 +1,207 @@
+"""What a fit and a forecast say of themselves: what was assumed, set aside, or never seen before."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from morrow._core import policy
+from morrow._core.messages import Note
+from morrow._core.panel import Panel
+from morrow._core.windows import Windows
+from morrow._engine.forecaster import Forecaster
+from morrow._engine.support import ceiling, is_cumulative, survival
+from morrow._io.future import supplied
+from morrow._io.layout import History
+from morrow._scoring import batches
+
+_NAMED = 5
+_NEWEST, _REMEMBERED = 5, 2048  # steps whose median is a series' level now, and steps of its range before
+
+
+def fit_notes(forecaster: Forecaster, history: History, context: int | None) -> list[Note]:
+    """What the fit of `history` did not use or could not check. `context` is the one that was asked for."""
+    panel, notes = history.panel, []
+    if erratic := forecaster.set_aside:
+        verb, names = (
+            "was" if len(erratic) == 1 else "were",
+            history.names(Windows.last(panel)[np.array(erratic)]),
+        )
+        text = f"{len(erratic)} series changed scale far more than the rest, and so {verb} not learned from"
+        notes.append(Note(f"{text}: {names}."))
+    for member in forecaster.ensemble.members:  # some round it down to whole seasons
+        if context and member.context + (getattr(member.model, "season", None) or 1) <= context:
+            text = f"{member.model.name} reads {member.context:,} steps, not the {context:,} asked for."
+            notes.append(Note(text, "context", warning=True))
+    notes += _discounted(history, forecaster.discounted)
+    notes += _inferred_bounds(forecaster, history)
+    schema, adjustment = panel.schema, forecaster.adjustment
+    for role in ("known", "past", "static"):
+        names = getattr(schema, role)
+        if role == "known" and adjustment and adjustment.occasions:
+            names = supplied(schema)
+        if (listed := ", ".join(names)) and not forecaster.reads(role):
+            verb = (
+                "gave no weight to any model that reads"
+                if forecaster.ensemble.model.traits.blend
+                else "ignores"
+            )
+            text = f"{forecaster.name} {verb} the {role} covariates: {listed}."
+            notes.append(
+                Note(f"{text} The models linear, trees and lagnet read them.", "model", warning=True)
+            )
+    if all(row.loss is None for row in forecaster.leaderboard):
+        notes.append(
+            Note("The history is too short to validate on, so the intervals are rough.", warning=True)
+        )
+    failures = (row for row in forecaster.leaderboard if row.note.startswith("failed"))
+    return notes + [Note(f"The candidate {row.model} {row.note}", warning=True) for row in failures]
+
+
+def forecast_notes(
+    forecaster: Forecaster, history: History, windows: Windows, starved: np.ndarray, lost: np.ndarray
+) -> list[Note]:
+    """`starved` and `lost` [windows] say where the last value was repeated in place of the model's forecast."""
+    fitted_end = int(forecaster.template.starts[0])
+    newer = windows[(windows.ticks(0, 1)[:, 0] > fitted_end) & (not forecaster.general)]
+    problems = {
+        "too few recent values, so the last one is repeated (the model naive)": windows[starved],
+        "left all that the model knows, so the last value is repeated": windows[lost],
+        "no values, so the forecast is empty": windows[(windows.age() == 0) & (not history.panel.grid)],
+        "moved far out of the range that the model was fitted on. The forecast follows, but fit again soon": (
+            _out_of_range(forecaster, newer, fitted_end)
+        ),
+    }
+    notes = [
+        Note(f"{_have(affected)} {problem}: {history.names(affected)}.", warning=True)
+        for problem, affected in problems.items()
+        if len(affected)
+    ]
+    if forecaster.support and len(silent := _silent(forecaster, windows)):
+        notes.append(
+            Note(
+                f"{_have(silent)} been zero for so long that little else is forecast: {history.names(silent)}."
+            )
+        )
+    if forecaster.adjustment and forecaster.adjustment.outliers and len(newer):
+        notes += _discounted(history, _new_outliers(forecaster, newer, fitted_end))
+    return notes + list(_shifted_covariates(forecaster, history, windows))
+
+
+def ranges_of(panel: Panel) -> dict[str, tuple[float, float]]:
+    """The least and the most of each target and each covariate that varies in time and is a number."""
+    schema, found = panel.schema, {}
+    for names, array in (
+        (schema.targets, panel.targets),
+        (supplied(schema), panel.known),
+        (schema.past, panel.past),
+    ):
+        for k, name in enumerate(names):
+            low, high = (float(extreme.reduce(array[..., k], None)) for extreme in (np.fmin, np.fmax))
+            if name not in schema.categories and low < high:
+                found[name] = low, high
+    return found
+
+
+def _have(windows: Windows) -> str:
+    return f"{len(windows)} series {'has' if len(windows) == 1 else 'have'}"
+
+
+def _discounted(history: History, values: np.ndarray | None) -> list[Note]:
+    """`values` is [values, 2]: a series and a row. The newest are named."""
+    if values is None or not len(values):
+        return []
+    panel, (series, row) = history.panel, values.T
+    item, channel = np.divmod(series, panel.channels)
+    newest = np.argsort(-(panel.starts[item] + row), kind="stable")[:_NAMED]
+    places = Windows(panel, item, row, channel)[newest]
+    times = history.layout.times(panel, places.item, places.ticks(0, 1))
+    shown = [
+        f"{value:.6g} at {str(time).removesuffix(' 00:00:00')}"
+        + (f" in {history.names(places[k : k + 1])}" if panel.items * panel.channels > 1 else "")
+        for k, (value, time) in enumerate(zip(places.labels(1)[:, 0], times, strict=True))
+    ]
+    count = "An isolated outlier counts" if len(values) == 1 else f"{len(values):,} isolated outliers count"
+    return [Note(f"{count} for little: {', '.join(shown)}{', …' * (len(values) > _NAMED)}.", "outliers")]
+
+
+def _new_outliers(forecaster: Forecaster, windows: Windows, fitted_end: int) -> np.ndarray:
+    found = []
+    for batch in batches(forecaster, windows):
+        adjusted = forecaster.adjusted(batch)
+        assert adjusted
+        window, step = np.nonzero(adjusted.discounted & (batch.ticks(forecaster.context, 0) >= fitted_end))
+        found.append(
+            np.stack([batch.series[window], batch.origin[window] - forecaster.context + step], axis=1)
+        )
+    return np.concatenate(found)
+
+
+def _inferred_bounds(forecaster: Forecaster, history: History) -> Iterator[Note]:
+    if not (support := forecaster.support):
+        return
+    windows = Windows.last(history.panel)
+    windows = windows[windows.age() > 0]
+    recent = (batch.history(support.context) for batch in batches(forecaster, windows))
+    tops, totals = np.concatenate([np.hstack([ceiling(one), is_cumulative(one)]) for one in recent]).T
+    if support.bounds is None and (floored := windows.never_negative()).any():
+        whose = "No value is" if floored.all() else f"{_have(windows[floored])} no value"
+        yield Note(
+            f"{whose} below zero, so no forecast {'' if floored.all() else 'of those '}will be.", "bounds"
+        )
+    if support.bounds is None and len(capped := windows[np.isfinite(tops)]):
+        text = f"{_have(capped)} a ceiling, such as {tops.min():.6g}, which no forecast will pass"
+        yield Note(f"{text}: {history.names(capped)}.", "bounds")
+    if len(rising := windows[totals > 0]):
+        yield Note(f"{_have(rising)} never fallen, so no forecast of them will: {history.names(rising)}.")
+
+
+def _silent(forecaster: Forecaster, windows: Windows) -> Windows:
+    assert forecaster.support
+    windows, context = windows[windows.history(1)[:, 0] == 0], forecaster.support.context
+    horizon = forecaster.ensemble.horizon
+    gone = [survival(one.history(context), horizon, one)[:, 0] < 1 for one in batches(forecaster, windows)]
+    return windows[np.concatenate(gone)] if gone else windows
+
+
+def _out_of_range(forecaster: Forecaster, windows: Windows, fitted_end: int) -> Windows:
+    """Those whose level is far from their own values up to the fit or, lacking those, from all that it saw."""
+    panel, far = windows.panel, [np.zeros(0, bool)]
+    ranges = np.array([forecaster.ranges.get(name, (np.nan, np.nan)) for name in panel.schema.targets])
+    for batch in batches(forecaster, windows):
+        length = min(_REMEMBERED, max(int(batch.origin.max()), 1))
+        before = replace(batch, origin=fitted_end - panel.starts[batch.item]).history(length)
+        own = np.stack([np.fmin.reduce(before, 1), np.fmax.reduce(before, 1)], axis=1)
+        enough = np.isfinite(before).sum(axis=1, keepdims=True) >= 4 * _NEWEST
+        low, high = np.where(enough, own, ranges[batch.channel % panel.variables]).T
+        far.append(_beyond(batch.history(_NEWEST), low[:, None], high[:, None], policy.TARGET_DRIFT))
+    return windows[np.concatenate(far)]
+
+
+def _shifted_covariates(forecaster: Forecaster, history: History, windows: Windows) -> Iterator[Note]:
+    schema = windows.panel.schema
+    if forecaster.general or not (names := [x for x in schema.known + schema.past if x in forecaster.ranges]):
+        return
+    windows = windows[windows.channel % windows.panel.variables == 0]
+    shifted: dict[str, list[np.ndarray]] = {name: [] for name in names}
+    for batch in batches(forecaster, windows):
+        blocks = batch.known(_NEWEST, forecaster.horizon), batch.past(_NEWEST)
+        for name in names:
+            block, roles = (blocks[0], schema.known) if name in schema.known else (blocks[1], schema.past)
+            values = block[..., roles.index(name)]
+            parts = (values[:, :_NEWEST], values[:, _NEWEST:])
+            far = [_beyond(part, *forecaster.ranges[name], policy.COVARIATE_DRIFT) for part in parts]
+            shifted[name].append(far[0] | far[1])
+    for name in names:
+        if len(affected := windows[np.concatenate(shifted[name])]):
+            low, high = forecaster.ranges[name]
+            text = f"{name} has shifted far out of the range that the model was fitted on, {low:.6g} to {high:.6g}"
+            yield Note(f"{text}, so its effect is a guess, in: {history.names(affected)}.", warning=True)
+
+
+def _beyond(
+    values: np.ndarray, low: np.ndarray | float, high: np.ndarray | float, margin: float
+) -> np.ndarray:
+    """[n]: whether most of `values` [n, steps] lie out of the range, by more than `margin` times its width."""
+    room = margin * (high - low)
+    return 2 * ((values < low - room) | (values > high + room)).sum(axis=1) > np.isfinite(values).sum(axis=1)

@@ -1,0 +1,136 @@
+"""The values that a series can take: between bounds, never falling, or no longer selling."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from morrow._core.arrays import (
+    Array,
+    double,
+    filled,
+    last_observed,
+    namespace,
+    observed_mean,
+    placed_like,
+    ratio,
+    running_maximum,
+    seen,
+)
+from morrow._core.forecast import Forecast
+from morrow._core.windows import Windows
+
+_INFINITY = float("inf")
+_VISITS = 4  # separate times that a series must reach its highest value, for that to be a ceiling
+_STEPS_OF_A_TOTAL, _RISES = 24, 4
+_SILENCE, _LONGER_SILENCE, _UNLIKELY = 8, 1.5, 9.0  # steps; times any before; minus the log of its chance
+
+
+@dataclass(frozen=True)
+class Support:
+    """`bounds` are the user's. Without them, each window's history shows its own, in `context` steps.
+
+    With a context of 1 nothing is inferred but the floor at zero.
+    """
+
+    context: int
+    bounds: tuple[float | None, float | None] | None = None
+
+    def apply(self, forecast: Forecast, windows: Windows) -> Forecast:
+        history, horizon = windows.history(self.context), forecast.mean.shape[1]
+        xp, mean, quantiles = namespace(history), forecast.mean, forecast.quantiles
+        alive = survival(history, horizon, windows)
+        mean = mean * alive
+        chance = alive[..., None] + placed_like(np.array(forecast.levels), history) - 1
+        quantiles = xp.where(chance > 0, quantiles, 0.0)
+        return self.clipped(Forecast(mean, quantiles, forecast.levels), windows)
+
+    def clipped(self, forecast: Forecast, windows: Windows) -> Forecast:
+        history, mean, quantiles = windows.history(self.context), forecast.mean, forecast.quantiles
+        xp, rising, last = namespace(history), is_cumulative(history), last_observed(history)[:, None]
+        if xp is not np or rising.any():
+            mean = xp.where(rising, xp.maximum(running_maximum(mean), last), mean)
+            quantiles = xp.where(
+                rising[..., None], xp.maximum(running_maximum(quantiles), last[..., None]), quantiles
+            )
+        low, high = self.limits(windows, history)
+        return Forecast(
+            _within(mean, low, high), _within(quantiles, low[..., None], high[..., None]), forecast.levels
+        )
+
+    def limits(self, windows: Windows, history: Array) -> tuple[Array, Array]:
+        """The least and the most, each [n, 1] and infinite where open."""
+        xp = namespace(history)
+        zeros = xp.zeros_like(history[:, :1])
+        if self.bounds is None:
+            return xp.where(windows.never_negative()[:, None], zeros, -_INFINITY), ceiling(history)
+        low, high = self.bounds
+        sides = np.array([-_INFINITY if low is None else low, _INFINITY if high is None else high])
+        both = zeros + placed_like(sides, history)
+        return both[:, :1], both[:, 1:]
+
+
+def _within(values: Array, low: Array, high: Array) -> Array:
+    xp = namespace(values)
+    return xp.where(values < low, low, xp.where(values > high, high, values))
+
+
+def _count(flags: Array) -> Array:
+    return namespace(flags).sum(double(flags), axis=1, keepdims=True)
+
+
+def ceiling(history: Array) -> Array:
+    """[n, 1]: the highest value, if values pile up against it as they do at a capacity; otherwise infinite.
+
+    Small counts also repeat their highest value, but have none just below it.
+    """
+    xp = namespace(history)
+    top = xp.max(filled(history, -_INFINITY), axis=1, keepdims=True)
+    span = top - xp.min(filled(history, _INFINITY), axis=1, keepdims=True)
+    at_top, below = history == top, _count((history < top) & (history > top - 0.1 * span))
+    visits = _count(at_top[:, 1:] & ~at_top[:, :-1])
+    return xp.where((visits >= _VISITS) & (below >= 3) & (2 * _count(at_top) >= below), top, _INFINITY)
+
+
+def is_cumulative(history: Array) -> Array:
+    """[n, 1]: whether it has often risen and never fallen, as a running total does."""
+    changes = history[:, 1:] - history[:, :-1]
+    return (
+        (_count(changes < 0) == 0)
+        & (_count(changes > 0) >= _RISES)
+        & (_count(changes >= 0) >= _STEPS_OF_A_TOTAL)
+    )
+
+
+def survival(history: Array, horizon: int, windows: Windows) -> Array:
+    """[n, horizon]: 1, unless the series has fallen silent. Then it is the chance that it has come back.
+
+    Silent is a run of zeros that its rate of sales could not give, longer than any that it has recovered
+    from, and with no change in the covariates to end it. The longer a silence, the longer it will last.
+    """
+    xp, steps = namespace(history), placed_like(np.arange(1.0, history.shape[1] + 1), history)
+    latest = running_maximum(xp.where(history > 0, steps, 0.0))
+    silent = (history == 0) & (latest == latest[:, -1:])
+    run, active = _count(silent), (latest > 0) & ~silent
+    longest = xp.max(xp.where(active & (history == 0), steps - latest, 0.0), axis=1, keepdims=True)
+    idle = (_count(active & (history == 0)) + 0.5) / (
+        xp.sum(seen(history) * double(active), axis=1, keepdims=True) + 1
+    )
+    least = max(_SILENCE, 2 * windows.panel.calendar.steps_per_day, horizon // 4)
+    gone = (run >= least) & (run > _LONGER_SILENCE * longest) & (-run * xp.log(idle) > _UNLIKELY)
+    gone = gone & (_count(history < 0) == 0)
+    if windows.panel.schema.known and (xp is not np or gone.any()):
+        gone = gone & ~_restocked(windows.known(history.shape[1], horizon), silent, active)
+    ahead = placed_like(np.arange(1.0, horizon + 1), history)
+    return xp.where(gone, 0.25 * ahead / (ahead + run), 1.0)
+
+
+def _restocked(known: Array, silent: Array, active: Array) -> Array:
+    """[n, 1]: whether a covariate that set the silence apart is going back to what it was before."""
+    xp, past = namespace(known), known[:, : silent.shape[1]]
+    during, before = (
+        observed_mean(xp.where(flags[..., None], past, float("nan")), 1, True) for flags in (silent, active)
+    )
+    usual = observed_mean(xp.where(active[..., None], xp.abs(past - before), float("nan")), 1, True)
+    apart = xp.abs(during - before) > 2 * usual
+    back = ratio(xp.abs(known[:, silent.shape[1] :] - before), xp.abs(during - before)) < 0.5
+    return xp.any(xp.any(apart & back, axis=2), axis=1, keepdims=True)

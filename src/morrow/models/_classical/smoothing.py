@@ -1,0 +1,230 @@
+"""Exponential smoothing of a level, a damped trend and seasons, for many windows at once.
+
+Each is written as a discounted mean, not as a recursion. So gaps need no filling, a start needs no estimate,
+and one product of matrices tries every rate. A window averages over the rates by how well each has lately
+forecast it; a fit learns only which rates the data favour in general, and the shape of the errors.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Self
+
+import numpy as np
+
+from morrow._core.arrays import Array, filled, moving_sum, namespace, observed_mean, placed_like, ratio, seen
+from morrow._core.forecast import DECILES, Forecast, normal_scores
+from morrow._core.sampling import Sampler
+from morrow._core.windows import Windows
+from morrow.models._contract import Model, Predictor, Saved, Task
+from morrow.models._features import Shape, as_forecast
+
+_LEVEL_RATES = (0.01, 0.04, 0.12, 0.3, 0.6, 0.97)
+_TREND_RATES = (0.0, 0.01, 0.05, 0.2)  # the first stands for no trend
+_DAMPING = np.array([0.0, 0.995, 0.95, 0.85])
+_SMOOTHED = 400
+_JUMP = 5.0  # typical changes; a larger one is a new level, and no evidence of a trend
+_EVIDENCE = np.array(
+    [[10.0, 2.0], [4.0, 6.0]]
+)  # what errors one and many steps on say, for near and far steps
+_FIRST_PREFERENCE = np.tile([0.0, -0.7, -1.0, -1.5], (2, len(_LEVEL_RATES)))
+_KEENNESS, _LEAST_PREFERENCE = 25.0, -3.0
+_LEVELS = np.array([*DECILES, 0.025, 0.975])
+_SHARES = np.array([0.09, *[0.1] * 7, 0.09, 0.06, 0.06])  # of the distribution, that each level stands for
+_NORMAL_ERRORS = 1.25 * normal_scores(_LEVELS)  # in mean absolute errors
+_WINDOWS, _VALUES_A_SECOND, _JUDGED_STEPS = 1500, 1_000_000, 16
+
+
+@dataclass(frozen=True)
+class Remainder:
+    """What is left of some windows to smooth, `values` [n, steps], once their seasons are taken out.
+
+    `restore` takes a forecast of it, [n, horizon, outputs], to the data's units, and `reduce` takes
+    labels [n, horizon] the other way.
+    """
+
+    values: Array
+    restore: Callable[[Array], Array]
+    reduce: Callable[[Array], Array]
+
+
+class Smoother(Predictor):
+    """Learns `preference` [near and far, rates], as logits, and `errors` [horizon, levels]."""
+
+    def __init__(self, model: Model, shape: Shape, learned: dict[str, np.ndarray] | None = None) -> None:
+        super().__init__(model, shape)
+        errors = np.tile(_NORMAL_ERRORS, (shape.horizon, 1))
+        self.learned = learned or {"preference": _FIRST_PREFERENCE, "errors": errors}
+
+    @classmethod
+    def restored(cls, model: Model, saved: Saved) -> Self:
+        sizes = {"preference": _FIRST_PREFERENCE.shape, "errors": (saved.shape.horizon, len(_LEVELS))}
+        if sizes != {name: array.shape for name, array in saved.arrays.items()}:
+            raise ValueError(f"the arrays do not fit the {model.name} that its options describe")
+        return cls(model, saved.shape, dict(saved.arrays))
+
+    @abstractmethod
+    def remainder(self, windows: Windows) -> Remainder: ...
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return self.learned
+
+    def predict(self, windows: Windows) -> Forecast:
+        remainder = self.remainder(windows)
+        centre, spread = _Trials(remainder.values, self.horizon).blended(self.learned["preference"])
+        errors = placed_like(self.learned["errors"], centre)
+        values = remainder.restore(centre[..., None] + spread[..., None] * errors)
+        median = values[..., DECILES.index(0.5), None]
+        mean = median + (values - median) @ placed_like(_SHARES[:, None], values)
+        return as_forecast(namespace(values).concat([mean, values[..., : len(DECILES)]], axis=-1))
+
+    def updated(self, task: Task) -> Self:
+        sampler = Sampler(task.train, self.context // 2, self.horizon, recency=2.0)
+        affordable = int(_VALUES_A_SECOND * min(task.run.budget.remaining(), 2.0) / self.footprint)
+        if (size := min(_WINDOWS, sampler.count, affordable)) < 8:
+            return self
+        windows = sampler.stratified(np.random.default_rng(task.run.seed), size)
+        remainder = self.remainder(windows)
+        trials, labels = (
+            _Trials(remainder.values, self.horizon),
+            remainder.reduce(windows.labels(self.horizon)),
+        )
+        independent = min(size, sampler.count / self.horizon)
+        trust = independent / (independent + 10)
+        preference = trust * trials.preference(labels) + (1 - trust) * _FIRST_PREFERENCE
+        centre, spread = trials.blended(preference)
+        trust = independent / (independent + 30)
+        errors = trust * _quantiles_by_step(ratio(labels - centre, spread)) + (1 - trust) * _NORMAL_ERRORS
+        return type(self)(self.model, self.shape, {"preference": preference, "errors": errors})
+
+
+class _Trials:
+    """Every pair of a level's and a trend's rate, tried on the newest steps of `values` [n, steps]."""
+
+    def __init__(self, values: Array, horizon: int) -> None:
+        xp, self.horizon = namespace(values), horizon
+        self.offset = observed_mean(values, 1, True)
+        values = xp.concat([float("nan") * self.offset, values[:, -_SMOOTHED:] - self.offset], axis=1)
+        changes, values = values[:, 1:] - values[:, :-1], values[:, 1:]
+        jump = _JUMP * filled(observed_mean(xp.abs(changes), 1, True))
+        changes = xp.where(changes > jump, jump, xp.where(changes < -jump, -jump, changes))
+        length = values.shape[1]
+        judged = min(int(np.clip(3 * horizon, 32, 96)), length - 1)
+        self.lead = max(1, min(horizon, judged // 3))
+
+        time = placed_like(np.arange(length, dtype=float), values)
+        level, when = _discounted([values, time + 0 * values], _LEVEL_RATES, judged)
+        slope = filled(_discounted([changes], _TREND_RATES, judged)[0])[:, None]
+        # A discounted mean lags behind a trend by the mean age of what it holds.
+        level = filled(level)[:, :, None] + slope * filled(time[-judged - 1 :] - when)[:, :, None]
+        known = seen(when)[:, :1, None]
+        self.level, self.slope = level[..., -1], slope[..., -1]  # [n, level rates or 1, trend rates]
+
+        self.misses, self.counts = [], []
+        for lead in (1, self.lead):
+            ahead = level[..., :-lead] + slope[..., :-lead] * placed_like(_travel(np.array([lead])), values)
+            actual = values[:, None, None, length - judged - 1 + lead :]
+            fading = 0.5 ** (np.arange(judged + 1 - lead)[::-1, None] / max(judged / 3, 8))
+            say = seen(actual) * known[..., :-lead] * placed_like(fading[:, 0], values)
+            total = xp.sum(say, axis=-1)
+            miss = ratio(xp.sum(say * xp.abs(filled(actual) - ahead), axis=-1), total)
+            fallback = self.misses[0] * lead**0.5 if self.misses else jump[..., None] / _JUMP
+            self.misses.append(filled(miss, fallback))
+            self.counts.append((total / float(fading.sum() or 1)).reshape(-1, 1))
+
+    def blended(self, preference: np.ndarray) -> tuple[Array, Array]:
+        """The forecast and its mean absolute error, each [n, horizon]."""
+        xp, steps = namespace(self.level), np.arange(1, self.horizon + 1)
+        pairs = self.level.shape[1] * self.level.shape[2]
+        misses = [miss.reshape(-1, pairs) for miss in self.misses]
+        tiny = 1e-6 * xp.max(misses[0], axis=1, keepdims=True) + 1e-30
+        surprises = [count * xp.log(miss + tiny) for count, miss in zip(self.counts, misses, strict=True)]
+        paths, spreads = [], []
+        for k, (near, far) in enumerate(_EVIDENCE.tolist()):
+            score = placed_like(preference[k], tiny) - near * surprises[0] - far * surprises[1]
+            belief = xp.exp(score - xp.max(score, axis=1, keepdims=True))
+            belief = belief / xp.sum(belief, axis=1, keepdims=True)
+            spreads.append(xp.sum(belief * misses[k], axis=1, keepdims=True))
+            belief = belief.reshape(self.level.shape)
+            level = xp.sum(xp.sum(belief * self.level, axis=1), axis=1, keepdims=True)
+            paths.append(level + xp.sum(belief * self.slope, axis=1) @ placed_like(_travel(steps), tiny))
+        distance = np.log(steps) / np.log(max(self.lead, 2))
+        centre = paths[0] + (paths[1] - paths[0]) * placed_like(np.minimum(distance, 1), tiny)
+        power = xp.log((spreads[1] + tiny) / (spreads[0] + tiny)) / float(np.log(max(self.lead, 2)))
+        power = (0.1 + 0.7 * power).clip(0.02, 0.75)
+        return self.offset + centre, spreads[0] * xp.exp(power * placed_like(np.log(steps), tiny))
+
+    def preference(self, labels: np.ndarray) -> np.ndarray:
+        """Logits by each pair's errors on `labels` [n, horizon]. Every window has the same say."""
+        far = np.unique(np.linspace(self.lead // 2, self.horizon - 1, _JUDGED_STEPS).astype(int))
+        logits = []
+        for steps in (np.arange(min(2, self.horizon)), far):
+            paths = self.level[..., None] + self.slope[..., None] * _travel(steps + 1)
+            errors = np.abs((labels - self.offset)[:, None, None, steps] - paths)
+            errors = observed_mean(errors, 3).reshape(len(labels), -1)
+            usual = errors.mean(axis=1, keepdims=True)
+            loss = filled(
+                observed_mean(ratio(errors, usual + self.misses[1].mean(axis=(1, 2))[:, None]), 0), 1.0
+            )
+            logits.append(np.maximum(_KEENNESS * (1 - loss / max(loss.min(), 1e-9)), _LEAST_PREFERENCE))
+        return np.minimum(logits, 0)
+
+
+def _travel(steps: np.ndarray) -> np.ndarray:
+    """[trend rates, steps]: how many times its slope a damped trend has gone."""
+    return _DAMPING[:, None] * (1 - _DAMPING[:, None] ** steps) / (1 - _DAMPING[:, None])
+
+
+def _discounted(series: list[Array], rates: tuple[float, ...], judged: int) -> list[Array]:
+    """[n, rates, judged + 1]: the discounted mean at each of the newest steps, of series with the same gaps."""
+    weights = placed_like(_weights(series[0].shape[1], rates, judged), series[0])
+    mass = seen(series[0]) @ weights
+    return [ratio(filled(one) @ weights, mass).reshape(-1, len(rates), judged + 1) for one in series]
+
+
+@lru_cache(maxsize=8)
+def _weights(length: int, rates: tuple[float, ...], judged: int) -> np.ndarray:
+    age = np.arange(length - judged - 1, length) - np.arange(length)[:, None, None]
+    rate = np.array(rates)[:, None]
+    return ((age >= 0) * rate * np.maximum((1 - rate) ** np.abs(age), 1e-100)).reshape(length, -1)
+
+
+def _quantiles_by_step(errors: np.ndarray) -> np.ndarray:
+    """[horizon, levels], from [n, horizon]. Neighbouring steps are pooled."""
+    horizon = errors.shape[1]
+    edges = np.unique(np.round(np.linspace(0, 1, 4) ** 2 * horizon).astype(int))
+    blocks = [block[np.isfinite(block)] for block in np.split(errors, edges[1:-1], axis=1)]
+    found = np.array([np.quantile(block, _LEVELS) if len(block) > 20 else _NORMAL_ERRORS for block in blocks])
+    centres = (edges[:-1] + edges[1:] - 1) / 2
+    return np.stack([np.interp(np.arange(horizon), centres, column) for column in found.clip(-12, 12).T], 1)
+
+
+def seasonal_indices(values: Array, season: int, memory: float, horizon: int) -> Array:
+    """[n, steps + horizon]: each slot's share of the moving level, for `values` [n, steps] of at least 0.
+
+    A cycle counts `memory` times as much as the next. The pattern shrinks by what noise would explain of it.
+    """
+    xp, length = namespace(values), values.shape[1]
+    cycles = -(-length // season)
+    values = xp.concat([values[:, np.zeros(cycles * season - length, int)] * float("nan"), values], axis=1)
+    present, values, slots = seen(values), filled(values), np.arange(cycles * season) % season
+    fading = placed_like(np.repeat(memory ** np.arange(cycles)[::-1], season), values)
+
+    def by_slot(array: Array) -> Array:
+        return xp.sum(array.reshape(-1, cycles, season), axis=1)
+
+    total, indices = moving_sum(values, season), xp.ones_like(values[:, :season])
+    for _ in range(3):  # near the ends, the moving level needs the indices to be unbiased
+        level = ratio(total, moving_sum(present * indices[:, slots], season), 0.0)
+        say = present * fading * xp.astype(level > 0, values.dtype)
+        shares, mass = ratio(values, level, 0.0), by_slot(say)
+        indices = ratio(by_slot(say * shares), mass, 1.0)
+        indices = ratio(indices, xp.mean(indices, axis=1, keepdims=True), 1.0)
+    worth = ratio(
+        xp.sum(mass, axis=1, keepdims=True) ** 2, season * xp.sum(say**2, axis=1, keepdims=True), 0.0
+    )
+    scatter = xp.sum(say * (shares - indices[:, slots]) ** 2, axis=1, keepdims=True)
+    noise = ratio(scatter, xp.sum(mass, axis=1, keepdims=True) * (worth - 1.1))
+    trust = filled(1 - ratio(noise, xp.mean((indices - 1) ** 2, axis=1, keepdims=True))).clip(0, 1)
+    return (1 + trust * (indices - 1))[:, np.arange(-length, horizon) % season]
