@@ -108,16 +108,16 @@ def test_holidays_are_flagged_in_the_past_and_the_future(frame):
     options = ReadOptions(id="store", target="sales")
     source = load(frame.dropna(), options, holidays="de-BY")
     assert source.panel.schema.known == ("holiday",)
-    assert ahead(with_future(source, None, 3, 3).panel) == [[1, 1, 0]] * 2
+    assert np.sign(ahead(with_future(source, None, 3, 3).panel)).tolist() == [[1, 1, -1]] * 2
     later = load_like(frame.fillna(1), source.panel, options).panel
-    assert np.flatnonzero(later.known[:13]).tolist() == [10, 11]
+    assert np.flatnonzero(later.known[:13] > 0).tolist() == [10, 11]
 
 
 @pytest.mark.parametrize(("freq", "flagged"), [("W-MON", "2024-07-01"), ("W-SAT", "2024-07-06")])
 def test_a_week_that_holds_a_holiday_is_flagged(freq, flagged):
     weeks = pd.date_range("2024-06-24", periods=6, freq=freq)
     panel = load(pd.DataFrame({"date": weeks, "y": 1.0}), ReadOptions(), holidays="US").panel
-    assert list(weeks[panel.known[:, 0, 0] == 1]) == [pd.Timestamp(flagged)]
+    assert list(weeks[panel.known[:, 0, 0] > 0]) == [pd.Timestamp(flagged)]
 
 
 @pytest.mark.parametrize(
@@ -129,13 +129,16 @@ def test_a_holiday_is_flagged_in_the_period_that_holds_its_sales(freq):
     sold = days.isin(pd.to_datetime(list(holidays.country_holidays("DE", years=range(2019, 2027)))))
     frame, options = pd.DataFrame({"date": days, "y": 1.0 * sold}), ReadOptions(freq=freq, aggregate="sum")
     whole = load(frame, options, holidays="DE")
+    if whole.panel.calendar.step_seconds > 27 * 86_400:  # only a format 1 model marks every holiday there
+        schema = replace(whole.panel.schema, holiday_labels=(), holidays_named=False)
+        whole = load_like(frame, replace(whole.panel, schema=schema), options)
     expected = whole.panel.targets[1:-1, 0, 0] > 0
-    np.testing.assert_array_equal(whole.panel.known[1:-1, 0, 0], expected)
+    np.testing.assert_array_equal(whole.panel.known[1:-1, 0, 0] > 0, expected)
     steps = int(whole.panel.lengths[0]) - 2
     extended = with_future(
         replace(whole, panel=whole.panel.until(np.array([1]))), None, steps, steps, options
     )
-    np.testing.assert_array_equal(extended.panel.known[1:, 0, 0], expected)
+    np.testing.assert_array_equal(extended.panel.known[1:, 0, 0] > 0, expected)
 
 
 @pytest.mark.parametrize(

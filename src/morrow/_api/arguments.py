@@ -122,6 +122,12 @@ def check_reading(state: ModelState, reading: ReadOptions, has_data: bool) -> No
             )
 
 
+def tables_in(options: Mapping[str, Any]) -> list[object]:
+    """What among the options of a fit may be a file that it reads."""
+    ignore = options.get("ignore")
+    return [options.get("events"), *(ignore if isinstance(ignore, list | tuple | set) else [ignore])]
+
+
 def check_destinations(
     inputs: Iterable[object],
     *,

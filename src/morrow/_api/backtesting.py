@@ -15,6 +15,7 @@ from morrow._api.arguments import (
     file_of,
     reading_and_fitting,
     steps_in,
+    tables_in,
     takes,
     tell,
     write,
@@ -41,6 +42,7 @@ from morrow._evaluation.backtest import (
     score_table,
 )
 from morrow._io.future import supplied
+from morrow._io.knowledge import knows_all_of
 from morrow._io.output import check_holds, check_table_path
 from morrow._io.source import read_plan
 from morrow._report.assessment import Assessment
@@ -135,7 +137,11 @@ def backtest(
     entrants = (list(given) if pd.api.types.is_list_like(given) else [given]) or [None]
     files = [file for one in (init, *filter(is_fitted, entrants)) for file in files_behind(one)]
     check_destinations(
-        [data, future, *files], output=output, plot=plot, report=report, logs=options.get("logs")
+        [data, future, *tables_in(options), *files],
+        output=output,
+        plot=plot,
+        report=report,
+        logs=options.get("logs"),
     )
     check_table_path(file_of(output))
     at_least("refit", int(refit), 0)
@@ -224,8 +230,11 @@ def _checked(contender: Contender, panel: Panel, first: np.ndarray, gap: int, ho
     if not fitted or fitted.general:
         return []
     template = fitted.template
-    if (template.schema, template.calendar) != (panel.schema, panel.calendar):
-        raise MorrowError("The fitted models differ in their columns or calendars. Backtest each on its own.")
+    if template.calendar != panel.calendar or not knows_all_of(panel.schema, template.schema):
+        raise MorrowError(
+            "The fitted models differ in their columns or calendars, or in what they were told. "
+            "Backtest each on its own."
+        )
     if (panel.starts + first)[first > 0].min(initial=template.ends[0]) >= template.ends[0]:
         return []
     last = panel.calendar.times(template.ends[:1] - 1)[0]

@@ -77,7 +77,7 @@ def benchmark(
     else:
         origin = None if init is None else state_of(init)
         chosen: Any = "patchtst" if model is None and not origin else model
-        contender = request_of(running, 1, chosen, settings, origin, freeze)
+        contender = replace(request_of(running, 1, chosen, settings, origin, freeze), outliers="keep")
     inputs = [data, *files_behind(init), *(files_behind(model) if is_fitted(model) else ())]
     samples = isinstance(data, str | os.PathLike) and Path(data).suffix.lower() == ".json"
 

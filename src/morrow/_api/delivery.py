@@ -18,6 +18,7 @@ from morrow._core.forecast import quantile_levels
 from morrow._core.messages import MorrowError
 from morrow._core.options import ReadOptions, device_name, plain
 from morrow._engine import FitRequest, Prediction, PredictRequest, predict
+from morrow._io.knowledge import informed_further
 from morrow._io.layout import History
 from morrow._io.output import check_holds
 from morrow._io.source import load, load_like, with_future
@@ -95,15 +96,17 @@ class Order:
         return request
 
 
-def history_for(state: ModelState, data: Any, reading: ReadOptions) -> History:
+def history_for(state: ModelState, data: Any, reading: ReadOptions, events: Any = None) -> History:
     """The fitted data, or `data` read the way they were. The notes are only those that are new."""
-    check_reading(state, reading, data is not None)
-    if data is None and state.history:
-        return state.history
+    check_reading(state, reading if events is None else replace(reading, dayfirst=None), data is not None)
     refuse_model_file(data)
-    if state.forecaster.general and not state.forecaster.reads("known"):
-        return load(data, reading).seasoned(None)
-    return load_like(data, state.forecaster.template, state.reading_with(reading))
+    if data is None and state.history:
+        history = state.history
+    elif state.forecaster.general and not state.forecaster.reads("known"):
+        history = load(data, reading).seasoned(None)
+    else:
+        history = load_like(data, state.forecaster.template, state.reading_with(reading))
+    return informed_further(history, state.reading_with(reading), events)
 
 
 def planned(

@@ -15,6 +15,7 @@ from morrow._api.arguments import (
     reading_and_fitting,
     refuse_model_file,
     steps_in,
+    tables_in,
     takes,
     tell,
 )
@@ -23,7 +24,9 @@ from morrow._core.files import Location, files_of
 from morrow._core.messages import MorrowError, Note
 from morrow._core.options import FitOptions, ReadOptions, RunOptions
 from morrow._engine import FitRequest
+from morrow._io.knowledge import check_bounds, informed_further
 from morrow._io.layout import History
+from morrow._io.regions import are_same_holidays
 from morrow._io.source import load, load_like
 from morrow._storage.checkpoints import checkpoint_folder, reserved
 from morrow._storage.model_file import ModelState
@@ -62,10 +65,11 @@ def fit(
         resume: Carry on from those checkpoints, if an earlier fit left any.
         options: The roles of the columns, the time limit and the rest: see docs/reference.md.
     """
-    check_destinations([data], model=output, logs=options.get("logs"))  # `output` may replace `init`
+    inputs = [data, *tables_in(options)]
+    check_destinations(inputs, model=output, logs=options.get("logs"))  # `output` may replace `init`
     with reserved(output, World.launched()):
         job = Job.of(data, horizon, options, model, settings, init, freeze, saving=output is not None)
-        return FittedModel(job.run(output, resume, history), files_of(data))
+        return FittedModel(job.run(output, resume, history), files_of(*inputs))
 
 
 @takes(ReadOptions, FitOptions)
@@ -87,7 +91,8 @@ def pretrain(
     """
     sets, started = data if isinstance(data, list | tuple) else [data], time.monotonic()
     reading, fitting = reading_and_fitting(options)
-    check_destinations(sets, model=output, logs=fitting.logs)
+    inputs = [*sets, *tables_in(options)]
+    check_destinations(inputs, model=output, logs=fitting.logs)
     if not sets:
         raise MorrowError("There is nothing to pretrain on. Give one data set or more.")
     with reserved(output, World.launched()):
@@ -98,7 +103,7 @@ def pretrain(
             _check_saving(request)
         tell((note for one in histories for note in one.notes), fitting.progress)
         job = Job(histories, reading, request, started, pretraining=True)
-        return FittedModel(job.run(output, resume, history), files_of(*sets))
+        return FittedModel(job.run(output, resume, history), files_of(*inputs))
 
 
 @dataclass(frozen=True)
@@ -196,22 +201,37 @@ def request_of(
     )
     if not isinstance(options, FitOptions):
         return request
-    return replace(request, levels=options.quantiles, logs=Path(options.logs) if options.logs else None)
+    logs = Path(options.logs) if options.logs else None
+    return replace(
+        request, levels=options.quantiles, bounds=options.bounds, outliers=options.outliers, logs=logs
+    )
 
 
 def read_like(fitted: ModelState | None, data: Any, reading: ReadOptions, fitting: FitOptions) -> History:
-    """A `fitted` model gives the data its roles, holidays and seasons, unless it is a general one."""
+    """A `fitted` model gives the data its roles, seasons and all it was told, unless it is a general one."""
     refuse_model_file(data)
     if not fitted or fitted.forecaster.general:
-        return load(data, reading, fitting.holidays)
+        history = load(data, reading, fitting.holidays, fitting.events, fitting.ignore)
+    else:
+        _check_kept(fitted, reading, fitting)
+        reading = fitted.reading_with(reading)
+        history = load_like(data, fitted.forecaster.template, reading)
+        history = informed_further(history, reading, fitting.events, fitting.ignore)
+    check_bounds(history, fitting.bounds)
+    return history
+
+
+def _check_kept(fitted: ModelState, reading: ReadOptions, fitting: FitOptions) -> None:
     template = fitted.forecaster.template
     check_reading(fitted, reading, has_data=True)
-    for name, kept in (("holidays", template.schema.holidays), ("season", template.calendar.cycles)):
-        if getattr(fitting, name) not in (None, kept):
-            raise MorrowError(
-                f"A fitted model keeps the {name} that it was fitted with. Leave {name} or init out."
-            )
-    return load_like(data, template, fitted.reading_with(reading))
+    kept = {
+        "holidays": not fitting.holidays or are_same_holidays(fitting.holidays, template.schema.holidays),
+        "season": fitting.season in (None, template.calendar.cycles),
+    }
+    for name in [name for name, is_kept in kept.items() if not is_kept]:
+        raise MorrowError(
+            f"A fitted model keeps the {name} that it was fitted with. Leave {name} or init out."
+        )
 
 
 def _check_saving(request: FitRequest) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from morrow._api.arguments import Horizon, check_destinations, steps_in, takes
+from morrow._api.arguments import Horizon, check_destinations, steps_in, tables_in, takes
 from morrow._api.delivery import Order, deliver, planned
 from morrow._api.fitting import Job, Settings
 from morrow._api.model import FittedModel, files_behind
@@ -37,7 +37,7 @@ def forecast(
 
     A `report` holds a backtest with the same options, and so costs a second fit.
     """
-    inputs = [data, future, *files_behind(init)]
+    inputs = [data, future, *tables_in(options), *files_behind(init)]
     check_destinations(inputs, output=output, plot=plot, report=report, logs=options.get("logs"))
     job = Job.of(data, horizon, options, model, settings, init, freeze)
     history = replace(job.histories[0], notes=[])

@@ -60,6 +60,7 @@ class FittedModel:
         quantiles: float | Sequence[float] | None = None,
         ids: Any = None,
         future: Any = None,
+        events: Any = None,
         total: int | str | None = None,
         level: float | Sequence[float] | None = None,
         device: str | None = None,
@@ -79,6 +80,7 @@ class FittedModel:
             quantiles: Other levels than were fitted.
             ids: Only these series. With several id columns, each is a tuple, or text such as "north/7".
             future: The known covariates of the horizon: a path or a frame.
+            events: Further rows, for this forecast, of events whose names the model knows.
             total: Forecast sums over blocks of this many steps, or over calendar periods such as "MS".
             level: Give Nixtla-style columns for these percentages (`morrow`, `morrow-lo-80`, `morrow-hi-80`)
                 in place of the mean and the quantiles.
@@ -94,12 +96,15 @@ class FittedModel:
             For a table, a long frame of the caller's kind: the ids, the time, `variable`, `mean`, and a
             column for each quantile. For a grid, a Dataset with a `quantile` dimension and `<name>_mean`.
         """
-        check_destinations([data, future, *files_behind(self)], output=output, plot=plot, report=report)
+        check_destinations(
+            [data, future, events, *files_behind(self)], output=output, plot=plot, report=report
+        )
         order = Order(
             horizon=horizon, gap=gap, quantiles=quantiles, ids=ids, future=future, total=total, level=level,
             device=device, output=output, plot=plot, report=report, stream=stream, progress=progress,
         )  # fmt: skip
-        return deliver(self._state, history_for(self._state, data, *split(options, ReadOptions)), order)
+        (reading,) = split(options, ReadOptions)
+        return deliver(self._state, history_for(self._state, data, reading, events), order)
 
     @takes(ReadOptions, RunOptions)
     def impute(self, data: Any = None, *, output: Location | None = None, **options: Any) -> Any:
@@ -121,7 +126,8 @@ class FittedModel:
     def save(self, path: Location, *, history: bool = True) -> None:
         """Write one file that holds all a forecast needs. Under `torchrun`, only the first process writes.
 
-        With `history=False` it holds none of your rows, ids or notes, and must be given the data.
+        With `history=False` it holds none of your rows, ids or notes, and must be given the data. It
+        keeps the events and the ignored periods, with any ids that they name.
         """
         if World.launched().leads:
             check_destinations(self._inputs, model=path)

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections import Counter
 from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any
@@ -35,7 +36,7 @@ from morrow._core.options import FitOptions, ReadOptions, RunOptions
 from morrow._training.run import World
 
 _LISTED = 12
-_WHEN_PREDICTING = ("progress", "device", "quantiles")
+_WHEN_PREDICTING = ("progress", "device", "quantiles", "events")
 
 
 @shared_flags(ReadOptions, FitOptions)
@@ -210,6 +211,7 @@ def _data_lines(found: dict[str, Any], kind: str, shared: dict[str, str]) -> dic
 
 def _model_lines(found: dict[str, Any], kind: str, shared: dict[str, str]) -> dict[str, Any]:
     members = ", ".join(f"{one['model']} {one['weight']:.0%}" for one in found["members"])
+    events = Counter(event["name"] for event in found["events"])
     since = f"from {found['start']} " if found["start"] else "up "
     return {
         "kind": f"{'pretrained ' * found['pretrained']}model file, format {found['format']}",
@@ -219,9 +221,19 @@ def _model_lines(found: dict[str, Any], kind: str, shared: dict[str, str]) -> di
         "fitted": f"on a {kind}, {found['series']:,} series {since}to {found['end']}",
         **shared,
         "seasons": _listed([f"{season:,}" for season in found["seasons"]]),
-        "region": found["holidays"] and f"{found['holidays']}, for holidays",
+        "region": found["holidays"] and f"{_regions(found)}, for holidays",
+        "events": _listed([f"{name} ({count:,}×)" for name, count in events.items()]),
+        "ignored": _listed(
+            [" ".join([f"{x['start']}/{x['end']}", *x["ids"].values()]) for x in found["ignore"]]
+        ),
         "history": f"{found['history']:,} of your values" if found["history"] else "none",
     }
+
+
+def _regions(found: dict[str, Any]) -> str:
+    if found["holidays_by_series"]:
+        return f"each series' own, in the column {found['holidays']!r}"
+    return str(found["holidays"]).replace(",", ", ")
 
 
 def _listed(names: list[str]) -> str:

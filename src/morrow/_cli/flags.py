@@ -5,6 +5,7 @@ import functools
 import inspect
 import json
 import math
+import os
 from collections.abc import Callable
 from dataclasses import Field, fields
 from pathlib import Path
@@ -16,7 +17,8 @@ from morrow._core.messages import MorrowError
 from morrow._core.options import LISTS
 
 _KINDS = {"dayfirst": bool, "progress": bool, "header": int, "context": int, "steps": int, "seed": int}
-_LISTS = (*LISTS, "quantiles", "season")
+_LISTS = (*LISTS, "quantiles", "season", "holidays", "ignore")
+_METAVARS = {"events": "FILE", "ignore": "START/END", "bounds": "LOW,HIGH"}
 
 File = Annotated[str, typer.Argument(metavar="FILE", help="A table or a grid; - is standard input.")]
 Horizon = Annotated[
@@ -73,7 +75,7 @@ def shared_flags(*groups: type) -> Callable[[Callable[..., None]], Callable[...,
 
 def _flag(entry: Field[Any]) -> inspect.Parameter:
     kind: Any = list[str] if entry.name in _LISTS else _KINDS.get(entry.name, str)
-    metavar = "A,B" if entry.name in _LISTS else None
+    metavar = _METAVARS.get(entry.name, "A,B" if entry.name in _LISTS else None)
     annotation = Annotated[
         kind | None, typer.Option(help=entry.metadata["help"], metavar=metavar, show_default=False)
     ]
@@ -81,11 +83,18 @@ def _flag(entry: Field[Any]) -> inspect.Parameter:
 
 
 def _parse(name: str, given: Any) -> Any:
+    if name == "ignore":
+        return [part for text in given for part in _file_or_names(text)]
     if name in _LISTS:
-        return names(given)
+        return names(given) or (given if name == "holidays" else [])
     if name == "sheet" and given.isdecimal() and len(given) < 3:  # a longer number is a name, such as a year
         return int(given)
     return value_of(given) if name == "time_limit" else given
+
+
+def _file_or_names(text: str) -> list[str]:
+    """A file's name may hold a comma."""
+    return [text] if os.path.isfile(text) else names([text]) or [text]  # noqa: PTH113 - Path raises if long
 
 
 def names(given: list[str] | None) -> list[str]:

@@ -25,6 +25,7 @@ CHOICES = {
     "aggregate": ("sum", "mean", "median", "min", "max", "first", "last"),
     "decimal": (".", ","),
 }
+OUTLIERS = ("discount", "keep")
 DEFAULT_SECONDS = 60.0
 
 
@@ -159,7 +160,19 @@ class FitOptions(RunOptions):
     season: tuple[int, ...] | None = _option(
         None, "The steps in a season, or in several. Default: the calendar's, or detected if time is a count."
     )
-    holidays: str | None = _option(None, "A country or region whose holidays matter, such as DE or AU-VIC.")
+    holidays: tuple[str, ...] | None = _option(
+        None, "Countries or regions whose holidays matter, such as DE or AU-VIC; or a column of such codes."
+    )
+    events: Any = _option(None, "A table of events, past and future: name, start, and perhaps end and ids.")
+    ignore: Any = _option(
+        None, "Periods not to learn from, such as 2020-03-15/2020-06-30; or a table of start, end and ids."
+    )
+    bounds: tuple[float | None, float | None] | None = _option(
+        None, "The least and the most that a value can be; none for an open side. Default: inferred."
+    )
+    outliers: str = _option(
+        "discount", "What isolated wild values count for: discount (the default) or keep."
+    )
     logs: str | None = _option(None, "A folder for TensorBoard logs.")
 
     def __post_init__(self) -> None:
@@ -169,10 +182,36 @@ class FitOptions(RunOptions):
             if not given:
                 raise MorrowError("season is empty. Give a number of steps, or 1 for no season.")
             object.__setattr__(self, "season", [whole_number(plain(length)) for length in given])
+        object.__setattr__(self, "holidays", _texts(self.holidays) or None)
+        object.__setattr__(self, "bounds", None if self.bounds is None else _bounds(self.bounds))
+        if not isinstance(self.outliers, str) or self.outliers not in OUTLIERS:
+            raise unknown("outliers setting", self.outliers, OUTLIERS)
         object.__setattr__(
             self, "logs", os.fspath(self.logs) if isinstance(self.logs, os.PathLike) else self.logs
         )
         super().__post_init__()
+
+
+def _bounds(given: Any) -> tuple[float | None, float | None]:
+    """From two numbers, or from text such as "0,none"."""
+    sides = given.strip("[]() ").split(",") if isinstance(given, str) else given
+    try:
+        if not isinstance(sides, list | tuple | np.ndarray) or any(isinstance(x, bool) for x in sides):
+            raise TypeError
+        low, high = (
+            far if str(side).strip().lower() in ("", "none", "null") else float(plain(side))
+            for side, far in zip(sides, (-math.inf, math.inf), strict=True)
+        )
+        if math.isnan(low) or math.isnan(high):
+            raise ValueError
+    except (OverflowError, TypeError, ValueError):
+        raise MorrowError(
+            "bounds takes a low and a high number, with None for an open side, such as (0, 100) or (0, None) "
+            f"(--bounds 0,none); got {given!r}."
+        ) from None
+    if low >= high:
+        raise MorrowError(f"In bounds, the low side must be less than the high one; got {given!r}.")
+    return None if math.isinf(low) else low, None if math.isinf(high) else high
 
 
 def device_name(given: object) -> str:

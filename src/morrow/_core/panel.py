@@ -12,6 +12,19 @@ from morrow._core.calendar import Calendar
 _BLOCK = 1 << 21  # values per pass, so that a memory-mapped panel is never held whole
 
 
+@dataclass(frozen=True)
+class Period:
+    """From `first` to `last` inclusive, for the series that have these `ids`.
+
+    The two are microseconds since 1970 on the wall clock or, where time is a count, counts.
+    """
+
+    first: int
+    last: int
+    name: str = ""
+    ids: Mapping[str, str] = field(default_factory=dict)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Schema:
     """The roles of a table's columns, or of a grid's variables, by name.
@@ -20,6 +33,12 @@ class Schema:
     The last names in `known` are of columns that Morrow computes: a flag for each of `events` and then,
     with `holidays`, one for them all. That one is 0 on an ordinary step, and k + 2 on the holiday
     `holiday_labels[k]`, or minus that if the label is of a step beside a holiday. Any other holiday is 1.
+
+    Attributes:
+        holidays: Codes, joined by commas or, with `holidays_by_series`, the column that holds them.
+        holidays_named: False in format 1, whose column is 1 on every holiday.
+        event_periods: Their distinct names, sorted, are those of `events`, less any trailing underscore.
+        ignored: The periods whose targets are taken as missing.
     """
 
     time: str
@@ -32,6 +51,15 @@ class Schema:
     holidays: str | None = None
     holiday_labels: tuple[str, ...] = ()
     events: tuple[str, ...] = ()
+    holidays_by_series: bool = False
+    holidays_named: bool = False
+    event_periods: tuple[Period, ...] = ()
+    ignored: tuple[Period, ...] = ()
+
+    @property
+    def computed(self) -> int:
+        """How many of the last names in `known` are of columns that Morrow computes."""
+        return len(self.events) + bool(self.holidays)
 
     @property
     def covariates(self) -> tuple[str, ...]:

@@ -20,6 +20,18 @@ def labels(column: Any) -> tuple[np.ndarray, list[str]]:
     ]
 
 
+def id_groups(named: pd.DataFrame, ids: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """Numbers for the rows of each, which are equal where they agree in all the columns of `named`."""
+    group = np.zeros(len(named) + len(ids), np.int64)
+    for name in named:
+        texts = [
+            np.array([*text, ""], object)[codes] for codes, text in map(labels, (named[name], ids[name]))
+        ]
+        codes, distinct = pd.factorize(np.concatenate(texts))
+        group = pd.factorize(group * len(distinct) + codes)[0]
+    return group[: len(named)], group[len(named) :]
+
+
 def is_number(dtype: Any) -> bool:
     return dtype.kind in "biuf"
 

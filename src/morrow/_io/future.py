@@ -1,21 +1,19 @@
-"""Known covariates for the times after each history: from a plan that the user gives, and from holidays."""
+"""Known covariates for the times after each history: from a plan that the user gives, or computed."""
 
-import warnings
 from dataclasses import dataclass, field, replace
-from datetime import date
-from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from morrow._core.calendar import FIELDS, Calendar
+from morrow._core.calendar import Calendar
 from morrow._core.files import missing_array
-from morrow._core.messages import MorrowError, Note, unknown
+from morrow._core.messages import MorrowError, Note
 from morrow._core.options import ReadOptions
 from morrow._core.panel import Panel, Schema
-from morrow._io.columns import labels
-from morrow._io.layout import History, Layout, free_name
+from morrow._io.columns import id_groups
+from morrow._io.knowledge import Computed
+from morrow._io.layout import History, Layout
+from morrow._io.periods import ids_of
 from morrow._io.table_panel import TableLayout
 from morrow._tables import Rows, read_rows
 from morrow._tables.timing import doubled_by_clock_change
@@ -23,8 +21,6 @@ from morrow._tables.words import listed
 
 CUTOFF = "cutoff"
 _VALUES_PER_PASS = 1 << 22
-_ROWS_PER_PASS = 1 << 20
-_YEARS = range(1800, 2200)
 
 
 @dataclass(frozen=True)
@@ -43,15 +39,9 @@ class Plan:
 
     def groups(self, ids: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         """Numbers that are equal where a row of this plan serves a row of `ids`; the plan's come first."""
-        group = np.zeros(len(self.times) + len(ids), np.int64)
-        for name in self.ids:
-            texts = [
-                np.array([*text, ""], object)[codes]
-                for codes, text in map(labels, (self.ids[name], ids[name]))
-            ]
-            codes, distinct = pd.factorize(np.concatenate(texts))
-            group = pd.factorize(group * len(distinct) + codes)[0]
-        return group[: len(self.times)], group[len(self.times) :]
+        return id_groups(
+            self.ids if len(self.ids.columns) else pd.DataFrame(index=range(len(self.times))), ids
+        )
 
     def strangers(self, ids: pd.DataFrame) -> list[str]:
         """The series of this plan that are not among `ids`."""
@@ -97,8 +87,8 @@ class Plan:
 
 
 def supplied(schema: Schema) -> tuple[str, ...]:
-    """The known covariates that come from the user, and not from the list of holidays."""
-    return schema.known[:-1] if schema.holidays else schema.known
+    """The known covariates that come from the user, and not from events or holidays."""
+    return schema.known[: len(schema.known) - schema.computed]
 
 
 def check_supplied(schema: Schema, present: pd.Index | list[str]) -> None:
@@ -151,7 +141,7 @@ def as_predicted(source: History, plan: Plan, lengths: np.ndarray, steps: int, h
 
 
 def _find(panel: Panel, layout: Layout, plan: Plan, ticks: np.ndarray, by_cutoff: bool = False) -> np.ndarray:
-    ids = layout.ids if isinstance(layout, TableLayout) else pd.DataFrame(index=[0])
+    ids = ids_of(layout)
     rows = np.empty(ticks.shape, np.int64)
     for calendar, items in layout.calendars(panel, np.arange(panel.items)):
         cutoffs = panel.ends[items] - 1 if by_cutoff else None
@@ -191,9 +181,11 @@ def extended(
     known = _histories(panel, panel.known, offsets, sites, dtype)
     ahead = offsets[1:, None] + np.arange(-steps, 0)
     known[ahead[rows >= 0], :, :count] = values[rows[rows >= 0], :, :count]
-    if schema.holidays:
-        flags = holiday_flags(panel.calendar, ticks, schema.holidays, merges_into_named_weeks(options))
-        known[ahead, :, count] = flags[..., None]
+    if schema.computed:
+        item = np.repeat(np.arange(panel.items), steps)
+        known[ahead.ravel(), :, count:] = Computed(schema, panel, layout, options).at(item, ticks.ravel())[
+            :, None
+        ]
     targets, past = (
         _histories(panel, array, offsets, array.shape[1], array.dtype)
         for array in (panel.targets, panel.past)
@@ -239,106 +231,3 @@ def _check_complete(
         f"The forecast needs {names} for {horizon} steps ahead, but there is no row for {where}. "
         "Give those rows with --future, or add them to the data with an empty target."
     )
-
-
-def with_holidays(source: History, region: str | None, options: ReadOptions) -> History:
-    """`source` with a last known covariate that is 1 on the steps that hold a holiday of `region`."""
-    if region is None:
-        return source
-    panel, merged = source.panel, merges_into_named_weeks(options)
-    schema, (rows, sites, count) = panel.schema, panel.known.shape
-    known = missing_array((rows, sites, count + 1), panel.known.dtype)
-    for start in range(0, rows, _ROWS_PER_PASS):
-        block = slice(start, min(start + _ROWS_PER_PASS, rows))
-        row = np.arange(block.start, block.stop)
-        item = np.searchsorted(panel.offsets, row, side="right") - 1
-        known[block, :, :count] = panel.known[block]
-        ticks = panel.starts[item] + row - panel.offsets[item]
-        known[block, :, count] = holiday_flags(panel.calendar, ticks, region, merged)[:, None]
-    name = free_name("holiday", (schema.time, *schema.ids, *schema.targets, *schema.covariates))
-    panel = replace(panel, known=known, schema=replace(schema, known=(*schema.known, name), holidays=region))
-    notes = uncovered_years(panel.calendar, panel.starts.min(), panel.ends.max() - 1, region)
-    return History(panel, source.layout, [*source.notes, *notes])
-
-
-def merges_into_named_weeks(options: ReadOptions | None) -> bool:
-    """Whether rows are merged into steps such as W-MON, which then end on the day that names them."""
-    return bool(options and options.aggregate and options.freq and "-" in options.freq)
-
-
-def holiday_flags(calendar: Calendar, ticks: np.ndarray, region: str, merged: bool) -> np.ndarray:
-    """Whether each of `ticks` falls on a holiday or, for steps longer than a day, holds one."""
-    if calendar.clock.system != "datetime":
-        raise MorrowError(
-            f"Holidays need real dates, but the data come {calendar.describe()}. Leave them out."
-        )
-    codes, distinct = pd.factorize(ticks.ravel())
-    year, month, day = calendar.fields(distinct)[:, : FIELDS.index("day") + 1].T.astype(np.int64)
-    years = range(max(int(year.min()) - 1, _YEARS.start), min(int(year.max()) + 2, _YEARS.stop))
-    _place(str(region))  # an unknown one is refused, whatever the years
-    days = [day for one in years for day in _holidays(str(region), one).days]
-    dates = pd.DatetimeIndex(np.array(days, "datetime64[s]"))
-    if (calendar.step_seconds or 0) <= 86_400:
-        flags = np.isin(
-            year * 10_000 + month * 100 + day, dates.year * 10_000 + dates.month * 100 + dates.day
-        )
-    else:
-        # In data that come by the week, a Monday names the week that it begins.
-        lead = 6 if calendar.freq == "W-MON" and not merged else 0
-        noons = dates + pd.Timedelta(days=-lead, hours=12)
-        flags = np.isin(distinct, calendar.floor(noons.tz_localize(calendar.clock.zone)))
-    return flags[codes].reshape(ticks.shape)
-
-
-def uncovered_years(calendar: Calendar, first: int, last: int, region: str) -> list[Note]:
-    """A warning, if not all holidays are known from the tick `first` to `last`."""
-    start, end = calendar.fields(np.array([first, last]))[:, FIELDS.index("year")].tolist()
-    years = np.array(
-        [
-            year
-            for year in range(start, end + 1)
-            if not (year in _YEARS and _holidays(str(region), year).complete)
-        ]
-    )
-    if not len(years):
-        return []
-    runs = np.split(years, np.flatnonzero(np.diff(years) > 1) + 1)
-    spans = " and ".join(f"{run[0]} to {run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
-    text = (
-        f"The holidays of {region} are not all known for {spans}, and the unknown ones count as ordinary "
-        "days. To mark them, add a known covariate."
-    )
-    return [Note(text, "holidays", warning=True)]
-
-
-class _Year(NamedTuple):
-    days: list[date]
-    complete: bool
-
-
-@lru_cache(maxsize=4096)
-def _holidays(region: str, year: int) -> _Year:
-    import holidays
-
-    country, part = _place(region)
-    # The package warns of a year for which it lacks some dates, such as India's lunar ones.
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", UserWarning)
-        days = sorted(holidays.country_holidays(country, subdiv=part, years=year))
-    return _Year(days, bool(days) and not any(warning.category is UserWarning for warning in caught))
-
-
-@lru_cache(maxsize=32)
-def _place(region: str) -> tuple[str, str | None]:
-    """The country and its part, as the package spells them."""
-    import holidays
-
-    country, _, part = region.partition("-")
-    country = country.upper()
-    try:
-        parts = {name.upper(): name for name in holidays.country_holidays(country).subdivisions}
-    except (NotImplementedError, TypeError):
-        raise unknown("country code", country, holidays.list_supported_countries(False)) from None
-    if part and part.upper() not in parts:
-        raise unknown(f"region of {country}", part, parts.values())
-    return country, parts.get(part.upper())

@@ -3,6 +3,7 @@
 Grid code is imported on demand, since xarray takes longer to load than a small table does.
 """
 
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -22,13 +23,13 @@ from morrow._io.future import (
     plan_options,
     read_plan_rows,
     supplied,
-    uncovered_years,
-    with_holidays,
 )
 from morrow._io.grids import is_grid
+from morrow._io.knowledge import as_read, holiday_notes, informed, informed_like
 from morrow._io.layout import History, Layout
-from morrow._io.parquet import find_files
+from morrow._io.parquet import Files, find_files
 from morrow._io.parquet.panel import streamed_source
+from morrow._io.regions import codes_or_column, column_called, series_regions
 from morrow._io.table_panel import TableLayout, table_schema, table_source
 from morrow._tables import Table, read_table
 from morrow._tables.words import listed
@@ -48,17 +49,26 @@ def read(data: object, options: ReadOptions) -> tuple[Any, list[Note]]:
         return grid.dataset.compute(), grid.notes
 
 
-def load(data: object, options: ReadOptions, holidays: str | None = None) -> History:
-    return with_holidays(_load(data, options, None, None), holidays, options).without_absurd_values()
+def load(
+    data: object,
+    options: ReadOptions,
+    holidays: str | Sequence[str] | None = None,
+    events: object = None,
+    ignore: object = None,
+) -> History:
+    codes, column = codes_or_column([holidays] if isinstance(holidays, str) else holidays or ())
+    source, column = _load(data, options, None, None, column)
+    return informed(source.without_absurd_values(), options, codes, column, events, ignore)
 
 
 def load_like(data: object, panel: Panel, options: ReadOptions) -> History:
     """Other history for a model that was fitted on `panel`, with its roles, categories and calendar."""
     options, schema = fitted_roles(data, panel, options)
-    source = _load(data, options, schema, panel.calendar)
+    column = panel.schema.holidays if panel.schema.holidays_by_series else None
+    source, _ = _load(data, options, schema, panel.calendar, column)
     if panel.grid and not source.panel.grid:
         raise MorrowError("The model was fitted on a grid, but this is a table. Give a grid like it.")
-    return with_holidays(source, panel.schema.holidays, options).without_absurd_values()
+    return informed_like(source.without_absurd_values(), panel.schema, options)
 
 
 def with_future(
@@ -77,8 +87,7 @@ def with_future(
     if future is not None and supplied(panel.schema):
         plan = read_plan(source, future, options, notes)
         panel = ending_where_plan_begins(panel, layout, plan)
-    if region := panel.schema.holidays:
-        notes += uncovered_years(panel.calendar, panel.ends.min(), panel.ends.max() + horizon - 1, region)
+    notes += holiday_notes(source, panel.ends.min(), panel.ends.max() + horizon - 1)
     return History(extended(panel, layout, plan, options, steps, horizon), layout, notes)
 
 
@@ -118,7 +127,7 @@ def restore_layout(saved: dict[str, Any], arrays: dict[str, np.ndarray]) -> Layo
 
 def fitted_roles(data: object, panel: Panel, options: ReadOptions) -> tuple[ReadOptions, Schema]:
     """The options and the schema that give `data` the roles of `panel`."""
-    schema = replace(panel.schema, known=supplied(panel.schema), holidays=None)
+    schema = as_read(panel.schema)
     roles: dict[str, Any] = {"known": schema.known, "past": schema.past, "static": schema.static}
     if not panel.grid:
         if is_grid(data):
@@ -132,20 +141,40 @@ def whole_table(data: object, options: ReadOptions, calendar: Calendar | None = 
     return read_table(files.whole() if files else data, options, calendar=calendar)
 
 
-def _load(data: object, options: ReadOptions, schema: Schema | None, calendar: Calendar | None) -> History:
+def _load(
+    data: object, options: ReadOptions, schema: Schema | None, calendar: Calendar | None, column: str | None
+) -> tuple[History, str | None]:
+    """`column` holds each series' code for holidays. It is returned as the data spell it."""
     files = None if is_grid(data) else find_files(data)
     if files and files.is_large and (source := streamed_source(files, options, schema, calendar)):
-        return source
-    table = (
-        None if is_grid(data) else read_table(files.whole() if files else data, options, calendar=calendar)
-    )
+        return _with_regions(source, files, column) if column else (source, None)
+    table = None
+    if not is_grid(data):
+        table = read_table(files.whole() if files else data, options, calendar=calendar, verbatim=column)
     if table and not table.roles.lattice:
-        return table_source(data, table, schema or table_schema(table), calendar)
+        source = table_source(data, table, schema or table_schema(table), calendar)
+        return _with_regions(source, table, column) if column else (source, None)
+    if column:
+        column_called(column, [], "A grid takes codes, and no column of them.")
     from morrow._io.grids.panel import grid_source
     from morrow._io.grids.reading import read_grid
 
     with read_grid(table or data, options, schema, calendar) as grid:
-        return grid_source(grid, schema)
+        return grid_source(grid, schema), None
+
+
+def _with_regions(source: History, data: Table | Files, name: str) -> tuple[History, str]:
+    layout, notes = source.layout, list(source.notes)
+    assert isinstance(layout, TableLayout)
+    column = column_called(name, list(data.frame) if isinstance(data, Table) else data.schema.names)
+    wanted = list(dict.fromkeys([*layout.ids, column]))
+    if isinstance(data, Table):
+        changes = np.flatnonzero(np.diff(pd.factorize(data.frame[column])[0])) + 1
+        rows = data.frame[wanted].take(np.union1d(data.bounds[:-1], changes))
+    else:
+        rows = pd.concat(batch.to_pandas().drop_duplicates() for batch in data.batches(wanted))
+    layout = replace(layout, regions=series_regions(rows, column, layout, notes))
+    return History(source.panel, layout, notes), column
 
 
 def summary(source: History) -> dict[str, Any]:

@@ -32,6 +32,7 @@ class TableLayout(Layout):
         library: that of the caller's frame; `dates` is whether its time column held dates with no time.
         unfinished: [items, 2]; the tick at which each item ends, and how many instants of a doubled hour
             are yet to come before that tick. None where no item ends within such an hour.
+        regions: each item's codes for holidays, as a comma list, where a column gave them.
     """
 
     ids: pd.DataFrame
@@ -41,6 +42,7 @@ class TableLayout(Layout):
     library: str = "pandas"
     dates: bool = False
     unfinished: np.ndarray | None = None
+    regions: tuple[str, ...] | None = None
 
     def arrange(self, panel: Panel, items: np.ndarray, times: pd.Index, forecast: Forecast) -> pd.DataFrame:
         channels = panel.channels
@@ -85,6 +87,7 @@ class TableLayout(Layout):
             "anchors": [calendar.to_json() for calendar in self.anchors],
             "anchor_of": pack(self.anchor_of, arrays),
             "unfinished": pack(self.unfinished, arrays),
+            "regions": self.regions,
         }
         return saved | {"unit": self.unit, "library": self.library, "dates": self.dates}, arrays
 
@@ -100,8 +103,11 @@ class TableLayout(Layout):
         library = _LIBRARIES[_LIBRARIES.index(saved["library"])]
         if (unfinished := unpack(saved["unfinished"], arrays)) is not None:
             unfinished = unfinished.reshape(len(ids), 2).astype(np.int64)
+        regions = tuple(map(str, saved.get("regions") or ())) or None
+        if regions and len(regions) != len(ids):
+            raise ValueError("there is not one region for each series")
         return TableLayout(
-            ids, anchors, anchor_of, str(saved["unit"]), library, bool(saved["dates"]), unfinished
+            ids, anchors, anchor_of, str(saved["unit"]), library, bool(saved["dates"]), unfinished, regions
         )
 
     def _back(self, item: np.ndarray, first_ticks: np.ndarray) -> np.ndarray | int:

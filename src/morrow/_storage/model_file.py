@@ -29,6 +29,7 @@ from morrow._engine.calibration import Calibration, ValidationErrors
 from morrow._engine.forecaster import Ensemble, Forecaster, LeaderboardRow
 from morrow._io.future import supplied
 from morrow._io.layout import History
+from morrow._io.periods import described
 from morrow._io.source import restore_layout
 from morrow._scoring import batches
 from morrow.models._contract import Saved
@@ -247,6 +248,8 @@ def _group(arrays: Mapping[str, np.ndarray], name: str) -> dict[str, Any]:
 def _description(manifest: _Manifest, arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
     (panel, history, extent), schema = _data(manifest, arrays), manifest.schema
     needs = [] if history else ["data to forecast from, since it keeps no history"]
+    if schema.holidays_by_series:
+        needs.append(f"the column {schema.holidays!r} in any other data, for holidays")
     if known := supplied(schema):
         needs.append(f"the future values of {', '.join(known)}")
     for name in dict.fromkeys(entry["model"] for entry in _models_in(asdict(manifest))):
@@ -274,6 +277,9 @@ def _description(manifest: _Manifest, arrays: Mapping[str, np.ndarray]) -> dict[
         "past": list(schema.past),
         "static": list(schema.static),
         "holidays": schema.holidays,
+        "holidays_by_series": schema.holidays_by_series,
+        "events": [described(period, panel.calendar.clock) for period in schema.event_periods],
+        "ignore": [described(period, panel.calendar.clock) for period in schema.ignored],
         "freq": panel.calendar.freq,
         "step": panel.calendar.describe(),
         "seasons": list(panel.calendar.seasons),

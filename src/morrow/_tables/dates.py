@@ -166,6 +166,21 @@ def _months(text: str, layout: str) -> int:
     return {"w": 0, "q": 3, "h": 6}[fields["unit"]] if "unit" in fields else 1 if "month" in fields else 12
 
 
+def day_after(text: str, first: np.datetime64) -> np.datetime64:
+    """The day that follows the day, week, month, quarter or year `text`, which begins on `first`."""
+    layouts = [layout for layout in _FORMATS if _read(text, layout)]
+    if months := min(_months(text, layout) for layout in layouts):
+        return (first.astype("datetime64[M]") + np.timedelta64(months, "M")).astype("datetime64[D]")
+    is_week = any(_fields(text, layout).get("unit") == "w" for layout in layouts)
+    return first + np.timedelta64(7 if is_week else 1, "D")
+
+
+def holds_range(text: str) -> bool:
+    """Whether `text` is "from – to", of which only the start would be read."""
+    until = _UNTIL.search(text)
+    return bool(until and is_stamp(text[: until.start()]))
+
+
 def read_dates(texts: Sequence[str], name: str, dayfirst: bool | None, notes: list[Note]) -> np.ndarray:
     """The datetime64[D] of each of `texts`, which are distinct and in the order of the file."""
     texts = _with_named_period(texts, name)

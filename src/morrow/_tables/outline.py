@@ -63,12 +63,28 @@ def fits(row: Row, at: int, wanted: Kind) -> bool:
     return at < len(row) and kind(row[at]) is wanted and not is_comment(row)
 
 
+@dataclass(frozen=True, kw_only=True)
+class HeadedOptions(ReadOptions):
+    """For a table whose header is known by a name in `heading`, and whose every later row is data."""
+
+    heading: frozenset[str]
+
+    def header_among(self, rows: Sequence[Row]) -> int | None:
+        """The widest row with such a name, since a line above may say "Date: …"."""
+        named = [
+            at
+            for at, row in enumerate(rows)
+            if any(words.is_called(cell, self.heading) for cell in row) and not _has_value(row)
+        ]
+        return max(named, key=lambda at: filled(rows[at]), default=None)
+
+
 @dataclass(frozen=True)
 class Outline:
     """`start` is the first row of data. Such rows have a cell of the kind `anchor` in column `key`.
 
     Where rows are `undated`, their position is their time, so an empty one counts. `sentinels` are the
-    numbers that the lines above the data declare to mean "missing".
+    numbers that the lines above the data declare to mean "missing". In a `whole` table, no row is a footer.
     """
 
     header: Row
@@ -77,11 +93,16 @@ class Outline:
     anchor: Kind
     undated: bool
     sentinels: tuple[float, ...]
+    whole: bool = False
 
 
 def find_outline(rows: Sequence[Row], options: ReadOptions, notes: list[Note]) -> Outline:
     """From the first rows of a file."""
     check_columns(max(map(len, rows), default=0))
+    if isinstance(options, HeadedOptions) and (named := options.header_among(rows)) is not None:
+        if not any(map(any, rows[named + 1 :])):
+            raise MorrowError("The table has no rows of data. Check that this is the file you meant.")
+        return Outline(rows[named], named + 1, 0, Kind.TEXT, False, (), whole=True)
     if options.header is not None and options.header > len(rows):
         raise MorrowError(f"header is {options.header}, but it must be among the first {len(rows)} lines.")
     rows = rows[: _end_of_dated_rows(rows)] if options.header is None else rows
@@ -277,9 +298,9 @@ def cut_body(cells: pa.Table, outline: Outline, notes: list[Note]) -> RawTable:
     """The rows from `outline.start` on as a frame of text, without those that hold no data."""
     with ThreadPoolExecutor(pa.cpu_count()) as threads:
         cells = pa.table(list(threads.map(_trimmed, cells.columns)), cells.column_names)
-    odd = _odd_rows(cells, outline)
+    odd = np.array([], int) if outline.whole else _odd_rows(cells, outline)
     cells = cells.slice(0, _second_table(cells, odd, outline, notes))
-    end = _end(cells, outline, notes)
+    end = len(cells) if outline.whole else _end(cells, outline, notes)
     sentinels = outline.sentinels + declared_sentinels(map(" ".join, _rows(cells.slice(end))))
     cells = _without_asides(cells.slice(0, end), odd[odd < end], outline, notes)
     names = [*outline.header, *[""] * cells.num_columns][: cells.num_columns]

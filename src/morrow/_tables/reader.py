@@ -68,16 +68,23 @@ def _rows(raw: RawTable, options: ReadOptions, notes: list[Note]) -> Rows:
     return Rows(frame, found.time, notes)
 
 
-def read_table(data: object, options: ReadOptions, *, calendar: Calendar | None = None) -> Table:
-    """A path ("-" is standard input) or a frame as a clean table. A `calendar` is used, and not inferred."""
+def read_table(
+    data: object, options: ReadOptions, *, calendar: Calendar | None = None, verbatim: str | None = None
+) -> Table:
+    """A path ("-" is standard input) or a frame as a clean table. A `calendar` is used, and not inferred.
+
+    The column `verbatim` keeps its cells as they are, so that NO is not false and NA is not missing.
+    """
     notes: list[Note] = []
     options = recalled(data, options)
     raw = load(data, options, notes)
     with naming_sheet(raw.sheet):
-        return _table(raw, options, calendar, notes)
+        return _table(raw, options, calendar, notes, verbatim)
 
 
-def _table(raw: RawTable, options: ReadOptions, calendar: Calendar | None, notes: list[Note]) -> Table:
+def _table(
+    raw: RawTable, options: ReadOptions, calendar: Calendar | None, notes: list[Note], verbatim: str | None
+) -> Table:
     frame = finest_periods(raw.frame, options, notes)
     found = timed(frame, options, notes, counted=bool(calendar and not calendar.dated))
     options = found.options
@@ -89,7 +96,11 @@ def _table(raw: RawTable, options: ReadOptions, calendar: Calendar | None, notes
     if ids is None:
         ids, lattice = _infer_ids(search(), raw.ids, options.aggregate is not None, notes)
 
-    rows = _parsed(found, columns, ids, lattice, guess=options.na_values is None).sorted(ids)
+    rows = _parsed(found, columns, ids, lattice, guess=options.na_values is None)
+    kept = [name for name in found.columns if verbatim and plain(name) == plain(verbatim) and name not in ids]
+    for name in set(kept) - set(options.target or ()):
+        rows.frame[name] = found.columns[name].array
+    rows = rows.sorted(ids)
     free = [name for name in free if name not in ids]
     parsed = dict(rows.frame.items())
     roles = Roles(

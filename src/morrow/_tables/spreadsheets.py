@@ -23,6 +23,7 @@ from morrow._core.options import ReadOptions
 from morrow._tables.outline import (
     HEAD_ROWS,
     MAX_CELL_LENGTH,
+    HeadedOptions,
     Kind,
     RawTable,
     Row,
@@ -69,7 +70,7 @@ def read_text(content: bytes, options: ReadOptions, notes: list[Note]) -> RawTab
     lines = content[:_HEAD_BYTES].splitlines(keepends=True)
     lines = lines[: min(HEAD_ROWS, max(1, len(lines) - (len(content) > _HEAD_BYTES)))]
     head = [line.decode(errors="ignore") for line in lines]
-    separator = options.separator or _separator(head)
+    separator = options.separator or _separator_of_header(head, options) or _separator(head)
     check_columns(max(line.count(separator) + 1 for line in head) if separator != " " else 0)
     # Line by line, so that a stray quote in a title cannot swallow the table.
     rows = [next(_parse([line], separator), []) for line in _with_whole_names(head)]
@@ -101,6 +102,17 @@ def _with_whole_names(head: list[str]) -> list[str]:
                 *[""] * (closing - at),
             ]
     return lines
+
+
+def _separator_of_header(head: list[str], options: ReadOptions) -> str | None:
+    """The one that cuts a known name out of some line."""
+    if not isinstance(options, HeadedOptions):
+        return None
+    for separator in "\t;|,":
+        rows = [row for line in head for row in _parse([line], separator) if len(row) > 1]
+        if options.header_among(rows) is not None:
+            return separator
+    return None
 
 
 def _separator(head: list[str]) -> str:

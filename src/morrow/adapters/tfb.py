@@ -42,7 +42,7 @@ class _Adapter:
         seconds = time_limit or (None if steps else _SECONDS)
         self._request = FitRequest(
             model=resolve(self._name, options), horizon=horizon, context=context,
-            seconds=seconds, steps=steps, device=device,
+            seconds=seconds, steps=steps, device=device, outliers="keep",
         )  # fmt: skip
         self._seed = seed
 

@@ -1,0 +1,161 @@
+"""Codes of countries and regions: their public holidays, and which code each series has."""
+
+import re
+import warnings
+from collections.abc import Iterable, Sequence
+from datetime import date
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from morrow._core.calendar import FIELDS, Calendar
+from morrow._core.messages import MorrowError, Note, unknown
+from morrow._io.columns import id_groups, labels
+from morrow._io.table_panel import TableLayout
+from morrow._tables.numbers import is_missing
+from morrow._tables.words import listed, plain
+
+YEARS = range(1800, 2200)
+_ENGLISH = "en_US"
+# What differs between the years of one holiday.
+_ESTIMATED = re.compile(r" \(estimated\)|, estimated(?=\))|(?<=\(substituted) from [^)]*")
+
+
+class Year(NamedTuple):
+    """`days` are all that the package lists, and `named` leaves out those that are merely Sundays."""
+
+    days: list[date]
+    named: list[tuple[date, str]]
+    complete: bool
+
+
+def codes_in(texts: Iterable[str]) -> tuple[str, ...]:
+    """The distinct codes in `texts`, which may be comma lists, sorted and as the package spells them."""
+    places = {_place(code.strip()) for text in texts for code in text.split(",")}
+    return tuple(sorted("-".join(filter(None, place)) for place in places))
+
+
+@lru_cache(maxsize=16_384)
+def holidays_of(code: str, year: int) -> Year:
+    import holidays
+
+    country, part = _place(code)
+    # The package warns of a year for which it lacks some dates, such as India's lunar ones.
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        found = holidays.country_holidays(country, subdiv=part, years=year, language=_language(country))
+    days = sorted(found)
+    named = [
+        (day, _ESTIMATED.sub("", name)) for day in days for name in found.get_list(day) if name != "Sunday"
+    ]
+    return Year(days, named, bool(days) and not any(warning.category is UserWarning for warning in caught))
+
+
+def uncovered_years(calendar: Calendar, first: int, last: int, codes: Iterable[str]) -> list[Note]:
+    """A warning for each code whose holidays are not all known from the tick `first` to `last`."""
+    start, end = calendar.fields(np.array([first, last]))[:, FIELDS.index("year")].tolist()
+    notes = []
+    for code in codes:
+        years = [
+            year for year in range(start, end + 1) if not (year in YEARS and holidays_of(code, year).complete)
+        ]
+        if years:
+            runs = np.split(np.array(years), np.flatnonzero(np.diff(years) > 1) + 1)
+            spans = " and ".join(f"{run[0]} to {run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+            text = (
+                f"The holidays of {code} are not all known for {spans}, and the unknown ones count as "
+                "ordinary days. To mark them, give them as events."
+            )
+            notes.append(Note(text, "holidays", warning=True))
+    return notes
+
+
+def codes_or_column(given: Sequence[str]) -> tuple[tuple[str, ...], str | None]:
+    """What `holidays` was given: codes or else, if it is one name, a column."""
+    try:
+        return codes_in(given), None
+    except MorrowError:
+        if len(given) > 1 or not given[0].strip():
+            raise
+        return (), given[0]
+
+
+def are_same_holidays(given: Sequence[str], kept: str | None) -> bool:
+    """Whether `given` says again what a schema has `kept`."""
+    if kept is None:
+        return False
+    (codes, column), (own_codes, own_column) = codes_or_column(given), codes_or_column([kept])
+    return codes == own_codes and plain(column or "") == plain(own_column or "")
+
+
+def column_called(name: str, columns: Sequence[str], remark: str = "") -> str:
+    """The column of codes that `name`, which is no code, stands for."""
+    alike = [column for column in columns if plain(column).split() == plain(name).split()]
+    if name in columns or len(alike) == 1:
+        return name if name in columns else alike[0]
+    remark = remark or f"Nor is {name!r} a column of codes: the data have {listed(columns)}."
+    try:
+        codes_in([name])
+    except MorrowError as error:
+        remark = f"{error} {remark}"
+    raise MorrowError(remark)
+
+
+def series_regions(
+    rows: pd.DataFrame, column: str, layout: TableLayout, notes: list[Note]
+) -> tuple[str, ...]:
+    """Each series' codes as a comma list, or "". `rows` has every pair of ids and a cell of `column`."""
+    own, wanted = id_groups(rows[list(layout.ids)], layout.ids)
+    item_of_group = np.full(max(own.max(), wanted.max()) + 1, -1)
+    item_of_group[wanted] = np.arange(len(wanted))
+    cells, texts = labels(rows[column])
+    regions, spelt = [""] * len(wanted), {}
+    for item, cell in zip(item_of_group[own].tolist(), cells.tolist(), strict=True):
+        text = texts[cell].strip() if cell >= 0 else ""
+        if item < 0 or (is_missing(text) and text != "NA"):
+            continue
+        if text not in spelt:
+            try:
+                spelt[text] = ",".join(codes_in([text]))
+            except MorrowError as error:
+                whose = layout.name(item) or "the series"
+                raise MorrowError(f"The column {column!r} has {text!r} for {whose}. {error}") from None
+        if regions[item] not in ("", spelt[text]):
+            raise MorrowError(
+                f"The column {column!r} changes from {regions[item]!r} to {text!r} within "
+                f"{layout.name(item) or 'the series'}. Give each series one code for its holidays."
+            )
+        regions[item] = spelt[text]
+    if "NA" in spelt:
+        text = f"In {column!r}, NA is read as Namibia. For no holidays, leave the cell empty."
+        notes.append(Note(text, "holidays", warning=True))
+    if without := regions.count(""):
+        notes.append(Note(f"{without:,} series have no code in {column!r}, and so no holidays.", "holidays"))
+    return tuple(regions)
+
+
+@lru_cache(maxsize=512)
+def _language(country: str) -> str | None:
+    """Given a language that it lacks, the package would follow the locale."""
+    import holidays
+
+    known = holidays.country_holidays(country)
+    return _ENGLISH if _ENGLISH in known.supported_languages else known.default_language
+
+
+@lru_cache(maxsize=1024)
+def _place(code: str) -> tuple[str, str | None]:
+    """The country and its part, as the package spells them."""
+    import holidays
+
+    country, _, part = code.partition("-")
+    country = country.upper()
+    try:
+        parts = {name.upper(): name for name in holidays.country_holidays(country).subdivisions}
+    except (NotImplementedError, TypeError):
+        raise unknown("country code", country, holidays.list_supported_countries(False)) from None
+    if part and part.upper() not in parts:
+        raise unknown(f"region of {country}", part, parts.values())
+    return country, parts.get(part.upper())
