@@ -5,7 +5,8 @@ import xarray as xr
 
 import morrow
 from morrow._cli import main
-from morrow._tasks import gap_features, impute
+from morrow._tasks import gap_features
+from morrow._tasks import impute as imputing
 
 pytestmark = pytest.mark.filterwarnings("ignore::morrow.MorrowWarning")
 
@@ -153,7 +154,7 @@ def test_every_gap_is_filled_within_a_limit_too_short_for_care(monkeypatch, limi
         return call
 
     monkeypatch.setattr("time.monotonic", lambda: clock[0])
-    monkeypatch.setattr(impute, "gap_features", slowed(impute.gap_features, 1))
+    monkeypatch.setattr(imputing, "gap_features", slowed(imputing.gap_features, 1))
     monkeypatch.setattr(gap_features, "_closest", slowed(gap_features._closest, 0.5))
     monkeypatch.setattr(gap_features, "_GROUP", 20)
     rng, days = np.random.default_rng(0), pd.date_range("2024-01-01", periods=500)

@@ -50,12 +50,11 @@ def test_a_saved_model_forecasts_as_a_fresh_one_does(run):
 @pytest.mark.parametrize(
     ("flags", "refused"),
     [
-        ("sales.csv --device cuda", "--device"),
+        ("sales.csv --device cuda:99", "cuda"),
         ("sales.csv --seed 0", "--seed"),
         ("sales.csv --time-limit none", "--time-limit"),
-        ("sales.csv --quantiles 0.5", "--quantiles"),
         ("sales.csv --model linear", "--model"),
-        ("sales.csv --horizon 4", "--horizon"),
+        ("sales.csv --horizon 4", "up to 3 steps"),
         ("sales.csv --target promo", "keeps the target"),
         ("--na-values 0", "none are given"),
         ("sales.csv --device cpu --horizon 3d --id store --target sales --na-values 0", None),
@@ -66,6 +65,16 @@ def test_a_saved_model_ignores_no_flag(run, flags, refused):
     status, _, err = run(f"forecast --from m.morrow {flags}")
     assert status == (2 if refused else 0)
     assert (refused or "") in err
+
+
+def test_a_saved_model_gives_the_part_that_is_asked_for(run):
+    run("fit sales.csv --horizon 5 --target sales --model linear -o m.morrow")
+    whole, part = (
+        pd.read_csv(io.StringIO(run(f"forecast --from m.morrow {flags}")[1]))
+        for flags in ("", "--horizon 2 --gap 1 --quantiles 0.5 --ids Market --device cpu")
+    )
+    expected = whole.query("store == 'Market'")[1:3][["store", "date", "variable", "mean", "0.5"]]
+    pd.testing.assert_frame_equal(part, expected.reset_index(drop=True))
 
 
 def test_settings_apply_to_the_kind_of_the_starting_model(run):
@@ -172,7 +181,9 @@ def test_settings_apply_to_the_default_model_of_a_table_of_cells(run):
 
 def test_a_model_file_is_not_taken_for_tables(run):
     run("fit sales.csv --horizon 3 --model naive -o m.morrow")
-    assert "is a model file" in run("inspect m.morrow")[2]
+    assert "is a model file" in run("forecast m.morrow --horizon 3")[2]
+    status, out, _ = run("inspect m.morrow")
+    assert status == 0 and "model file, format" in out and "naive" in out
 
 
 def test_impute_says_that_it_refuses_a_context(run):

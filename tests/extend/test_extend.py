@@ -85,7 +85,7 @@ def test_a_lawful_model_passes(model):
     [
         ("peeks", "The future changes nothing"),
         ("mixes", "Company changes nothing"),
-        ("rounds", "Level and unit|Order"),
+        ("rounds", "Level and unit"),
         ("draws", "A forecast repeats"),
         ("forgets", "A file is the model"),
         ("crosses", "Quantiles never cross"),
@@ -94,7 +94,7 @@ def test_a_lawful_model_passes(model):
 def test_a_broken_law_is_named(fault, law):
     register(Average)
     with pytest.raises(MorrowError, match=law):
-        check_model(Average(fault=fault, window=2 if fault == "rounds" else 14))
+        check_model(Average(fault=fault))
 
 
 def test_a_torch_module_trains_and_gets_intervals_in_one_line():

@@ -128,12 +128,12 @@ def test_thirty_thousand_series_make_a_small_page(shops, report, said):
 
 
 def test_a_large_grid_of_noise_stays_under_five_megabytes():
-    from morrow._report.maps import Maps, figure
+    from morrow._report.maps import Maps, map_strips
 
     grid = xr.Dataset(coords={"y": np.arange(256), "x": np.arange(256)})
     noise = np.random.default_rng(0).random((24, 256 * 256), np.float32)
     maps = Maps.of("noise", pd.RangeIndex(24), dict.fromkeys("abc", noise), grid, ("y", "x"))
-    made = figure(maps, 1)
+    made = map_strips(maps, 1)
     assert sum(map(len, made.strips.values())) < 3_500_000
     assert len(made.times) == 24
     assert "mean of 2 × 2 cells" in made.caption

@@ -127,7 +127,8 @@ def _level_and_unit(subject: _Subject) -> bool:
         median = subject.forecast({"a": level + unit * truth[:120]})[0, :, _MEDIAN]
         return float(np.abs((median - level) / unit - truth[120:]).mean())
 
-    return all(error(level, unit) <= 1.2 * error(0, 1) + 0.02 for level, unit in ((1e9, 1), (0, 1e-9)))
+    high = 1e9 + 25  # float32 holds 1e9 itself exactly, which would hide a model's rounding
+    return all(error(level, unit) <= 1.2 * error(0, 1) + 0.02 for level, unit in ((high, 1), (0, 1e-9)))
 
 
 def _repeats(subject: _Subject) -> bool:

@@ -27,7 +27,7 @@ _OFFSET_HOURS = {
     for name in names.split()
 }  # fmt: skip
 # One zone for each widespread rule of daylight saving.
-_SEASONAL_ZONES = [
+SEASONAL_ZONES = [
     *("Europe/Berlin", "Europe/London", "Europe/Helsinki", "America/New_York", "America/Chicago"),
     *("America/Denver", "America/Los_Angeles", "America/Anchorage", "America/Halifax", "America/St_Johns"),
     *("America/Mexico_City", "America/Santiago", "America/Sao_Paulo", "Australia/Sydney"),
@@ -398,7 +398,7 @@ def _with_offsets(
         return instants.tz_convert(zone)
     if np.ptp(minutes) == 0:
         return instants.tz_convert(timezone(timedelta(minutes=int(minutes[0]))))
-    for name in _SEASONAL_ZONES:
+    for name in SEASONAL_ZONES:
         if (instants.tz_convert(name).tz_localize(None) == clock).all():
             notes.append(Note(f"The offsets from UTC change as those of {name} do.", "timezone"))
             return instants.tz_convert(name)

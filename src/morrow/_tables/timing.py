@@ -9,7 +9,7 @@ from morrow._core.calendar.inference import infer_calendar
 from morrow._core.messages import MorrowError, Note, unknown
 from morrow._core.options import ReadOptions
 from morrow._tables import words
-from morrow._tables.dates import read_stamps
+from morrow._tables.dates import SEASONAL_ZONES, read_stamps
 from morrow._tables.reshape import lengthen
 from morrow._tables.roles import respelt
 from morrow._tables.time_columns import Found, find_times
@@ -124,7 +124,7 @@ def doubled_by_clock_change(times: pd.DatetimeIndex) -> bool:
     """Whether all of these clock times came twice in one zone."""
     return any(
         (times - lag).tz_localize(zone, ambiguous="NaT", nonexistent="shift_forward").isna().all()
-        for zone in _SEASONAL_ZONES
+        for zone in SEASONAL_ZONES
         for lag in (0 * _SECOND, _SECOND)
     )
 
@@ -136,7 +136,7 @@ def skipped_by_clock_change(times: np.ndarray) -> pd.Timestamp | None:
     absent = pd.DatetimeIndex(times[:-1][gaps == step + _HOUR] + step)
     if step > _HOUR or absent.empty:
         return None
-    for zone in _SEASONAL_ZONES:
+    for zone in SEASONAL_ZONES:
         for lag in (0 * _SECOND, _SECOND):
             zoned = (absent - lag).tz_localize(zone, ambiguous=np.ones(len(absent), bool), nonexistent="NaT")
             if zoned.hasnans:
