@@ -5,10 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import morrow
 from morrow._cli import main
 from morrow._engine.forecaster import Ensemble
+from morrow.extend import TorchModel
 from morrow.models import Auto, Informer, PatchTST, Transformer, UniST
 
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -27,6 +29,7 @@ TABLE_MODELS = [
     PatchTST(layers=1),
     Informer(layers=2),
     Transformer(layers=1),
+    TorchModel(torch.nn.Linear),
 ]
 
 
@@ -147,6 +150,18 @@ def test_the_command_exports_a_model_that_needs_only_history(tmp_path):
     expected = model.forecast()["0.1"].to_numpy().reshape(2, HORIZON)
     np.testing.assert_allclose(found[0, ..., 0].T, expected, atol=1e-5)
     assert expected[0].min() == 0 > expected[1].min()
+
+
+def test_a_module_that_cannot_be_traced_is_refused_by_name(tmp_path, capsys):
+    class Branching(torch.nn.Linear):
+        def forward(self, history):
+            return super().forward(history if history.abs().max() < 9 else history / 2)
+
+    model = morrow.fit(morrow.example("sales"), HORIZON, model=TorchModel(Branching), steps=2, progress=False)
+    with pytest.raises(morrow.MorrowError, match="torch-branching cannot be exported"):
+        exported(model, tmp_path / "m.onnx")
+    assert not list(tmp_path.iterdir())
+    assert capsys.readouterr() == ("", "")
 
 
 def test_chronos_is_refused_by_name(tmp_path):

@@ -1,6 +1,8 @@
 """`import_checkpoint` and `export`: weights from other code bases, and models for other runtimes."""
 
+import io
 from collections.abc import Mapping
+from contextlib import redirect_stderr
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,6 +11,7 @@ from morrow._api.arguments import check_destinations, takes, tell
 from morrow._api.arguments import split as split_options
 from morrow._api.model import FittedModel, files_behind, state_of
 from morrow._core.files import Location, files_of
+from morrow._core.messages import MorrowError
 from morrow._core.options import ReadOptions
 from morrow._engine import adopt
 from morrow._io.source import load
@@ -61,6 +64,16 @@ def export(model: FittedModel | Location, output: Location) -> None:
     """
     check_destinations(files_behind(model), model=output)
     forecaster = state_of(model).forecaster
+    from torch.onnx import OnnxExporterError
+
     from morrow._interop.onnx import write_onnx
 
-    write_onnx(forecaster, output)
+    try:
+        with redirect_stderr(io.StringIO()):  # where torch prints the whole of a graph that it cannot finish
+            write_onnx(forecaster, output)
+    except OnnxExporterError as error:
+        reason = str(error.__cause__ or error).strip().partition("\n")[0][:150]
+        raise MorrowError(
+            f"{forecaster.name} cannot be exported, since torch could not trace it ({reason}). "
+            "A module must not branch on a value or on the number of windows."
+        ) from error

@@ -31,7 +31,7 @@ def forecast_page(
     assessment: Assessment | str,
     notes: Sequence[Note],
 ) -> str:
-    """`evidence` is a backtest, or a sentence on why there is none."""
+    """`assessment` is a backtest, or a sentence on why there is none."""
     calendar = history.panel.calendar
     length = words.duration(calendar, request.reach(forecaster.horizon) - request.gap)
     when = (
@@ -93,7 +93,7 @@ def _drawn(view: View, among: int) -> dict[str, Any]:
     if view.maps:
         from morrow._report.maps import map_strips
 
-        maps = [map_strips(maps, among) for maps in view.maps]
+        maps = [map_strips(one, among) for one in view.maps]
     fans = [fan for trace in view.traces for fan in trace.fans]
     ends = sorted(time for fan in fans for time in (fan.times[0], fan.times[-1]))
     return {
