@@ -1,4 +1,4 @@
-"""The values that a series can take: between bounds, never falling, or no longer selling."""
+"""The values that a series can take: between bounds, never falling, shut at times, or no longer selling."""
 
 from dataclasses import dataclass
 
@@ -38,7 +38,7 @@ class Support:
     def apply(self, forecast: Forecast, windows: Windows) -> Forecast:
         history, horizon = windows.history(self.context), forecast.mean.shape[1]
         xp, mean, quantiles = namespace(history), forecast.mean, forecast.quantiles
-        alive = survival(history, horizon, windows)
+        alive = survival(history, horizon, windows) * _open_slots(history, horizon, windows)
         mean = mean * alive
         chance = alive[..., None] + placed_like(np.array(forecast.levels), history) - 1
         quantiles = xp.where(chance > 0, quantiles, 0.0)
@@ -99,6 +99,29 @@ def is_cumulative(history: Array) -> Array:
         & (_count(changes > 0) >= _RISES)
         & (_count(changes >= 0) >= _STEPS_OF_A_TOTAL)
     )
+
+
+def _open_slots(history: Array, horizon: int, windows: Windows) -> Array | float:
+    """[n, horizon]: 0 at a point of the season that is always zero, such as a night or a Sunday; else 1.
+
+    Its zeros must be too many for chance, and any covariate that never varied there must stay as it was.
+    """
+    xp, season = namespace(history), next(iter(windows.panel.calendar.seasons), 1)
+    whole, slots = history.shape[1] // season * season, np.arange(horizon) % season
+    if season == 1 or whole < 3 * season or (xp is np and not (history == 0).any()):
+        return 1.0
+    cycles = history[:, -whole:].reshape(-1, whole // season, season)
+    zeros, count = (xp.sum(flags, axis=1) for flags in (double(cycles == 0), seen(cycles)))
+    idle = (xp.sum(zeros, axis=1, keepdims=True) + 0.5) / (xp.sum(count, axis=1, keepdims=True) + 1)
+    shut = ((zeros == count) & (-count * xp.log(idle) > _UNLIKELY))[:, slots]
+    if width := len(windows.panel.schema.known):
+        known = windows.known(whole, horizon)
+        past = known[:, :whole].reshape(-1, whole // season, season, width)
+        usual = observed_mean(past, 1)
+        spread = observed_mean(xp.abs(past - usual[:, None]), 1)
+        novel = (spread[:, slots] < 1e-9) & (xp.abs(known[:, whole:] - usual[:, slots]) > 1e-6)
+        shut = shut & ~xp.any(novel, axis=2)
+    return double(~shut)
 
 
 def survival(history: Array, horizon: int, windows: Windows) -> Array:

@@ -22,17 +22,20 @@ from morrow.models._features import Shape, as_forecast
 
 _LEVEL_RATES = (0.01, 0.04, 0.12, 0.3, 0.6, 0.97)
 _TREND_RATES = (0.0, 0.01, 0.05, 0.2)  # the first stands for no trend
-_DAMPING = np.array([0.0, 0.995, 0.95, 0.85])
+_DAMPING = np.array([0.0, 0.998, 0.95, 0.85])
+_PAIRS = len(_LEVEL_RATES) * len(_TREND_RATES)
 _SMOOTHED = 400
-_JUMP = 5.0  # typical changes; a larger one is a new level, and no evidence of a trend
+_JUMP = 10.0  # typical changes; a larger one is a new level, and no evidence of a trend
+_DISTURBED = 3.0  # usual misses; a step further from its slot, as beside a new level, says little of the season
 _EVIDENCE = np.array(
-    [[10.0, 2.0], [4.0, 6.0]]
+    [[20.0, 4.0], [8.0, 12.0]]
 )  # what errors one and many steps on say, for near and far steps
 _FIRST_PREFERENCE = np.tile([0.0, -0.7, -1.0, -1.5], (2, len(_LEVEL_RATES)))
 _KEENNESS, _LEAST_PREFERENCE = 25.0, -3.0
 _LEVELS = np.array([*DECILES, 0.025, 0.975])
 _SHARES = np.array([0.09, *[0.1] * 7, 0.09, 0.06, 0.06])  # of the distribution, that each level stands for
 _NORMAL_ERRORS = 1.25 * normal_scores(_LEVELS)  # in mean absolute errors
+_SHOCK = 15.0  # mean absolute errors; one such break would bend every later forecast
 _WINDOWS, _VALUES_A_SECOND, _JUDGED_STEPS = 1500, 1_000_000, 16
 
 
@@ -108,7 +111,7 @@ class _Trials:
         values = xp.concat([float("nan") * self.offset, values[:, -_SMOOTHED:] - self.offset], axis=1)
         changes, values = values[:, 1:] - values[:, :-1], values[:, 1:]
         jump = _JUMP * filled(observed_mean(xp.abs(changes), 1, True))
-        changes = xp.where(changes > jump, jump, xp.where(changes < -jump, -jump, changes))
+        changes = xp.where(xp.abs(changes) > jump, float("nan"), changes)
         length = values.shape[1]
         judged = min(int(np.clip(3 * horizon, 32, 96)), length - 1)
         self.lead = max(1, min(horizon, judged // 3))
@@ -121,25 +124,24 @@ class _Trials:
         known = seen(when)[:, :1, None]
         self.level, self.slope = level[..., -1], slope[..., -1]  # [n, level rates or 1, trend rates]
 
-        self.misses, self.counts = [], []
+        self.misses, self.surprises = [], []
         for lead in (1, self.lead):
             ahead = level[..., :-lead] + slope[..., :-lead] * placed_like(_travel(np.array([lead])), values)
             actual = values[:, None, None, length - judged - 1 + lead :]
-            fading = 0.5 ** (np.arange(judged + 1 - lead)[::-1, None] / max(judged / 3, 8))
-            say = seen(actual) * known[..., :-lead] * placed_like(fading[:, 0], values)
-            total = xp.sum(say, axis=-1)
-            miss = ratio(xp.sum(say * xp.abs(filled(actual) - ahead), axis=-1), total)
-            fallback = self.misses[0] * lead**0.5 if self.misses else jump[..., None] / _JUMP
-            self.misses.append(filled(miss, fallback))
-            self.counts.append((total / float(fading.sum() or 1)).reshape(-1, 1))
+            fading = 0.5 ** (np.arange(judged + 1 - lead)[::-1] / max(judged / 3, 8))
+            say = (seen(actual) * known[..., :-lead] * placed_like(fading, values))[:, 0].mT
+            errors = xp.abs(filled(actual) - ahead).reshape(-1, _PAIRS, len(fading))
+            fallback = self.misses[0] * lead**0.5 if self.misses else jump / _JUMP
+            self.misses.append(filled(ratio((errors @ say)[..., 0], xp.sum(say, axis=1)), fallback))
+            # A heavy-tailed likelihood, so that a shock which no rate could foresee does not choose the rate.
+            usual = xp.min(self.misses[0], axis=1, keepdims=True) * lead**0.25 + 1e-6 * jump + 1e-30
+            self.surprises.append((xp.log(1 + errors / usual[..., None]) @ say)[..., 0] / float(fading.sum() or 1))
 
     def blended(self, preference: np.ndarray) -> tuple[Array, Array]:
         """The forecast and its mean absolute error, each [n, horizon]."""
         xp, steps = namespace(self.level), np.arange(1, self.horizon + 1)
-        pairs = self.level.shape[1] * self.level.shape[2]
-        misses = [miss.reshape(-1, pairs) for miss in self.misses]
+        misses, surprises = self.misses, self.surprises
         tiny = 1e-6 * xp.max(misses[0], axis=1, keepdims=True) + 1e-30
-        surprises = [count * xp.log(miss + tiny) for count, miss in zip(self.counts, misses, strict=True)]
         paths, spreads = [], []
         for k, (near, far) in enumerate(_EVIDENCE.tolist()):
             score = placed_like(preference[k], tiny) - near * surprises[0] - far * surprises[1]
@@ -165,7 +167,7 @@ class _Trials:
             errors = observed_mean(errors, 3).reshape(len(labels), -1)
             usual = errors.mean(axis=1, keepdims=True)
             loss = filled(
-                observed_mean(ratio(errors, usual + self.misses[1].mean(axis=(1, 2))[:, None]), 0), 1.0
+                observed_mean(ratio(errors, usual + self.misses[1].mean(axis=1, keepdims=True)), 0), 1.0
             )
             logits.append(np.maximum(_KEENNESS * (1 - loss / max(loss.min(), 1e-9)), _LEAST_PREFERENCE))
         return np.minimum(logits, 0)
@@ -194,10 +196,10 @@ def _quantiles_by_step(errors: np.ndarray) -> np.ndarray:
     """[horizon, levels], from [n, horizon]. Neighbouring steps are pooled."""
     horizon = errors.shape[1]
     edges = np.unique(np.round(np.linspace(0, 1, 4) ** 2 * horizon).astype(int))
-    blocks = [block[np.isfinite(block)] for block in np.split(errors, edges[1:-1], axis=1)]
+    blocks = [block[np.abs(block) < _SHOCK] for block in np.split(errors, edges[1:-1], axis=1)]
     found = np.array([np.quantile(block, _LEVELS) if len(block) > 20 else _NORMAL_ERRORS for block in blocks])
     centres = (edges[:-1] + edges[1:] - 1) / 2
-    return np.stack([np.interp(np.arange(horizon), centres, column) for column in found.clip(-12, 12).T], 1)
+    return np.stack([np.interp(np.arange(horizon), centres, column) for column in found.T], 1)
 
 
 def seasonal_indices(values: Array, season: int, memory: float, horizon: int) -> Array:
@@ -214,13 +216,16 @@ def seasonal_indices(values: Array, season: int, memory: float, horizon: int) ->
     def by_slot(array: Array) -> Array:
         return xp.sum(array.reshape(-1, cycles, season), axis=1)
 
-    total, indices = moving_sum(values, season), xp.ones_like(values[:, :season])
+    total, indices, calm = moving_sum(values, season), xp.ones_like(values[:, :season]), 1.0
     for _ in range(3):  # near the ends, the moving level needs the indices to be unbiased
         level = ratio(total, moving_sum(present * indices[:, slots], season), 0.0)
-        say = present * fading * xp.astype(level > 0, values.dtype)
+        say = present * fading * calm * xp.astype(level > 0, values.dtype)
         shares, mass = ratio(values, level, 0.0), by_slot(say)
         indices = ratio(by_slot(say * shares), mass, 1.0)
         indices = ratio(indices, xp.mean(indices, axis=1, keepdims=True), 1.0)
+        miss = xp.abs(shares - indices[:, slots])
+        usual = ratio(xp.sum(say * miss, axis=1, keepdims=True), xp.sum(mass, axis=1, keepdims=True), 0.0)
+        calm = ratio(miss, _DISTURBED * usual, 0.0).clip(1, None) ** -3
     worth = ratio(
         xp.sum(mass, axis=1, keepdims=True) ** 2, season * xp.sum(say**2, axis=1, keepdims=True), 0.0
     )

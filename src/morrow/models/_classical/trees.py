@@ -189,7 +189,7 @@ class _Features:
 class _Boosted(Predictor):
     """Every tree is complete, with node k's children at 2k and 2k + 1.
 
-    It learns `linear` [features]; `splits` and `thresholds` [trees, nodes]; `leaves` [trees, nodes];
+    It learns `linear` [features, 3]; `splits` and `thresholds` [trees, nodes]; `leaves` [trees, nodes];
     `outputs` [trees, outputs], which says what each tree adds to; and the interval's `stretch`.
     """
 
@@ -278,7 +278,7 @@ def _untrained(features: int, trees: int = 2) -> dict[str, np.ndarray]:
     leaves = np.zeros((trees, 2**_DEPTH), "f4")
     leaves[:2] = [[-1], [1]]
     return {
-        "linear": np.zeros(features, "f4"),
+        "linear": np.zeros((features, 3), "f4"),
         "splits": np.zeros((trees, 2**_DEPTH), np.int32),
         "thresholds": np.zeros((trees, 2**_DEPTH), "f4"),
         "leaves": leaves,
@@ -294,16 +294,19 @@ def _sinh(values: Array) -> Array:
 
 
 def _ridge(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """[features, 3]: each one's weight, and the least and the most that it was."""
     rows = double(filled(features[:60_000]))
     gram = rows.T @ rows
     penalty = np.diag((1e-3 + 3 / len(rows)) * gram.diagonal() + 1)
-    return single(np.linalg.solve(gram + penalty, rows.T @ labels[:60_000]))
+    weights = np.linalg.solve(gram + penalty, rows.T @ labels[:60_000])
+    return single(np.stack([weights, rows.min(axis=0), rows.max(axis=0)], axis=1))
 
 
 def _with_line(features: Array, linear: np.ndarray) -> Array:
     """[rows, features + 1]: without NaN, and with the regression's forecast last."""
     xp = namespace(features)
-    line = double(filled(features)) @ placed_like(double(linear)[:, None], features)
+    weights, least, most = (placed_like(column, features) for column in linear.T)
+    line = double(xp.minimum(xp.maximum(filled(features), least), most)) @ double(weights)[:, None]
     return xp.concat([filled(features, _MISSING), single(line)], axis=1)
 
 
@@ -350,7 +353,7 @@ def _grown(
     training = lightgbm.Dataset(rows, target, params=settings)
     booster = lightgbm.Booster(settings | {"objective": "l1", "learning_rate": rate}, training)
     if held:
-        booster.add_valid(training.create_valid(held[0], np.asinh(held[1]) - held[0][:, -1]), "held")
+        booster.add_valid(training.create_valid(held[0], np.asinh(held[1]) - held[0][:, -1], params=settings), "held")
     own, losses = budget.share(0.65), list[float]()
     while len(losses) < most and (not losses or own.remaining() > 0):
         booster.update()
