@@ -72,7 +72,7 @@ def test_some_of_several_ids_may_be_given():
         (("2024-03-01", "h"), event("2024-03-01 22:00", "2024-03-01"), [22, 23]),
         (("2024-03-01 00:00", "h", "Europe/Berlin"), event("2024-03-01 05:00"), [5]),
         (("2024-03-01 00:00", "h", "Europe/Berlin"), event("2024-03-01T05:00Z"), [6]),
-        (("2024-03-01 00:00", "h", "Asia/Tokyo"), event(pd.Timestamp("2024-03-02", tz="Asia/Tokyo")), range(24, 48)),
+        (("2024-03-01", "h", "Asia/Tokyo"), event(pd.Timestamp("2024-03-02", tz="Asia/Tokyo")), range(24, 48)),
         (("2024-03-01 09:00", "D"), event("2024-03-02"), [1]),
         (("2024-03-01", "B"), event("2024-03-02", "2024-03-04"), [1]),
         (("2024-03-01", "B"), event("2024-03-02"), []),
@@ -131,6 +131,17 @@ def test_a_file_is_read_as_people_save_it(tmp_path, text):
     (path := tmp_path / "events.csv").write_text(text, encoding="utf-8")
     source = load(SHOPS, PLAIN, events=path)
     assert (source.panel.schema.events, flagged(source)) == (("big fair",), [[12, 13, 19], [19]])
+
+
+def test_spellings_that_look_alike_are_one_name_or_id():
+    frame = pd.concat([DAYS.assign(shop=shop) for shop in ("Nord", "S\u00fcd")])
+    events = {
+        "name": ["big fair", "big\u00a0fair "],
+        "start": ["2024-03-02", "2024-03-04"],
+        "shop": "Su\u0308d",
+    }
+    source = load(frame, PLAIN, events=events)
+    assert (source.panel.schema.events, flagged(source)) == (("big fair",), [[], [1, 3]])
 
 
 def test_a_workbook_is_read(tmp_path):

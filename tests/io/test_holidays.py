@@ -94,6 +94,11 @@ def test_months_hold_only_the_holidays_that_move_between_them():
     assert [month for month, label in lunar.items() if "New Year" in label] == ["2023-01-01", "2024-02-01"]
 
 
+def test_a_holiday_that_a_law_moved_once_does_not_move():
+    labels = load(series("2015-01-01", "2025-12-01", "MS"), PLAIN, "JP").panel.schema.holiday_labels
+    assert "Emperor's Birthday" not in labels
+
+
 def test_a_country_with_no_moving_holiday_is_told_so():
     source = load(series("2015-01-01", "2025-12-01", "MS"), PLAIN, "US")
     assert not marked(with_future(source, None, 12, 12))

@@ -148,8 +148,10 @@ def _travel(code: str) -> dict[str, int]:
 def _changing_steps(code: str, calendar: Calendar) -> set[str]:
     """The holidays that do not keep to one step of the year."""
     steps = max(1, round(_YEAR / (calendar.step_seconds or _YEAR)))
-    return {
-        name
-        for name, days in _first_days(code).items()
-        if np.bincount(_places_of_days(calendar, days, False) % steps).max() < (1 - _MOVING_SHARE) * len(days)
-    }
+    moving = set()
+    for name, days in _first_days(code).items():
+        places = _places_of_days(calendar, days, False) % steps
+        changes = np.count_nonzero(np.diff(places))  # one or two are a change in the law
+        if changes > 2 and np.bincount(places).max() < (1 - _MOVING_SHARE) * len(days):
+            moving.add(name)
+    return moving

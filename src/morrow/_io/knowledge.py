@@ -255,7 +255,7 @@ def _without_ignored(
         raise MorrowError("ignore covers every value, so nothing is left to work from. Shorten its periods.")
     if count:
         notes.append(Note(f"{count:,} value(s) lie in ignored periods, and are taken as missing.", "ignore"))
-    if idle := [described(new[at], panel.calendar.clock) for at in np.flatnonzero(~met)]:
+    if idle := [described(new[at], panel.calendar.clock) for at in np.flatnonzero(~met).tolist()]:
         spans = [" ".join([f"{one['start']}/{one['end']}", *one["ids"].values()]) for one in idle]
         notes.append(Note(f"The history has no value to ignore in {listed(spans)}.", "ignore", warning=True))
     if len(emptied := np.flatnonzero(had & ~has)):

@@ -19,7 +19,14 @@ from morrow._core.panel import Panel, Period
 from morrow._io.columns import id_groups, labels
 from morrow._io.layout import History, Layout
 from morrow._io.table_panel import TableLayout
-from morrow._tables.periods import PeriodTable, counted_edges, dated_edges, not_an_id, read_period_table
+from morrow._tables.periods import (
+    PeriodTable,
+    as_seen,
+    counted_edges,
+    dated_edges,
+    not_an_id,
+    read_period_table,
+)
 from morrow._tables.words import listed
 
 _SINGLE = (str, int, np.integer, date, np.datetime64, pd.Period)
@@ -133,7 +140,7 @@ def _table_of(entry: Any, ids: Sequence[str], notes: list[Note]) -> PeriodTable:
         return PeriodTable.of(*entry)
     if not isinstance(entry, _SINGLE) or (isinstance(entry, str) and _is_path(entry)):
         return read_period_table(entry, ids, False, notes)
-    parts = entry.split("/") if isinstance(entry, str) else [entry]
+    parts = entry.split("/") if isinstance(entry, str) else [""]
     if len(parts) % 2:  # a date may have slashes of its own
         edges = [entry, None]
     else:
@@ -151,9 +158,9 @@ def _is_path(text: str) -> bool:
 def _periods(table: PeriodTable, source: History, dayfirst: bool | None, notes: list[Note]) -> list[Period]:
     clock, ids = source.panel.calendar.clock, ids_of(source.layout)
     edges = dated_edges(table, clock.zone, dayfirst, notes) if clock.dated else counted_edges(table)
-    for at in np.flatnonzero(edges[:, 1] < edges[:, 0]):
+    for at in np.flatnonzero(edges[:, 1] < edges[:, 0]).tolist():
         raise MorrowError(f"The end is before the start in {table.row(at)}. Correct one of them.")
-    spelt = {name: {text.strip(): text for text in labels(ids[name])[1]} for name in ids}
+    spelt = {name: {as_seen(text): text for text in labels(ids[name])[1]} for name in ids}
     for name, column in table.others.items():
         cells = set(column) - {""}
         among_ids = any(cells <= own.keys() for own in spelt.values()) and not "".join(cells).isdecimal()

@@ -4,6 +4,7 @@ Unlike a table of measurements, it may lose no row as a title or a footer: each 
 """
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -81,7 +82,7 @@ def read_period_table(data: object, ids: Sequence[str], named: bool, notes: list
         _is_timed(frame[[roles[role] for role in ("start", "end") if role in roles]]),
     )
     for role in ("name", "start")[not named :]:
-        for at in np.flatnonzero(cells[role] == ""):
+        for at in np.flatnonzero(cells[role] == "").tolist():
             raise MorrowError(f"There is no {role} in {table.row(at)}. Fill it in, or remove the row.")
     _check_others(table, ids, "end" in roles)
     return table
@@ -171,13 +172,18 @@ def not_an_id(column: str, ids: Sequence[str]) -> MorrowError:
     return MorrowError(f"The column {column!r} looks like an id, but {own}. Rename or remove it.")
 
 
+def as_seen(text: str) -> str:
+    """One spelling for those that no eye could tell apart."""
+    return " ".join(unicodedata.normalize("NFC", text).rstrip("\0").split())
+
+
 def _is_timed(frame: pd.DataFrame) -> bool:
     return all(column.dtype.kind == "M" or column.isna().all() for _, column in frame.items())
 
 
 def _texts(column: pd.Series) -> pd.Series:
     which, distinct = pd.factorize(column)
-    texts = [str(int(x)) if isinstance(x, float) and x.is_integer() else str(x).strip() for x in distinct]
+    texts = [str(int(x)) if isinstance(x, float) and x.is_integer() else as_seen(str(x)) for x in distinct]
     return pd.Series(np.array([*texts, ""], object)[which], dtype=object)
 
 
