@@ -149,8 +149,8 @@ def test_bounds_that_the_history_breaks_are_refused_before_the_fit(shops, seen, 
 
 def test_flags_are_stored_and_shown(folder, seen, capsys):
     flags = (
-        "--holidays US,de --holidays FR --events events.csv --ignore closed.csv --ignore 2024-07-01,2024-07-03"
-        " --bounds -5,none --outliers keep --season 7,14 --season 28"
+        "--holidays US,de --holidays FR --events events.csv --ignore closed.csv"
+        " --ignore 2024-07-01,2024-07-03 --bounds -5,none --outliers keep --season 7,14 --season 28"
     )
     assert status_of(f"fit shops.csv --horizon 3 --model naive -o m.morrow {flags}") == 0
     assert (seen[0].bounds, seen[0].outliers) == ((-5, None), "keep")

@@ -147,7 +147,7 @@ def test_the_labels_are_limited():
     codes = ["IN", "CN", "JP", "TH", "LK", "ID", "US", "BR", "IR", "KR"]
     labels = load(series("2024-01-01", "2024-03-01"), PLAIN, codes).panel.schema.holiday_labels
     assert len(labels) == 400
-    assert "Christmas Day" in labels
+    assert {"Christmas", "Christmas-1"} <= set(labels)
 
 
 @pytest.mark.parametrize("roles", [{}, {"static": "land"}, {"id": ["shop", "land"]}])
