@@ -131,6 +131,20 @@ def test_bad_bounds_are_refused(bounds):
         FitOptions(bounds=bounds)
 
 
+def test_init_lends_its_bounds_and_its_way_with_outliers(shops, seen, tmp_path):
+    path = tmp_path / "m.morrow"
+    morrow.fit(shops, 3, model="linear", bounds=(0, 100), outliers="keep", output=path, progress=False)
+    morrow.fit(shops, 3, init=path, progress=False)
+    usual = morrow.fit(shops, 3, init=path, bounds=(None, None), outliers="discount", progress=False)
+    morrow.fit(shops, 3, init=usual, progress=False)
+    assert [(one.bounds, one.outliers) for one in seen[1:]] == [
+        ((0, 100), "keep"),
+        *[((None, None), "discount")] * 2,
+    ]
+    with pytest.raises(MorrowError, match="above 100"):
+        morrow.fit(shops.assign(y=2 * shops["y"]), 3, init=path)
+
+
 def test_an_unknown_way_with_outliers_is_refused():
     with pytest.raises(MorrowError, match="Choose from: discount, keep"):
         FitOptions(outliers="drop")
@@ -158,6 +172,7 @@ def test_flags_are_stored_and_shown(folder, seen, capsys):
     assert status_of("inspect m.morrow") == 0
     lines = capsys.readouterr().out.splitlines()
     assert {"seasons 7, 14, 28", "region  DE, FR, US, for holidays", "events  fair (2×)"} <= set(lines)
+    assert "bounds  -5 to none" in lines
     assert "ignored 2024-07-01/2024-07-01, 2024-07-03/2024-07-03, 2024-08-01/2024-08-03" in lines
     assert status_of("inspect m.morrow --json") == 0
     found = json.loads(capsys.readouterr().out)

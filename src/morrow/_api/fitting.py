@@ -203,7 +203,11 @@ def request_of(
         return request
     logs = Path(options.logs) if options.logs else None
     return replace(
-        request, levels=options.quantiles, bounds=options.bounds, outliers=options.outliers, logs=logs
+        request,
+        levels=options.quantiles,
+        bounds=_bounds(options, start),
+        outliers=_outliers(options, start),
+        logs=logs,
     )
 
 
@@ -217,8 +221,21 @@ def read_like(fitted: ModelState | None, data: Any, reading: ReadOptions, fittin
         reading = fitted.reading_with(reading)
         history = load_like(data, fitted.forecaster.template, reading)
         history = informed_further(history, reading, fitting.events, fitting.ignore)
-    check_bounds(history, fitting.bounds)
+    check_bounds(history, _bounds(fitting, fitted))
     return history
+
+
+def _bounds(options: FitOptions, start: ModelState | None) -> tuple[float | None, float | None] | None:
+    """As given, or else as they were for the model that the fit starts from."""
+    return options.bounds or (start.forecaster.bounds if start and not start.forecaster.general else None)
+
+
+def _outliers(options: FitOptions, start: ModelState | None) -> str:
+    """Likewise. A model of format 1, or one that takes all values as they are, was never asked."""
+    fitted = start.forecaster if start and not start.forecaster.general else None
+    if options.outliers or not (fitted and fitted.support) or fitted.ensemble.model.traits.literal:
+        return options.outliers or "discount"
+    return "discount" if fitted.adjustment and fitted.adjustment.outliers else "keep"
 
 
 def _check_kept(fitted: ModelState, reading: ReadOptions, fitting: FitOptions) -> None:

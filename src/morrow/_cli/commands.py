@@ -226,6 +226,7 @@ def _model_lines(found: dict[str, Any], kind: str, shared: dict[str, str]) -> di
         "ignored": _listed(
             [" ".join([f"{x['start']}/{x['end']}", *x["ids"].values()]) for x in found["ignore"]]
         ),
+        "bounds": " to ".join("none" if side is None else f"{side:.15g}" for side in found["bounds"] or ()),
         "history": f"{found['history']:,} of your values" if found["history"] else "none",
     }
 

@@ -170,8 +170,8 @@ class FitOptions(RunOptions):
     bounds: tuple[float | None, float | None] | None = _option(
         None, "The least and the most that a value can be; none for an open side. Default: inferred."
     )
-    outliers: str = _option(
-        "discount", "What isolated wild values count for: discount (the default) or keep."
+    outliers: str | None = _option(
+        None, "What isolated wild values count for: discount (the default) or keep."
     )
     logs: str | None = _option(None, "A folder for TensorBoard logs.")
 
@@ -184,7 +184,7 @@ class FitOptions(RunOptions):
             object.__setattr__(self, "season", [whole_number(plain(length)) for length in given])
         object.__setattr__(self, "holidays", _texts(self.holidays) or None)
         object.__setattr__(self, "bounds", None if self.bounds is None else _bounds(self.bounds))
-        if not isinstance(self.outliers, str) or self.outliers not in OUTLIERS:
+        if not isinstance(self.outliers, str | None) or self.outliers not in (None, *OUTLIERS):
             raise unknown("outliers setting", self.outliers, OUTLIERS)
         object.__setattr__(
             self, "logs", os.fspath(self.logs) if isinstance(self.logs, os.PathLike) else self.logs

@@ -301,6 +301,7 @@ def _description(manifest: _Manifest, arrays: Mapping[str, np.ndarray]) -> dict[
         "holidays_by_series": schema.holidays_by_series,
         "events": [described(period, panel.calendar.clock) for period in schema.event_periods],
         "ignore": [described(period, panel.calendar.clock) for period in schema.ignored],
+        "bounds": list(manifest.support.bounds) if manifest.support and manifest.support.bounds else None,
         "freq": panel.calendar.freq,
         "step": panel.calendar.describe(),
         "seasons": list(panel.calendar.seasons),
