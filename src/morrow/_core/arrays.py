@@ -68,6 +68,8 @@ def interpolation(known: Any, wanted: Any) -> np.ndarray:
 def ratio(top: Array, bottom: Array, otherwise: Array | float = float("nan")) -> Array:
     """`top / bottom` where `bottom` is above zero."""
     xp = namespace(bottom)
+    if xp is np and (bottom > 0).all():
+        return top / bottom
     return xp.where(bottom > 0, top / xp.where(bottom > 0, bottom, 1.0), otherwise)
 
 
@@ -87,11 +89,13 @@ def delayed(array: Array, steps: int) -> Array:
 
 def moving_sum(array: Array, width: int) -> Array:
     """[n, time, ...]: over `width` steps, centred. An even width takes half of each of its two ends."""
-    xp, steps = namespace(array), np.arange(array.shape[1])
-    running = xp.concat([0 * array[:, :1], xp.cumulative_sum(array, axis=1)], axis=1)
+    xp, length = namespace(array), array.shape[1]
+    reach = min(width // 2, length)
+    blank = 0 * array[:, np.zeros(reach + 1, int)]
+    running = xp.cumulative_sum(xp.concat([blank, array, blank], axis=1), axis=1)
     sums = [
-        running[:, np.minimum(steps + half + 1, len(steps))] - running[:, np.maximum(steps - half, 0)]
-        for half in sorted({width // 2, (width - 1) // 2})
+        running[:, reach + half + 1 :][:, :length] - running[:, reach - half :][:, :length]
+        for half in (min(half, reach) for half in sorted({width // 2, (width - 1) // 2}))
     ]
     return sums[0] if width % 2 else (sums[0] + sums[1]) / 2
 

@@ -34,7 +34,7 @@ ADJUSTING_SHARE, UNHURRIED_SECONDS = 0.2, 300.0  # of the time limit, or of so l
 SUPPORT_CONTEXT = 512  # the steps in which a ceiling, a running total or a silence shows
 
 # Tracking each series: see `Tracking`.
-KEENNESS, TOLERANCE = 2.0, 1.4
+KEENNESS, TOLERANCE = 4.0, 1.7
 
 # Drift: how far out of the fitted range, in widths of it, is worth a warning.
 TARGET_DRIFT, COVARIATE_DRIFT = 0.5, 0.25

@@ -67,11 +67,11 @@ class Adjusted:
 
 
 class _Occasion(NamedTuple):
-    """Steps that share one of `keys` [n, steps], from 1 to below `count`, share an effect."""
+    """Steps that share one of `keys` [n, steps], from 1 to below `size`, share an effect."""
 
     name: str
     keys: Array
-    count: int
+    size: int
     declared: bool = True
 
 
@@ -145,13 +145,11 @@ class Adjustment:
         xp, calendar = namespace(history), panel.calendar
         deviation, limit = _deviations(history, _reference_season(calendar, context))
         wild = xp.abs(deviation) > limit
-        tame, adjusted, factor = xp.where(wild, history - deviation, history), history, None
+        tame, adjusted = xp.where(wild, history - deviation, history), history
+        factor: Array = None
         origin = multiplicative_origin(tame)
         known = windows.known(context, horizon) if panel.schema.known else None
-        supplied = (
-            len(panel.schema.known)
-            - (len(panel.schema.events) + bool(panel.schema.holidays)) * self.occasions
-        )
+        supplied = len(panel.schema.known) - panel.schema.computed * self.occasions
         explained = _unusual(known[..., :supplied]) if known is not None and supplied else None
 
         if occasions := list(self._occasions(windows, known, explained, context, horizon)):
@@ -162,13 +160,13 @@ class Adjustment:
             level, usual = _baseline(ordinary - origin, _profile_season(calendar, context))
             actual, usual = ratio(history - origin, level), ratio(usual, level)
             noise = observed_mean((ratio(ordinary - origin, level) - usual) ** 2, 1, True)
-            signed, factor = double(origin != 0), 1.0
+            signed, factor = double(origin != 0), xp.ones_like(origin)
             for one in occasions:
-                expected = usual * (factor if isinstance(factor, float) else factor[:, :context])
+                expected = usual * factor[:, :context]
                 effect, doubt = _measured(one, actual, expected, noise, calendar.steps_per_day)
                 if pooling is not None and one.declared:
                     pooling[one.name] = _pooled(effect, doubt, signed)
-                means = (self.pooled if pooling is None else pooling).get(one.name, np.zeros((2, one.count)))
+                means = (self.pooled if pooling is None else pooling).get(one.name, np.zeros((2, one.size)))
                 prior = (
                     placed_like(means[0], effect) * (1 - signed)
                     + placed_like(means[1], effect) * signed / FAR_BELOW
@@ -310,10 +308,10 @@ def _measured(
     keys = xp.where(xp.isnan(miss), 0, occasion.keys[:, : actual.shape[1]])
     miss, expected = filled(miss), filled(expected)
     count, base, total, squares, cross, base_squares = (
-        sums_by_key(term, keys, occasion.count)
+        sums_by_key(term, keys, occasion.size)
         for term in (xp.ones_like(miss), expected, miss, miss**2, miss * expected, expected**2)
     )
-    usable = (count >= (1 if occasion.declared else 2)) & placed_like(np.arange(occasion.count) > 0, count)
+    usable = (count >= (1 if occasion.declared else 2)) & placed_like(np.arange(occasion.size) > 0, count)
     effect = xp.where(usable, ratio(total, base), float("nan"))
     scatter = (squares - 2 * effect * cross + effect**2 * base_squares).clip(0, None)
     variance = (2 * noise + scatter) / (count + 1) * (count + (steps_per_day - 1) / 2 * (count - 1))

@@ -171,7 +171,9 @@ class Forecaster:
         return self.support.apply(forecast, windows) if self.support else forecast
 
     def adjusted(self, windows: Windows) -> Adjusted | None:
-        return self.adjustment and self.adjustment.of_windows(windows, self.context, self.ensemble.horizon)
+        if not self.adjustment:
+            return None
+        return self.adjustment.of_windows(windows, self.context, self.ensemble.horizon)
 
     def _blended(self, windows: Windows, replay: Replay) -> Forecast:
         members, weights, tracking = self.ensemble.members, self.ensemble.weights, self.tracking

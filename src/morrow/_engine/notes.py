@@ -37,10 +37,10 @@ def fit_notes(forecaster: Forecaster, history: History, context: int | None) -> 
     notes += _inferred_bounds(forecaster, history)
     schema, adjustment = panel.schema, forecaster.adjustment
     for role in ("known", "past", "static"):
-        names = getattr(schema, role)
-        if role == "known" and adjustment and adjustment.occasions:
-            names = supplied(schema)
-        if (listed := ", ".join(names)) and not forecaster.reads(role):
+        adjusted = role == "known" and adjustment and adjustment.occasions
+        if (
+            listed := ", ".join(supplied(schema) if adjusted else getattr(schema, role))
+        ) and not forecaster.reads(role):
             verb = (
                 "gave no weight to any model that reads"
                 if forecaster.ensemble.model.traits.blend

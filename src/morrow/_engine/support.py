@@ -84,8 +84,9 @@ def ceiling(history: Array) -> Array:
     Small counts also repeat their highest value, but have none just below it.
     """
     xp = namespace(history)
-    top = xp.max(filled(history, -_INFINITY), axis=1, keepdims=True)
-    span = top - xp.min(filled(history, _INFINITY), axis=1, keepdims=True)
+    last = filled(last_observed(history))[:, None]
+    top = xp.max(filled(history, last), axis=1, keepdims=True)
+    span = top - xp.min(filled(history, last), axis=1, keepdims=True)
     at_top, below = history == top, _count((history < top) & (history > top - 0.1 * span))
     visits = _count(at_top[:, 1:] & ~at_top[:, :-1])
     return xp.where((visits >= _VISITS) & (below >= 3) & (2 * _count(at_top) >= below), top, _INFINITY)

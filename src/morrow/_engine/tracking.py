@@ -14,6 +14,7 @@ from morrow._core.forecast import DECILES, Forecast
 
 _MEDIAN = DECILES.index(0.5)
 _LONGEST = 60
+_LUCK = 0.3  # losses that differ by less, in logs, mostly differ by chance
 _LOSS_OF_A_WIDTH = 0.24  # the quantile loss of a right normal forecast, over its 80 % interval's width
 
 
@@ -23,7 +24,8 @@ class Tracking:
     Attributes:
         backs: How many steps before the origin each earlier forecast is made.
         keenness: A member's weight is divided by this power of its recent loss.
-        tolerance: How many times too narrow or too wide an interval may have been before it is changed.
+        tolerance: How many times too narrow an interval may have been before it is widened. It is narrowed
+            only past the square of that, since calm spells are commoner than shocks.
     """
 
     backs: tuple[int, ...]
@@ -46,11 +48,10 @@ class Tracking:
         losses = {k: self._loss(own, history) for k, own in enumerate(earlier) if own}
         usual = sum(prior[k] * loss for k, loss in losses.items()) / sum(prior[k] for k in losses)
         xp = namespace(usual)
-        raw = [
-            weight
-            * xp.exp(-self.keenness * xp.log(0.1 + 0.9 * filled(ratio(losses.get(k, usual), usual), 1.0)))
-            for k, weight in enumerate(prior)
-        ]
+        raw = []
+        for k, weight in enumerate(prior):
+            excess = xp.log(0.1 + 0.9 * filled(ratio(losses.get(k, usual), usual), 1.0))
+            raw.append(weight * xp.exp(-self.keenness * excess * xp.abs(excess) / (xp.abs(excess) + _LUCK)))
         total = sum(raw)
         return [weight / total for weight in raw]
 
@@ -63,7 +64,7 @@ class Tracking:
         expected = xp.maximum(filled(expected), filled(self._mean([now] * len(earlier), history)))
         excess = filled(ratio(self._loss(earlier, history), expected), 1.0)
         wider = xp.sqrt((excess / self.tolerance).clip(1, 9))
-        narrower = xp.sqrt((excess * self.tolerance).clip(0.5, 1))
+        narrower = xp.sqrt((excess * self.tolerance**2).clip(0.25, 1))
         median = forecast.quantiles[..., _MEDIAN, None]
         return Forecast(
             forecast.mean, median + (forecast.quantiles - median) * (wider * narrower)[..., None], DECILES

@@ -29,7 +29,7 @@ _DAY = 86_400
 class ARX(Model):
     """Ridge regression on the last days, the day a week ago and known covariates, on an arcsinh scale.
 
-    Given 200 days, each time of day at which a forecast may start has weights of its own.
+    Given 200 days, each time of day, down to quarters of an hour, at which a forecast may start has weights of its own.
     """
 
     name: ClassVar[str] = "arx"
@@ -130,6 +130,7 @@ class _ByPhase(Predictor):
         if (
             min(sampler.count, affordable) < _FEWEST_WINDOWS * phases
             or phases * self.weights[0].size > _WEIGHTS
+            or phases > _LONGEST_SEASON
         ):
             if len(self.weights) > 1:
                 return self  # better than what there is time for

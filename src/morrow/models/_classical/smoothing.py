@@ -26,7 +26,9 @@ _DAMPING = np.array([0.0, 0.998, 0.95, 0.85])
 _PAIRS = len(_LEVEL_RATES) * len(_TREND_RATES)
 _SMOOTHED = 400
 _JUMP = 10.0  # typical changes; a larger one is a new level, and no evidence of a trend
-_DISTURBED = 3.0  # usual misses; a step further from its slot, as beside a new level, says little of the season
+_DISTURBED = (
+    3.0  # usual misses; a step further from its slot, as beside a new level, says little of the season
+)
 _EVIDENCE = np.array(
     [[20.0, 4.0], [8.0, 12.0]]
 )  # what errors one and many steps on say, for near and far steps
@@ -124,7 +126,7 @@ class _Trials:
         known = seen(when)[:, :1, None]
         self.level, self.slope = level[..., -1], slope[..., -1]  # [n, level rates or 1, trend rates]
 
-        self.misses, self.surprises = [], []
+        self.misses, self.surprises = list[Array](), list[Array]()
         for lead in (1, self.lead):
             ahead = level[..., :-lead] + slope[..., :-lead] * placed_like(_travel(np.array([lead])), values)
             actual = values[:, None, None, length - judged - 1 + lead :]
@@ -135,7 +137,9 @@ class _Trials:
             self.misses.append(filled(ratio((errors @ say)[..., 0], xp.sum(say, axis=1)), fallback))
             # A heavy-tailed likelihood, so that a shock which no rate could foresee does not choose the rate.
             usual = xp.min(self.misses[0], axis=1, keepdims=True) * lead**0.25 + 1e-6 * jump + 1e-30
-            self.surprises.append((xp.log(1 + errors / usual[..., None]) @ say)[..., 0] / float(fading.sum() or 1))
+            self.surprises.append(
+                (xp.log(1 + errors / usual[..., None]) @ say)[..., 0] / float(fading.sum() or 1)
+            )
 
     def blended(self, preference: np.ndarray) -> tuple[Array, Array]:
         """The forecast and its mean absolute error, each [n, horizon]."""
@@ -210,26 +214,28 @@ def seasonal_indices(values: Array, season: int, memory: float, horizon: int) ->
     xp, length = namespace(values), values.shape[1]
     cycles = -(-length // season)
     values = xp.concat([values[:, np.zeros(cycles * season - length, int)] * float("nan"), values], axis=1)
-    present, values, slots = seen(values), filled(values), np.arange(cycles * season) % season
+    present, values = seen(values), filled(values)
     fading = placed_like(np.repeat(memory ** np.arange(cycles)[::-1], season), values)
 
     def by_slot(array: Array) -> Array:
         return xp.sum(array.reshape(-1, cycles, season), axis=1)
 
-    total, indices, calm = moving_sum(values, season), xp.ones_like(values[:, :season]), 1.0
+    total, expected, calm = moving_sum(values, season), 1.0, 1.0
     for _ in range(3):  # near the ends, the moving level needs the indices to be unbiased
-        level = ratio(total, moving_sum(present * indices[:, slots], season), 0.0)
+        level = ratio(total, moving_sum(present * expected, season), 0.0)
         say = present * fading * calm * xp.astype(level > 0, values.dtype)
         shares, mass = ratio(values, level, 0.0), by_slot(say)
         indices = ratio(by_slot(say * shares), mass, 1.0)
         indices = ratio(indices, xp.mean(indices, axis=1, keepdims=True), 1.0)
-        miss = xp.abs(shares - indices[:, slots])
+        expected = xp.tile(indices, (1, cycles))
+        miss = xp.abs(shares - expected)
         usual = ratio(xp.sum(say * miss, axis=1, keepdims=True), xp.sum(mass, axis=1, keepdims=True), 0.0)
-        calm = ratio(miss, _DISTURBED * usual, 0.0).clip(1, None) ** -3
+        calm = 1 / ratio(miss, _DISTURBED * usual, 0.0).clip(1, None)
+        calm = calm * calm * calm
     worth = ratio(
         xp.sum(mass, axis=1, keepdims=True) ** 2, season * xp.sum(say**2, axis=1, keepdims=True), 0.0
     )
-    scatter = xp.sum(say * (shares - indices[:, slots]) ** 2, axis=1, keepdims=True)
+    scatter = xp.sum(say * miss**2, axis=1, keepdims=True)
     noise = ratio(scatter, xp.sum(mass, axis=1, keepdims=True) * (worth - 1.1))
     trust = filled(1 - ratio(noise, xp.mean((indices - 1) ** 2, axis=1, keepdims=True))).clip(0, 1)
     return (1 + trust * (indices - 1))[:, np.arange(-length, horizon) % season]

@@ -353,7 +353,9 @@ def _grown(
     training = lightgbm.Dataset(rows, target, params=settings)
     booster = lightgbm.Booster(settings | {"objective": "l1", "learning_rate": rate}, training)
     if held:
-        booster.add_valid(training.create_valid(held[0], np.asinh(held[1]) - held[0][:, -1], params=settings), "held")
+        booster.add_valid(
+            training.create_valid(held[0], np.asinh(held[1]) - held[0][:, -1], params=settings), "held"
+        )
     own, losses = budget.share(0.65), list[float]()
     while len(losses) < most and (not losses or own.remaining() > 0):
         booster.update()
