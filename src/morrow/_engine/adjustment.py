@@ -231,24 +231,32 @@ def _profile_season(calendar: Calendar, context: int) -> int:
 
 
 def _deviations(history: Array, season: int) -> tuple[Array, Array]:
-    """How far each value lies from its neighbours, both in time and in the season; and how far is wild.
+    """How far each value lies from what its neighbours suggest, and how far is wild; both [n, steps].
 
-    A new level has neighbours in time, and a seasonal peak has them in the season. Both are [n, steps].
+    A seasonal peak has its like in other cycles, and a new level has its like in the steps beside it.
     """
     xp = namespace(history)
-    deviation, step = _from_neighbours(history, 1)
+    deviation, unrest = _from_neighbours(history, 1)
     deviation, unconfirmed = filled(deviation), 1.0
-    if season > 1:
+    if season > 1:  # Tukey's median polish, one sweep each way
         seasonal = _from_neighbours(history, season)[0]
-        unconfirmed = 1 + (_UNCONFIRMED - 1) * (1 - seen(seasonal))
-        nearer = xp.where(xp.abs(seasonal) < xp.abs(deviation), seasonal, deviation)
-        deviation = xp.where(xp.sign(filled(seasonal, deviation)) == xp.sign(deviation), nearer, 0.0)
+        polished = _from_neighbours(seasonal, 1)[0]
+        unconfirmed, unrest = (
+            1 + (_UNCONFIRMED - 1) * (1 - seen(polished)),
+            filled(xp.abs(seasonal - polished), unrest),
+        )
+        polished = filled(polished, deviation)
+        deviation = xp.where(deviation * xp.sign(polished) > xp.abs(polished) / 4, polished, 0.0)
     count = xp.sum(seen(history), axis=1, keepdims=True)
     rank = (history.shape[1] - 1 - (_RARE_SHARE * count).clip(3, None)).clip(0, None)
     rare = picked(xp.sort(xp.abs(deviation), axis=1, stable=False), xp.astype(rank, xp.int64))
     # Where nearly every value equals its neighbours, only the level gives a measure. A rare sale has none.
-    rare = xp.where(rare > 0, rare, xp.abs(filled(history - deviation)))
-    limit = _WILD * unconfirmed * xp.maximum(rare, step)
+    height = xp.abs(history - deviation)
+    rare = xp.where(rare > 0, rare, height)
+    rare = rare * ratio(height, observed_mean(height, 1, True), 1.0).clip(
+        1, None
+    )  # noise grows with the level
+    limit = _WILD * unconfirmed * xp.maximum(filled(rare), unrest)
     return deviation, xp.where((rare > 0) & (count >= 12), limit, float("inf"))
 
 

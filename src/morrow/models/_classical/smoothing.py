@@ -133,13 +133,15 @@ class _Trials:
             fading = 0.5 ** (np.arange(judged + 1 - lead)[::-1] / max(judged / 3, 8))
             say = (seen(actual) * known[..., :-lead] * placed_like(fading, values))[:, 0].mT
             errors = xp.abs(filled(actual) - ahead).reshape(-1, _PAIRS, len(fading))
-            fallback = self.misses[0] * lead**0.5 if self.misses else jump / _JUMP
-            self.misses.append(filled(ratio((errors @ say)[..., 0], xp.sum(say, axis=1)), fallback))
+            fallback, total = self.misses[0] * lead**0.5 if self.misses else jump / _JUMP, xp.sum(say, axis=1)
+            miss = filled(ratio((errors @ say)[..., 0], total), fallback)
             # A heavy-tailed likelihood, so that a shock which no rate could foresee does not choose the rate.
-            usual = xp.min(self.misses[0], axis=1, keepdims=True) * lead**0.25 + 1e-6 * jump + 1e-30
-            self.surprises.append(
-                (xp.log(1 + errors / usual[..., None]) @ say)[..., 0] / float(fading.sum() or 1)
-            )
+            least = xp.min(self.misses[0] if self.misses else miss, axis=1, keepdims=True)
+            usual = least * lead**0.25 + 1e-6 * jump + 1e-30
+            surprise = (xp.log(1 + errors / usual[..., None]) @ say)[..., 0]
+            self.surprises.append(surprise / float(fading.sum() or 1))
+            calm = filled(usual * (xp.exp(ratio(surprise, total)) - 1), miss)
+            self.misses.append(xp.sqrt(1.15 * miss * calm))  # and it widens the interval only halfway
 
     def blended(self, preference: np.ndarray) -> tuple[Array, Array]:
         """The forecast and its mean absolute error, each [n, horizon]."""

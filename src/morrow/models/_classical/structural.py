@@ -67,7 +67,7 @@ class _Regression(Smoother):
 
     def remainder(self, windows: Windows) -> Remainder:
         shape, context, history = self.shape, self.context, windows.history(self.context)
-        xp, logs = namespace(history), _Logs.of(history, self.model.logs)
+        logs = _Logs.of(history, self.model.logs)
         scale = Scale.of(values := logs.forward(history))
         values = ratio(values - scale.centre, scale.spread, 0 * values)
         known = (

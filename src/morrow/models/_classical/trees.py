@@ -1,11 +1,6 @@
-"""Gradient-boosted trees, shared by all series and all steps ahead.
+"""Gradient-boosted trees, shared by all series and all steps ahead."""
 
-LightGBM grows them. They are kept as three arrays and walked in array code, so that a model file holds only
-numbers, and a forecast can be exported.
-"""
-
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,31 +12,31 @@ from morrow._core.arrays import (
     last_observed,
     namespace,
     observed_mean,
-    picked,
     placed_like,
     ratio,
     single,
 )
 from morrow._core.calendar import FIELDS
 from morrow._core.forecast import DECILES, Forecast, normal_scores
-from morrow._core.messages import MorrowError
 from morrow._core.sampling import Sampler
 from morrow._core.windows import Windows
+from morrow._scoring import quantile_loss
 from morrow._training.run import Budget
+from morrow.models._classical.boosting import Examples, Forest, boost
 from morrow.models._contract import Model, Predictor, Saved, Task, Traits, option
 from morrow.models._features import Scale, Shape, as_forecast, within_reach
 
-_DEPTH = 6
-_OUTPUTS = 4  # the median, the ends of the 80 % interval, and the mean
 _MISSING = -1000.0
 _GRID = 256  # features are rounded to this many parts of 1, so that no split hangs on a last bit
 _LONGEST, _LONGEST_YEAR = 2200, 2
 _STEPS_OF_A_WINDOW = 6
 _MOST_ROWS, _ROWS_A_SECOND, _VALUES_A_SECOND, _FEWEST_ROWS = 160_000, 16_000, 4_000_000, 60
-_PATIENCE, _SIDE_TREES = 15, 25
+_SAMPLED_ROWS = 40_000  # enough for the line, the interval and the mean
+_SIDE_TREES, _UNCHECKED_TREES = 25, 40
 _LARGEST = 30.0  # spreads
-_WALKED_AT_ONCE = 1 << 15
-_WIDTHS = np.abs(normal_scores(DECILES) / normal_scores([0.9])) ** 1.15  # errors have heavy tails
+_STRETCHES = (0.9, 1.05, 1.2, 1.4, 1.7, 2.1)
+_SCORES = normal_scores(DECILES) / normal_scores([0.9])
+_WIDTHS = np.abs(_SCORES) ** 1.15 * np.stack([_SCORES < 0, _SCORES > 0])  # from the ends; tails are heavy
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,15 +59,17 @@ class Trees(Model):
             wanted = max(wanted, _LONGEST_YEAR * seasons[1] + 4 * seasons[0])
         context = max(4, task.context or min(wanted, int(task.train.lengths.max())))
         shape = Shape.of(task.train, task.horizon, context, self.traits.reads)
-        return _Boosted(self, shape, _untrained(_Features(shape).count(task))).updated(task)
+        count = _Features(shape).of(Windows.last(task.train)[:1], np.zeros(1, int))[1].shape[2]
+        untrained = _Learned(np.zeros((count, 3), "f4"), Forest.constant([0, -1, 1, 0]))  # the recent mean
+        return _Boosted(self, shape, untrained).updated(task)
 
     def restore(self, saved: Saved) -> Predictor:
-        arrays, count = dict(saved.arrays), len(saved.arrays["leaves"])
-        sizes = {name: array.shape for name, array in _untrained(len(arrays["linear"]), count).items()}
-        fits = sizes == {name: array.shape for name, array in arrays.items()}
-        if not (fits and arrays["splits"].min() >= 0 and arrays["splits"].max() <= len(arrays["linear"])):
-            raise ValueError("the arrays do not describe trees")
-        return _Boosted(self, saved.shape, arrays)
+        arrays = dict(saved.arrays)
+        line, stretch = arrays.pop("line"), arrays.pop("stretch").item()
+        forest = Forest(**arrays)
+        if line.shape[1:] != (3,) or forest.splits.max() > len(line) or forest.outputs.shape[1] != 4:
+            raise ValueError("the trees do not fit their features")
+        return _Boosted(self, saved.shape, _Learned(line, forest, stretch))
 
 
 class _Features:
@@ -85,9 +82,6 @@ class _Features:
         self.periods = [season, *(one for one in longer if season < one < context)]
         self.recent = min(context, max(8 * season, 64) if season <= 48 else 2 * season)
         self.spans = sorted({min(span, context) for span in (3, max(min(season, 48), 6), self.recent // 2)})
-
-    def count(self, task: Task) -> int:
-        return int(self.of(Windows.last(task.train)[:1], np.zeros(1, int))[1].shape[2])
 
     def of(self, windows: Windows, steps: np.ndarray) -> tuple[Scale, Array]:
         """The scale, and float32 [n, steps, features] with NaN for what is missing."""
@@ -186,106 +180,130 @@ class _Features:
         return [name for name, used in wanted.items() if used]
 
 
-class _Boosted(Predictor):
-    """Every tree is complete, with node k's children at 2k and 2k + 1.
-
-    It learns `linear` [features, 3]; `splits` and `thresholds` [trees, nodes]; `leaves` [trees, nodes];
-    `outputs` [trees, outputs], which says what each tree adds to; and the interval's `stretch`.
+@dataclass(frozen=True, eq=False)
+class _Learned:
+    """
+    Attributes:
+        line: [features, 3]; each one's weight in the regression, and the least and the most that it was.
+        forest: It gives what to add to the line for the median, and to that for the ends of the 80 %
+            interval, all on the arcsinh scale; and last, how far the mean lies above the median.
+        stretch, rows: How much wider the interval had to be on validation rows, and how many it learned from.
     """
 
+    line: np.ndarray
+    forest: Forest
+    stretch: float = 1.0
+    rows: int = 0
+
+    def outputs(self, features: Array) -> Array:
+        """From [rows, features] to the normalised mean and deciles."""
+        xp, rows = namespace(features), _with_line(features, self.line)
+        found = self.forest.predict(rows)
+        median = double(rows[:, -1:]) + found[:, :1]
+        ends = xp.concat([found[:, 1:2].clip(None, 0), found[:, 2:3].clip(0, None)], axis=1)
+        deciles = _sinh(median + ends @ placed_like(_WIDTHS * self.stretch, ends))
+        return xp.concat([_sinh(median) + found[:, 3:], deciles], axis=1)
+
+    def stretched(self, features: np.ndarray, labels: np.ndarray) -> "_Learned":
+        def loss(one: _Learned) -> float:
+            return float(quantile_loss(labels[:2000], one.outputs(features[:2000])[:, 1:], DECILES).sum())
+
+        return min((replace(self, stretch=stretch) for stretch in _STRETCHES), key=loss)
+
+
+class _Boosted(Predictor):
     model: Trees
 
-    def __init__(self, model: Trees, shape: Shape, learned: dict[str, np.ndarray]) -> None:
+    def __init__(self, model: Trees, shape: Shape, learned: _Learned) -> None:
         super().__init__(model, shape)
         self.features, self.learned = _Features(shape), learned
 
     @property
     def footprint(self) -> int:
-        return self.shape.footprint + self.horizon * len(self.learned["linear"]) // 4
+        return self.shape.footprint + self.horizon * len(self.learned.line) // 4
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return self.learned
+        return vars(self.learned.forest) | {
+            "line": self.learned.line,
+            "stretch": np.array([self.learned.stretch]),
+        }
 
     def predict(self, windows: Windows) -> Forecast:
         scale, features = self.features.of(windows, np.arange(self.horizon))
-        xp, rows = (
-            namespace(features),
-            _with_line(features.reshape(-1, features.shape[2]), self.learned["linear"]),
-        )
-        found = _walked(self.learned, rows)
-        median = double(rows[:, -1:]) + found[:, :1]
-        sides = xp.concat([found[:, 1:2].clip(None, 0), found[:, 2:3].clip(0, None)], axis=1)
-        widths = np.stack([_WIDTHS * (np.array(DECILES) < 0.5), _WIDTHS * (np.array(DECILES) > 0.5)])
-        deciles = _sinh(median + sides @ placed_like(widths * self.learned["stretch"], sides))
-        outputs = xp.concat([_sinh(median) + found[:, 3:], deciles], axis=1)
+        outputs = self.learned.outputs(features.reshape(-1, features.shape[2]))
         return as_forecast(scale.restore(outputs.reshape(-1, self.horizon, 1 + len(DECILES))))
 
     def updated(self, task: Task) -> Predictor:
-        """Without validation, a refit keeps the number of trees and the stretch that validation chose."""
-        budget, sampler = (
-            task.run.budget,
-            Sampler(task.train, self.features.recent, 1 + self.horizon // 4, recency=0.7),
-        )
-        each, seconds = min(self.horizon, _STEPS_OF_A_WINDOW), min(budget.remaining(), 60.0)
-        size = min(
-            min(_MOST_ROWS, _ROWS_A_SECOND * seconds) / each,
-            _VALUES_A_SECOND * seconds / self.shape.footprint,
-        )
-        size, grown = int(min(size, 2 * sampler.count)), int(self.learned["outputs"][:, 0].sum())
-        if size * each < max(_FEWEST_ROWS, self.learned["rows"][0] / 2):
+        """A refit keeps the number of trees and the stretch that validation chose, if it has the time."""
+        before, rng = self.learned, np.random.default_rng(task.run.seed)
+        sampler = Sampler(task.train, self.features.recent, 1 + self.horizon // 4, recency=0.7)
+        each, seconds = min(self.horizon, _STEPS_OF_A_WINDOW), min(task.run.budget.remaining(), 60.0)
+        rows = min(_MOST_ROWS, _ROWS_A_SECOND * seconds)
+        size = int(min(rows / each, _VALUES_A_SECOND * seconds / self.shape.footprint, 2 * sampler.count))
+        if size * each < max(_FEWEST_ROWS, before.rows / 3):
             return self
-        rng = np.random.default_rng(task.run.seed)
-        features, labels = self._examples(sampler.stratified(rng, size), rng)
-        if len(labels) < _FEWEST_ROWS:
+        training = self._examples(sampler.stratified(rng, size), rng)
+        held = task.validation and self._examples(task.validation.thinned(max(size // 6, 50)).windows, rng)
+        if len(training[1]) < _FEWEST_ROWS:
             return self
-        linear = _ridge(features, np.asinh(labels))
-        rows, held = _with_line(features, linear), None
-        if task.validation:
-            features, answers = self._examples(task.validation.thinned(max(size // 6, 50)).windows, rng)
-            held = (_with_line(features, linear), answers) if len(answers) else None
-        most = min(
-            grown or (self.model.trees if held else 40), self.model.trees, budget.steps or self.model.trees
-        )
-        copies = max(1.0, len(labels) / (sampler.count + self.horizon))
-        learned = _grown(
-            rows, labels, held, most, self.model.rate, int(10 * copies) + 10, task.run.seed, budget
-        )
-        if not held and learned["outputs"][:, 0].sum() < grown / 2:  # time ran out
+        held = held if held and len(held[1]) else None
+        most = self.model.trees if held else _median_trees(before) if before.rows else _UNCHECKED_TREES
+        copies = max(
+            1.0, len(training[1]) / (sampler.count + self.horizon)
+        )  # of each value, among the labels
+        seed, leaf = task.run.seed % (1 << 31), int(10 * copies) + 10
+        settings = {"learning_rate": self.model.rate, "min_data_in_leaf": leaf, "seed": seed}
+        learned = _learn(training, held, settings, min(most, self.model.trees), task.run.budget)
+        if before.rows and _median_trees(learned) < min(most, task.run.budget.steps or most) / 2:
             return self
-        learned |= {"linear": linear, "stretch": self.learned["stretch"], "rows": np.array([len(labels)])}
-        return _Boosted(
-            self.model, self.shape, learned | ({"stretch": _stretch(learned, *held)} if held else {})
-        )
+        learned = learned.stretched(*held) if held else replace(learned, stretch=before.stretch)
+        return _Boosted(self.model, self.shape, learned)
 
-    def _examples(self, windows: Windows, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    def _examples(self, windows: Windows, rng: np.random.Generator) -> Examples:
         """Features [rows, features] and normalised labels [rows], at a few random steps of each window."""
-        parts, size = [], max(8, min(len(windows) // 24, 400_000 // self.shape.footprint))
+        features, labels, size = [], [], max(8, min(len(windows) // 24, 400_000 // self.shape.footprint))
+        windows = windows[rng.permutation(len(windows))]
         for start in range(0, len(windows), size):
-            batch = windows[start : start + size]
-            steps = rng.permutation(self.horizon)[:_STEPS_OF_A_WINDOW]
-            scale, features = self.features.of(batch, steps)
+            batch, steps = windows[start : start + size], rng.permutation(self.horizon)[:_STEPS_OF_A_WINDOW]
+            scale, block = self.features.of(batch, steps)
             recent = scale.inputs(batch.history(self.features.recent))
-            labels = within_reach(scale.labels(batch.labels(self.horizon)), recent)[:, steps]
-            parts.append(
-                (features[np.isfinite(labels)], labels[np.isfinite(labels)].clip(-_LARGEST, _LARGEST))
-            )
-        features, labels = map(np.concatenate, zip(*parts, strict=True))
-        return features, labels
+            answers = within_reach(scale.labels(batch.labels(self.horizon)), recent)[:, steps]
+            features.append(block[np.isfinite(answers)])
+            labels.append(answers[np.isfinite(answers)].clip(-_LARGEST, _LARGEST))
+        return np.concatenate(features), np.concatenate(labels)
 
 
-def _untrained(features: int, trees: int = 2) -> dict[str, np.ndarray]:
-    """The recent mean, within the recent spread."""
-    leaves = np.zeros((trees, 2**_DEPTH), "f4")
-    leaves[:2] = [[-1], [1]]
-    return {
-        "linear": np.zeros((features, 3), "f4"),
-        "splits": np.zeros((trees, 2**_DEPTH), np.int32),
-        "thresholds": np.zeros((trees, 2**_DEPTH), "f4"),
-        "leaves": leaves,
-        "outputs": np.eye(trees, _OUTPUTS, 1, "f4"),
-        "stretch": np.ones(1),
-        "rows": np.zeros(1, np.int64),
-    }
+def _median_trees(learned: _Learned) -> int:
+    return int(learned.forest.outputs[:, 0].sum())
+
+
+def _learn(
+    training: Examples, held: Examples | None, settings: dict[str, Any], most: int, budget: Budget
+) -> _Learned:
+    """The line, then the median's trees, and then a few for each other output on what the median leaves."""
+    features, labels = training
+    line = _ridge(features[:_SAMPLED_ROWS], np.asinh(labels[:_SAMPLED_ROWS]))
+
+    def beyond_line(features: np.ndarray, labels: np.ndarray) -> Examples:
+        rows = _with_line(features, line)
+        return rows, np.asinh(labels) - rows[:, -1]
+
+    rows, target = beyond_line(features, labels)
+    own = settings | {"objective": "l1", "num_leaves": 40}
+    boosters = [boost((rows, target), held and beyond_line(*held), own, most, budget.share(0.6))]
+
+    rows, labels = rows[:_SAMPLED_ROWS], labels[:_SAMPLED_ROWS]
+    median = rows[:, -1] + Forest.of(boosters).predict(rows)[:, 0]
+    ends = {"objective": "quantile", "num_leaves": 16, "learning_rate": 0.18}
+    others = [
+        (np.asinh(labels) - median, ends | {"alpha": 0.1}),
+        (np.asinh(labels) - median, ends | {"alpha": 0.9}),
+        (labels - np.sinh(median), {"objective": "l2", "num_leaves": 8}),
+    ]
+    for k, (target, own) in enumerate(others):
+        own = settings | own | {"min_data_in_leaf": 4 * settings["min_data_in_leaf"]}
+        boosters.append(boost((rows, target), None, own, _SIDE_TREES, budget.share(0.8 / (len(others) - k))))
+    return _Learned(line, Forest.of(boosters), rows=len(features))
 
 
 def _sinh(values: Array) -> Array:
@@ -294,123 +312,16 @@ def _sinh(values: Array) -> Array:
 
 
 def _ridge(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """[features, 3]: each one's weight, and the least and the most that it was."""
-    rows = double(filled(features[:60_000]))
+    rows = double(filled(features))
     gram = rows.T @ rows
     penalty = np.diag((1e-3 + 3 / len(rows)) * gram.diagonal() + 1)
-    weights = np.linalg.solve(gram + penalty, rows.T @ labels[:60_000])
+    weights = np.linalg.solve(gram + penalty, rows.T @ labels)
     return single(np.stack([weights, rows.min(axis=0), rows.max(axis=0)], axis=1))
 
 
-def _with_line(features: Array, linear: np.ndarray) -> Array:
+def _with_line(features: Array, line: np.ndarray) -> Array:
     """[rows, features + 1]: without NaN, and with the regression's forecast last."""
     xp = namespace(features)
-    weights, least, most = (placed_like(column, features) for column in linear.T)
-    line = double(xp.minimum(xp.maximum(filled(features), least), most)) @ double(weights)[:, None]
-    return xp.concat([filled(features, _MISSING), single(line)], axis=1)
-
-
-def _walked(learned: dict[str, np.ndarray], rows: Array) -> Array:
-    """[rows, outputs]: the sums of the leaves that the rows fall in."""
-    xp, trees = namespace(rows), len(learned["leaves"])
-    if xp is np and len(rows) > (size := 1 + _WALKED_AT_ONCE // trees):  # to stay in the cache
-        return np.concatenate([_walked(learned, rows[k : k + size]) for k in range(0, len(rows), size)])
-    splits, thresholds, leaves = (
-        placed_like(learned[name].ravel(), rows) for name in ("splits", "thresholds", "leaves")
-    )
-    roots = placed_like(np.arange(trees) * 2**_DEPTH, rows)
-    node = xp.astype(0 * rows[:, :1], xp.int64) + 1 + roots
-    for _ in range(_DEPTH):
-        right = picked(rows, xp.astype(splits[node], xp.int64)) > thresholds[node]
-        node = 2 * node - roots + xp.astype(right, xp.int64)
-    return double(leaves[node - 2**_DEPTH]) @ placed_like(double(learned["outputs"]), rows)
-
-
-def _grown(
-    rows: np.ndarray,
-    labels: np.ndarray,
-    held: tuple[np.ndarray, np.ndarray] | None,
-    most: int,
-    rate: float,
-    leaf_rows: int,
-    seed: int,
-    budget: Budget,
-) -> dict[str, np.ndarray]:
-    """The median's trees, and then a few for each other output, on what the median leaves."""
-    try:
-        import lightgbm
-    except OSError as error:
-        raise MorrowError(
-            f"LightGBM cannot be loaded ({error}). On macOS, run: brew install libomp"
-        ) from error
-
-    settings = {
-        "max_depth": _DEPTH, "num_leaves": 40, "min_data_in_leaf": leaf_rows, "feature_fraction": 0.5,
-        "max_bin": 63, "use_missing": False, "feature_pre_filter": False, "bin_construct_sample_cnt": 20_000,
-        "seed": seed % (1 << 31), "deterministic": True, "force_col_wise": True, "verbosity": -1,
-    }  # fmt: skip
-    target = np.asinh(labels) - rows[:, -1]
-    training = lightgbm.Dataset(rows, target, params=settings)
-    booster = lightgbm.Booster(settings | {"objective": "l1", "learning_rate": rate}, training)
-    if held:
-        booster.add_valid(
-            training.create_valid(held[0], np.asinh(held[1]) - held[0][:, -1], params=settings), "held"
-        )
-    own, losses = budget.share(0.65), list[float]()
-    while len(losses) < most and (not losses or own.remaining() > 0):
-        booster.update()
-        losses.append(booster.eval_valid()[0][2] if held else -len(losses))
-        if len(losses) - np.argmin(losses) > _PATIENCE:
-            break
-    dumps = [booster.dump_model(num_iteration=int(np.argmin(losses)) + 1)]
-
-    kept = slice(0, _MOST_ROWS // 3)
-    median = rows[kept, -1] + booster.predict(rows[kept], num_iteration=int(np.argmin(losses)) + 1)
-    rest = np.asinh(labels[kept]) - median
-    sides = settings | {"num_leaves": 16, "min_data_in_leaf": 4 * leaf_rows, "learning_rate": 0.18}
-    for k, (objective, target) in enumerate([
-        ({"objective": "quantile", "alpha": 0.1}, rest),
-        ({"objective": "quantile", "alpha": 0.9}, rest),
-        ({"objective": "l2", "learning_rate": 0.1, "num_leaves": 8}, labels[kept] - np.sinh(median)),
-    ]):  # fmt: skip
-        booster = lightgbm.Booster(sides | objective, lightgbm.Dataset(rows[kept], target, params=sides))
-        own = budget.share(0.8 / (3 - k))
-        for _ in range(min(_SIDE_TREES, budget.steps or _SIDE_TREES)):
-            booster.update()
-            if own.remaining() <= 0:
-                break
-        dumps.append(booster.dump_model())
-    return _as_arrays(
-        [(k, tree["tree_structure"]) for k, dump in enumerate(dumps) for tree in dump["tree_info"]]
-    )
-
-
-def _as_arrays(trees: list[tuple[int, dict[str, Any]]]) -> dict[str, np.ndarray]:
-    """From LightGBM's nested nodes. A leaf above the last level fills all the leaves below it."""
-    learned = _untrained(0, len(trees))
-    for k, (_, root) in enumerate(trees):
-        for place, node in _nodes(root, 1):
-            if "leaf_value" in node:
-                width = 2 ** (_DEPTH + 1 - place.bit_length())
-                learned["leaves"][k, place * width - 2**_DEPTH :][:width] = node["leaf_value"]
-            else:
-                learned["splits"][k, place], learned["thresholds"][k, place] = (
-                    node["split_feature"],
-                    node["threshold"],
-                )
-    return learned | {"outputs": np.eye(_OUTPUTS, dtype="f4")[[output for output, _ in trees]]}
-
-
-def _nodes(node: dict[str, Any], place: int) -> Iterator[tuple[int, dict[str, Any]]]:
-    yield place, node
-    if "leaf_value" not in node:
-        yield from _nodes(node["left_child"], 2 * place)
-        yield from _nodes(node["right_child"], 2 * place + 1)
-
-
-def _stretch(learned: dict[str, np.ndarray], rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """[1]: how much wider the interval must be on rows that the trees have not seen."""
-    found, tried = _walked(learned, rows[:8000]), np.geomspace(0.8, 2.5, 12)
-    error = np.asinh(labels[:8000]) - rows[:8000, -1] - found[:, 0]
-    miss = error[:, None] - tried[:, None, None] * found[:, 1:3]
-    return tried[[np.argmin((miss * ([0.1, 0.9] - (miss < 0) * 1.0)).sum(axis=(1, 2)))]]
+    weights, least, most = (placed_like(column, features) for column in line.T)
+    forecast = double(xp.minimum(xp.maximum(filled(features), least), most)) @ double(weights)[:, None]
+    return xp.concat([filled(features, _MISSING), single(forecast)], axis=1)

@@ -1,0 +1,139 @@
+"""Outliers, holidays, events and recurring dates, on simulated series. `theta` knows none of them itself."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from dateutil.easter import easter
+
+import morrow
+
+pytestmark = pytest.mark.filterwarnings("ignore::morrow.MorrowWarning")
+
+WEEK = np.array([1.0, 0.9, 0.9, 1.0, 1.2, 1.4, 0.6])
+
+
+def noisy(truth, share=0.03, seed=0):
+    return truth * (1 + share * np.random.default_rng(seed).standard_normal(np.shape(truth)))
+
+
+def fitted(times, values, horizon, model="theta", **options):
+    frame = pd.DataFrame({"ds": times, "y": values})[:-horizon]
+    return morrow.fit(frame, horizon, model=model, progress=False, **options)
+
+
+def error(model, truth):
+    mean = model.forecast()["mean"].to_numpy()
+    return np.abs(mean - truth[-len(mean) :]).max() / np.abs(truth).mean()
+
+
+def weekly_pattern(periods, end="2025-03-31"):
+    days = pd.date_range(end=end, periods=periods)
+    return days, 200 * WEEK[days.day_of_week]
+
+
+@pytest.mark.parametrize("ago", [1, 2, 9])
+@pytest.mark.parametrize("value", [90_000, 0])
+def test_a_wild_value_is_discounted_and_named(ago, value):
+    days, truth = weekly_pattern(214)
+    values = noisy(truth, 0.02)
+    values[200 - ago] = value
+    model = fitted(days, values, 14)
+    assert error(model, truth) < 0.1
+    assert f"{value} at {days[200 - ago].date()}" in " ".join(model.notes)
+
+
+def test_outliers_can_be_kept_and_the_naive_models_always_keep_them():
+    days, truth = weekly_pattern(214)
+    values = noisy(truth)
+    values[197] = 90_000
+    assert error(fitted(days, values, 14, outliers="keep"), truth) > 1
+    assert fitted(days, values, 14, "seasonal-naive").forecast()["mean"].max() == 90_000
+
+
+def test_an_outlier_in_newer_data_is_discounted_and_named(capsys):
+    days, truth = weekly_pattern(228)
+    values = noisy(truth)
+    model = fitted(days[:214], values[:214], 14)
+    values[211] = 90_000
+    ahead = model.forecast(pd.DataFrame({"ds": days, "y": values})[:214], progress=True)
+    assert np.allclose(ahead["mean"], truth[214:], rtol=0.1)
+    assert f"90000 at {days[211].date()}" in " ".join(capsys.readouterr().err.split())
+
+
+@pytest.mark.parametrize("kind", ["new level", "rare sales", "seasonal peak", "promotion"])
+def test_what_is_large_for_a_reason_is_no_outlier(kind):
+    days, rng = pd.date_range("2024-01-01", periods=300), np.random.default_rng(0)
+    flag = np.isin(np.arange(300), [50, 170, 260]).astype(float)
+    values = {
+        "new level": noisy(np.where(np.arange(300) < 297, 100.0, 900)),
+        "rare sales": rng.poisson(0.01, 300) * 20.0,
+        "seasonal peak": noisy(np.where(days.day_of_week == 5, 5000.0, 100)),
+        "promotion": noisy(100 + 900 * flag),
+    }[kind]
+    known = {"known": "flag"} if kind == "promotion" else {}
+    frame = pd.DataFrame({"ds": days, "y": values, "flag": flag})
+    model = morrow.fit(frame, 7, target="y", model="theta", progress=False, **known)
+    assert not [note for note in model.notes if "outlier" in note]
+
+
+@pytest.mark.parametrize("offset", [0, -500])
+def test_each_holiday_and_the_day_before_have_their_own_effects(offset):
+    days, truth = weekly_pattern(1500, "2025-01-06")
+    date = days.strftime("%m-%d")
+    truth = truth * np.select([date == "12-25", date == "12-24", date == "01-01"], [0, 1.8, 0.5], 1)
+    values = noisy(truth) + offset
+    mean = fitted(days, values, 21, holidays="DE").forecast()["mean"] - offset
+    assert np.abs(mean - truth[-21:]).max() < (60 if offset else 25)
+
+
+@pytest.mark.parametrize("freq", ["W-MON", "MS"])
+def test_easter_moves_between_weeks_and_months(freq):
+    times = pd.date_range("2005-01-01", "2024-06-30", freq=freq)
+    fridays = pd.DatetimeIndex([easter(year) for year in range(2005, 2025)]) - pd.Timedelta(days=2)
+    truth = np.full(len(times), 100.0)
+    truth[times.searchsorted(fridays, side="right") - 1] = 150
+    horizon = 6 if freq == "MS" else 20  # Easter was in March in 2024, as it seldom is
+    assert error(fitted(times, noisy(truth, 0.02), horizon, holidays="GB"), truth) < 0.12
+
+
+def test_a_new_shop_takes_the_holidays_of_the_others():
+    days, truth = weekly_pattern(800, "2024-12-31")
+    truth = truth * np.where(days.strftime("%m-%d") == "12-25", 0.2, 1)
+    shops = [pd.DataFrame({"shop": k, "ds": days, "y": noisy(truth, seed=k)})[:-14] for k in range(4)]
+    table = pd.concat([*shops[:3], shops[3][-60:]])
+    ahead = morrow.forecast(table, 14, id="shop", model="theta", holidays="US", progress=False)
+    assert np.allclose(ahead.query("shop == 3")["mean"], truth[-14:], rtol=0.15)
+
+
+def test_overlapping_events_keep_their_effects_apart():
+    days, truth = weekly_pattern(400)
+    starts = {"sale": [30, 110, 200, 290, 388], "strike": [70, 160, 292, 390]}
+    rows = [(name, days[k], days[k + 3]) for name in starts for k in starts[name]]
+    for name, start, end in rows:
+        truth = truth * np.where((days >= start) & (days <= end), 2 if name == "sale" else 0.6, 1)
+    events = pd.DataFrame(rows, columns=["name", "start", "end"])
+    model = fitted(days, noisy(truth), 14, events=events)
+    assert np.allclose(model.forecast()["mean"], truth[-14:], rtol=0.15)
+    assert model.importance().set_index("covariate")["importance"].keys().sort_values().tolist() == list(
+        starts
+    )
+
+
+@pytest.mark.parametrize(("years", "lift"), [((2021, 2022, 2023, 2024), 3), ((2023,), 1)])
+def test_a_date_is_repeated_only_if_it_stood_out_every_year(years, lift):
+    days, truth = weekly_pattern(1600, "2025-03-20")
+    values = noisy(truth * np.where((days.strftime("%m-%d") == "03-08") & days.year.isin(years), 3, 1))
+    lifts = fitted(days, values, 20).forecast()["mean"] / truth[-20:]
+    assert np.allclose(lifts, np.where(days[-20:] == "2025-03-08", lift, 1), rtol=0.1)
+
+
+def test_a_backtest_learns_no_effect_from_after_its_cutoff():
+    days, truth = weekly_pattern(800, "2024-12-31")
+
+    def forecasts(christmas):
+        values = noisy(truth) * np.where(days == "2024-12-25", christmas, 1)
+        frame = pd.DataFrame({"ds": days, "y": values})
+        result = morrow.backtest(frame, 14, model="theta", holidays="US", windows=2, progress=False)
+        return result.forecasts["mean"].to_numpy()
+
+    assert np.array_equal(forecasts(1), forecasts(50))
