@@ -22,6 +22,7 @@ from morrow._core.windows import Windows
 _BATCH_VALUES = 1 << 19
 _FURTHEST = 100_000
 VOLATILITY = 0.25
+LOSS_OF_A_WIDTH = 0.24  # the quantile loss of a right normal forecast, over its 80 % interval's width
 _GATHERED = 1 << 21
 _SCALE_HISTORY = 4096
 _RECENT = 64

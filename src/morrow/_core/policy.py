@@ -15,6 +15,7 @@ GRACE_SECONDS = 1.5  # half of the 3 s by which a fit may pass its limit
 
 # Holding out. An eighth of two years is a quarter, and leaves the older rows most of a second year.
 HELD_SHARE = 0.12
+YEARS_TO_HOLD_ONE = 3.3  # of daily or coarser data: validation then meets every season, and two are left
 HELD_HORIZONS = 1.25  # at least, so that there are several origins
 VALIDATION_VALUES = 250_000  # every candidate's forecast of them is held, at 80 bytes each
 MOST_VALIDATION_VALUES = 400_000  # for long horizons, which would otherwise get too few windows
@@ -60,10 +61,10 @@ LEAST_HEDGE = 0.06  # however much evidence there is
 WEIGHTING_VALUES = 12_000
 BAGS, PICKS = 12, 6  # 72 picks resolve weights far finer than the least that is kept
 WEIGHT_HALVINGS = 1.0  # of a window's say, from the newest to the oldest
-MEAN_LOSS, MEAN_OUTLIER = (
-    0.3,
-    4.0,
-)  # makes the mean about a tenth of the loss; squared up to so many usual errors
+SHOCK = 4.0  # times the loss that a window's intervals promise
+SHOCK_SHARE = 0.05  # of the windows may be shocks: where they are common, intervals should allow for them
+MEAN_LOSS = 0.4  # makes the mean about a tenth of the loss
+MEAN_OUTLIER = 8.0  # root mean squares, up to which its error is squared: a rare sale must count in full
 WEIGHT_DOUBT = 10.0  # with this many independent windows, the evidence and the prior weigh the same
 PRETRAINED_DOUBT = 60.0  # it is judged on a sample, against members that were chosen on those windows
 LEAST_WEIGHT = 0.04  # a member with less is not worth running

@@ -1,5 +1,7 @@
 """Which series and windows to learn from, and which to hold out."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from morrow._core import policy
@@ -132,6 +134,9 @@ def _held_steps(panel: Panel, horizon: int) -> np.ndarray:
     weight = np.bincount(group, panel.lengths)
     typical = (np.bincount(group, panel.lengths.astype(float) ** 2) / np.maximum(weight, 1))[group]
     wanted = np.maximum(policy.HELD_SHARE * typical, policy.HELD_HORIZONS * horizon)
+    if (panel.calendar.step_seconds or 0) >= 86_400:
+        year = max(replace(panel.calendar, cycles=None).seasons, default=0)
+        wanted = np.maximum(wanted, year * (typical >= policy.YEARS_TO_HOLD_ONE * year))
     return np.minimum(wanted, typical / 3).astype(np.int64)
 
 

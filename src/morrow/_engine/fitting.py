@@ -167,16 +167,25 @@ def _adjusted(task: Task, request: FitRequest) -> tuple[Adjustment | None, Task,
     allowed = policy.ADJUSTING_SHARE * max(request.seconds or policy.UNHURRIED_SECONDS, policy.GRACE_SECONDS)
     affordable = task.run.world.least(allowed / (values * policy.ADJUSTING_SECONDS))
     adjustment = Adjustment.of(panel, outliers, effects=affordable > policy.EFFECTS_COST)
-    if not adjustment or affordable < 1:
+    if affordable < 1:
         return adjustment, task, None
     panel, discounted = adjustment.of_panel(panel)
     return adjustment, replace(task, train=panel), discounted
 
 
 def _with_validation(task: Task) -> Task:
-    train, windows = hold_out(task.train, task.horizon)
+    train, windows = hold_out(_until_ignored(task.train), task.horizon)
     validation = Validation.of(windows, task.horizon)
     return replace(task, train=train, validation=validation) if validation else task
+
+
+def _until_ignored(panel: Panel) -> Panel:
+    """Without an ignored spell at the end of an item, which would leave nothing to validate on."""
+    if not panel.schema.ignored:
+        return panel
+    rows = np.flatnonzero(np.isfinite(panel.targets).any(axis=(1, 2)))
+    ends = np.append(0, rows + 1)[np.searchsorted(rows, panel.offsets[:-1] + panel.lengths)]
+    return panel.until(ends - panel.offsets[:-1])
 
 
 def _as_prescribed(task: Task, request: FitRequest) -> Forecaster:

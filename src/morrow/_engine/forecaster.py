@@ -198,6 +198,8 @@ class Forecaster:
     def starved(self, windows: Windows) -> np.ndarray:
         """[windows]: where a member's context holds too few values, so that the last one is repeated."""
         context, few = min(member.context for member in self.ensemble.members), windows.age() > 0
+        if self.adjustment and windows.panel.schema.ignored:  # it bridges the gap
+            context = self.context
         for length in (_FEWEST_VALUES, max(context, _FEWEST_VALUES)):  # the first pass settles most, cheaply
             if few.any():
                 few[few] = np.isfinite(windows[few].history(length)).sum(axis=1) < _FEWEST_VALUES

@@ -36,10 +36,10 @@ def fit_notes(forecaster: Forecaster, history: History, context: int | None) -> 
     notes += _discounted(history, forecaster.discounted)
     notes += _inferred_bounds(forecaster, history)
     schema, adjustment = panel.schema, forecaster.adjustment
+    adjusted = [*adjustment.flags, *schema.known[-1:] * adjustment.holidays] if adjustment else []
     for role in ("known", "past", "static"):
-        adjusted = role == "known" and adjustment and adjustment.occasions
         if (
-            listed := ", ".join(supplied(schema) if adjusted else getattr(schema, role))
+            listed := ", ".join(name for name in getattr(schema, role) if name not in adjusted)
         ) and not forecaster.reads(role):
             verb = (
                 "gave no weight to any model that reads"

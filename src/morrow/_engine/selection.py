@@ -9,10 +9,11 @@ from itertools import cycle, islice
 import numpy as np
 
 from morrow._core import policy
+from morrow._core.arrays import observed_mean, ratio
 from morrow._core.forecast import DECILES, Forecast
 from morrow._core.messages import MorrowError
 from morrow._engine.forecaster import Ensemble, LeaderboardRow, blend
-from morrow._scoring import Validation
+from morrow._scoring import LOSS_OF_A_WIDTH, Validation, quantile_loss
 from morrow._training.run import Budget
 from morrow.models import SeasonalNaive
 from morrow.models._contract import Candidate, Model, Portfolio, Predictor, Task
@@ -54,6 +55,7 @@ def select(model: Model, task: Task) -> Selection:
     if not pretrained and not trials.eligible.any():  # there must be a forecast, or the reason for none
         trials.absent = [row for row in trials.absent if row.model != portfolio.candidates[0].model.name]
         trials.run(portfolio.candidates[0], own)
+    trials.drop_shocks()
     weights = _weights(trials, portfolio)
     for predictor in loaded:
         weights = _with_pretrained(trials, weights, predictor, budget)
@@ -142,6 +144,24 @@ class _Trials:
         ensemble = Ensemble(model, [trial.predictor for trial in kept], shares)
         forecast = blend([trial.forecast for trial in kept], shares) if self.validation else None
         return Selection(ensemble, (*rows, *self.absent), self.validation, forecast)
+
+    def drop_shocks(self) -> None:
+        """Keep only a few of the windows that no candidate came near, as when the level broke.
+
+        They tell nothing of which is best, and would stretch every later interval to cover one such break.
+        """
+        forecasts = [trial.forecast for trial in self.done if trial.forecast]
+        if not (self.validation and forecasts):
+            return
+        actual = self.validation.actual
+        losses = [observed_mean(quantile_loss(actual, one.quantiles, one.levels), 1) for one in forecasts]
+        widths = [np.ptp(one.quantiles, axis=2).mean(axis=1) for one in forecasts]
+        best = int(np.argmin([observed_mean(loss / self.validation.scale, 0) for loss in losses]))
+        expected = LOSS_OF_A_WIDTH * np.maximum(widths[best], np.median(widths, axis=0))
+        surprise = ratio(np.min(losses, axis=0), expected, 0.0)
+        shocks, count = int((surprise > policy.SHOCK).sum()), len(surprise)
+        if (spare := min(shocks - int(policy.SHOCK_SHARE * count), 3 * count // 4)) > 0:
+            self._narrow(np.sort(np.argsort(surprise, kind="stable")[:-spare]))
 
     def _label(self, model: Model) -> tuple[str, int]:
         earlier = sum(trial.predictor.model.name == model.name for trial in self.done)
@@ -269,7 +289,7 @@ def _greedy_weights(
     errors = (errors / scale).astype("f4")
     levels, stretch = np.array(DECILES[::2], "f4")[:, None], validation.stretches()[window]
     recency = 0.5 ** (policy.WEIGHT_HALVINGS * (1 - stretch / max(stretch.max(), 1)))
-    usual = float(np.abs(errors[:, 0]).mean(axis=1).min()) + 1e-9
+    usual = float(np.sqrt((errors[:, 0] ** 2).mean(axis=1).min())) + 1e-9
 
     def losses(blends: np.ndarray) -> np.ndarray:
         """[blends, values]: the quantiles' pinball loss, and Huber's loss of the mean."""

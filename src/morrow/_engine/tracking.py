@@ -9,13 +9,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from morrow._core.arrays import Array, double, filled, namespace, placed_like, ratio, seen
+from morrow._core.arrays import Array, double, filled, namespace, observed_mean, placed_like, ratio
 from morrow._core.forecast import DECILES, Forecast
+from morrow._scoring import LOSS_OF_A_WIDTH
 
 _MEDIAN = DECILES.index(0.5)
 _LONGEST = 60
 _LUCK = 0.3  # losses that differ by less, in logs, mostly differ by chance
-_LOSS_OF_A_WIDTH = 0.24  # the quantile loss of a right normal forecast, over its 80 % interval's width
+_LEAST_LOSS = 0.1  # of the usual one, so that a few lucky steps cannot take all the weight
 
 
 @dataclass(frozen=True)
@@ -39,18 +40,22 @@ class Tracking:
     @classmethod
     def of(cls, horizon: int, keenness: float, tolerance: float) -> "Tracking":
         far = min(max(horizon, 4), _LONGEST)
-        return cls((far // 3, far), keenness, tolerance)
+        return cls((min(far // 4, 7), far), keenness, tolerance)
 
     def weights(
         self, prior: Sequence[float], earlier: Sequence[Sequence[Forecast] | None], history: Array
     ) -> list[Array]:
         """[n, 1] for each member. One with no `earlier` forecasts keeps its place among the others."""
-        losses = {k: self._loss(own, history) for k, own in enumerate(earlier) if own}
-        usual = sum(prior[k] * loss for k, loss in losses.items()) / sum(prior[k] for k in losses)
-        xp = namespace(usual)
+        losses = {k: self._losses(own, history) for k, own in enumerate(earlier) if own}
+        xp, usual = (
+            namespace(history),
+            sum(prior[k] * loss for k, loss in losses.items()) / sum(prior[k] for k in losses),
+        )
         raw = []
         for k, weight in enumerate(prior):
-            excess = xp.log(0.1 + 0.9 * filled(ratio(losses.get(k, usual), usual), 1.0))
+            # Each origin has the same say, so one from before a shock, where all fail alike, hides nothing.
+            excess = xp.log(_LEAST_LOSS + (1 - _LEAST_LOSS) * filled(ratio(losses.get(k, usual), usual), 1.0))
+            excess = xp.mean(excess, axis=1, keepdims=True)
             raw.append(weight * xp.exp(-self.keenness * excess * xp.abs(excess) / (xp.abs(excess) + _LUCK)))
         total = sum(raw)
         return [weight / total for weight in raw]
@@ -58,11 +63,14 @@ class Tracking:
     def rescaled(self, forecast: Forecast, earlier: Sequence[Forecast], history: Array) -> Forecast:
         """`forecast`, as much wider or narrower as the blend's `earlier` forecasts say, beyond the tolerance."""
         xp = namespace(history)
-        widths = [one.quantiles[..., -1] - one.quantiles[..., 0] for one in earlier]
-        expected = _LOSS_OF_A_WIDTH * self._mean(widths, history)
-        now = _LOSS_OF_A_WIDTH * (forecast.quantiles[..., -1] - forecast.quantiles[..., 0])
-        expected = xp.maximum(filled(expected), filled(self._mean([now] * len(earlier), history)))
-        excess = filled(ratio(self._loss(earlier, history), expected), 1.0)
+        then, now = (
+            self._by_origin([one.quantiles[..., -1] - one.quantiles[..., 0] for one in forecasts], history)
+            for forecasts in (earlier, [forecast] * len(earlier))
+        )
+        # An interval that has already widened, or was wide and has narrowed, is not corrected twice.
+        expected = LOSS_OF_A_WIDTH * xp.maximum(filled(then), filled(now))
+        logs = xp.log(ratio(self._losses(earlier, history), expected) + _LEAST_LOSS / 2)
+        excess = xp.exp(filled(observed_mean(logs, 1, True)))
         wider = xp.sqrt((excess / self.tolerance).clip(1, 9))
         narrower = xp.sqrt((excess * self.tolerance**2).clip(0.25, 1))
         median = forecast.quantiles[..., _MEDIAN, None]
@@ -70,23 +78,20 @@ class Tracking:
             forecast.mean, median + (forecast.quantiles - median) * (wider * narrower)[..., None], DECILES
         )
 
-    def _loss(self, earlier: Sequence[Forecast], history: Array) -> Array:
-        """[n, 1]: the quantile loss of forecasts from each of `backs`."""
+    def _losses(self, earlier: Sequence[Forecast], history: Array) -> Array:
+        """[n, backs]: the quantile loss of the forecasts from each of `backs`."""
         terms = []
-        for forecast, actual in zip(earlier, self._answers(history, earlier[0].mean.shape[1]), strict=True):
-            error = actual[..., None] - forecast.quantiles[:, : actual.shape[1]]
+        for forecast, back in zip(earlier, self.backs, strict=True):
+            quantiles = forecast.quantiles[:, :back]
+            error = history[:, -back:][:, : quantiles.shape[1], None] - quantiles
             slope = placed_like(np.array(DECILES), error) - double(error < 0)
             terms.append(2 * namespace(error).mean(error * slope, axis=-1))
-        return self._mean(terms, history)
+        return self._by_origin(terms, history)
 
-    def _mean(self, terms: Sequence[Array], history: Array) -> Array:
-        """[n, 1]: over the steps that have an answer. The earlier origin counts as much as the later."""
-        xp, total, count = namespace(history), 0.0, 0.0
-        for term, actual in zip(terms, self._answers(history, max(x.shape[1] for x in terms)), strict=True):
-            term = term[:, : actual.shape[1]] + 0 * actual
-            total = total + xp.mean(filled(term), axis=1, keepdims=True)
-            count = count + xp.mean(seen(term), axis=1, keepdims=True)
-        return ratio(total, count)
-
-    def _answers(self, history: Array, horizon: int) -> list[Array]:
-        return [history[:, -back:][:, :horizon] for back in self.backs]
+    def _by_origin(self, terms: Sequence[Array], history: Array) -> Array:
+        """[n, backs]: the mean of each of `terms` [n, steps], over the steps that have an answer."""
+        means = []
+        for term, back in zip(terms, self.backs, strict=True):
+            term = term[:, :back]
+            means.append(observed_mean(term + 0 * history[:, -back:][:, : term.shape[1]], 1, True))
+        return namespace(history).concat(means, axis=1)

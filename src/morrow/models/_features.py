@@ -205,6 +205,11 @@ def multiplicative_origin(history: Array) -> Array:
     )
 
 
+def zero_share(history: Array) -> Array:
+    """[n, 1]: of the observed values."""
+    return observed_mean(double(history == 0) + 0 * history, 1, keepdims=True)
+
+
 def within_reach(labels: np.ndarray, history: np.ndarray) -> np.ndarray:
     """Normalised `labels` [n, horizon], as NaN in windows that end up far beyond anything in their history.
 

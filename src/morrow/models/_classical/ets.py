@@ -7,7 +7,7 @@ import numpy as np
 
 from morrow._core.arrays import namespace, ratio
 from morrow._core.windows import Windows
-from morrow.models._classical.smoothing import Remainder, Smoother, seasonal_indices
+from morrow.models._classical.smoothing import Remainder, Smoother, seasonal_indices, sparseness
 from morrow.models._contract import Model, Predictor, Saved, Task, Traits, option
 from morrow.models._features import Shape, multiplicative_origin
 
@@ -56,6 +56,7 @@ class _HoltWinters(Smoother):
             values, ahead = values / _unless_faint(indices[:, :context]), ahead * indices[:, context:]
         return Remainder(
             values,
+            sparseness(values),
             lambda outputs: origin[..., None] + outputs * ahead[..., None],
             lambda labels: ratio(labels - origin, _unless_faint(ahead)),
         )

@@ -18,7 +18,7 @@ from morrow._core.forecast import DECILES, Forecast, normal_scores
 from morrow._core.sampling import Sampler
 from morrow._core.windows import Windows
 from morrow.models._contract import Model, Predictor, Saved, Task
-from morrow.models._features import Shape, as_forecast
+from morrow.models._features import Shape, as_forecast, zero_share
 
 _LEVEL_RATES = (0.01, 0.04, 0.12, 0.3, 0.6, 0.97)
 _TREND_RATES = (0.0, 0.01, 0.05, 0.2)  # the first stands for no trend
@@ -37,6 +37,7 @@ _KEENNESS, _LEAST_PREFERENCE = 25.0, -3.0
 _LEVELS = np.array([*DECILES, 0.025, 0.975])
 _SHARES = np.array([0.09, *[0.1] * 7, 0.09, 0.06, 0.06])  # of the distribution, that each level stands for
 _NORMAL_ERRORS = 1.25 * normal_scores(_LEVELS)  # in mean absolute errors
+_LATELY, _BEHIND = 4, 0.8  # steps; and by how much, in logs, a rate must trail the best over them
 _SHOCK = 15.0  # mean absolute errors; one such break would bend every later forecast
 _WINDOWS, _VALUES_A_SECOND, _JUDGED_STEPS = 1500, 1_000_000, 16
 
@@ -46,10 +47,11 @@ class Remainder:
     """What is left of some windows to smooth, `values` [n, steps], once their seasons are taken out.
 
     `restore` takes a forecast of it, [n, horizon, outputs], to the data's units, and `reduce` takes
-    labels [n, horizon] the other way.
+    labels [n, horizon] the other way. `sparse` [n, 1] is its `sparseness`.
     """
 
     values: Array
+    sparse: Array
     restore: Callable[[Array], Array]
     reduce: Callable[[Array], Array]
 
@@ -77,12 +79,17 @@ class Smoother(Predictor):
 
     def predict(self, windows: Windows) -> Forecast:
         remainder = self.remainder(windows)
-        centre, spread = _Trials(remainder.values, self.horizon).blended(self.learned["preference"])
-        errors = placed_like(self.learned["errors"], centre)
-        values = remainder.restore(centre[..., None] + spread[..., None] * errors)
-        median = values[..., DECILES.index(0.5), None]
-        mean = median + (values - median) @ placed_like(_SHARES[:, None], values)
-        return as_forecast(namespace(values).concat([mean, values[..., : len(DECILES)]], axis=-1))
+        trials, errors = _Trials(remainder.values, self.horizon), self.learned["errors"]
+        centre, spread = trials.blended(self.learned["preference"])
+        # The rates that best foresee the zeros of an intermittent series lose its mean, which a slow one keeps.
+        level = centre + remainder.sparse * (trials.slow_level - centre)
+        around = level[..., None] + spread[..., None] * placed_like(
+            errors - (errors @ _SHARES)[:, None], level
+        )
+        deciles = centre[..., None] + spread[..., None] * placed_like(errors[:, : len(DECILES)], centre)
+        xp, around = namespace(centre), remainder.restore(around)
+        mean = around[..., :1] + (around - around[..., :1]) @ placed_like(_SHARES[:, None], around)
+        return as_forecast(xp.concat([mean, remainder.restore(deciles)], axis=-1))
 
     def updated(self, task: Task) -> Self:
         sampler = Sampler(task.train, self.context // 2, self.horizon, recency=2.0)
@@ -126,6 +133,7 @@ class _Trials:
         known = seen(when)[:, :1, None]
         self.level, self.slope = level[..., -1], slope[..., -1]  # [n, level rates or 1, trend rates]
 
+        self.slow_level = self.offset + xp.mean(self.level[:, :2, 0], axis=1, keepdims=True)
         self.misses, self.surprises = list[Array](), list[Array]()
         for lead in (1, self.lead):
             ahead = level[..., :-lead] + slope[..., :-lead] * placed_like(_travel(np.array([lead])), values)
@@ -138,7 +146,13 @@ class _Trials:
             # A heavy-tailed likelihood, so that a shock which no rate could foresee does not choose the rate.
             least = xp.min(self.misses[0] if self.misses else miss, axis=1, keepdims=True)
             usual = least * lead**0.25 + 1e-6 * jump + 1e-30
-            surprise = (xp.log(1 + errors / usual[..., None]) @ say)[..., 0]
+            logs = xp.log(1 + errors / usual[..., None])
+            surprise = (logs @ say)[..., 0]
+            if not self.surprises:  # a rate that is still far off a new level, however well it did before
+                lately = ratio(
+                    (logs[..., -_LATELY:] @ say[:, -_LATELY:])[..., 0], xp.sum(say[:, -_LATELY:], axis=1), 0.0
+                )
+                self.left_behind = (lately - xp.min(lately, axis=1, keepdims=True) - _BEHIND).clip(0, None)
             self.surprises.append(surprise / float(fading.sum() or 1))
             calm = filled(usual * (xp.exp(ratio(surprise, total)) - 1), miss)
             self.misses.append(xp.sqrt(1.15 * miss * calm))  # and it widens the interval only halfway
@@ -151,6 +165,7 @@ class _Trials:
         paths, spreads = [], []
         for k, (near, far) in enumerate(_EVIDENCE.tolist()):
             score = placed_like(preference[k], tiny) - near * surprises[0] - far * surprises[1]
+            score = score - (near + far) * self.left_behind
             belief = xp.exp(score - xp.max(score, axis=1, keepdims=True))
             belief = belief / xp.sum(belief, axis=1, keepdims=True)
             spreads.append(xp.sum(belief * misses[k], axis=1, keepdims=True))
@@ -208,6 +223,11 @@ def _quantiles_by_step(errors: np.ndarray) -> np.ndarray:
     return np.stack([np.interp(np.arange(horizon), centres, column) for column in found.T], 1)
 
 
+def sparseness(history: Array) -> Array:
+    """[n, 1]: from 0, where up to 30 % of the values are zero, to 1 from 70 % on."""
+    return filled((zero_share(history) - 0.3) / 0.4).clip(0, 1)
+
+
 def seasonal_indices(values: Array, season: int, memory: float, horizon: int) -> Array:
     """[n, steps + horizon]: each slot's share of the moving level, for `values` [n, steps] of at least 0.
 
@@ -239,5 +259,13 @@ def seasonal_indices(values: Array, season: int, memory: float, horizon: int) ->
     )
     scatter = xp.sum(say * miss**2, axis=1, keepdims=True)
     noise = ratio(scatter, xp.sum(mass, axis=1, keepdims=True) * (worth - 1.1))
+    # Chance alone decides in which slots a few sales fall, however regular they look beside their own level.
+    sales, cases = by_slot(fading * xp.astype(values > 0, values.dtype)), by_slot(fading * present)
+    chance = ratio(
+        xp.mean(sales * (1 - ratio(sales, cases, 1.0)), axis=1, keepdims=True),
+        xp.mean(sales, axis=1, keepdims=True) ** 2,
+        0.0,
+    )
+    noise = xp.where(noise < chance, chance, noise)
     trust = filled(1 - ratio(noise, xp.mean((indices - 1) ** 2, axis=1, keepdims=True))).clip(0, 1)
     return (1 + trust * (indices - 1))[:, np.arange(-length, horizon) % season]

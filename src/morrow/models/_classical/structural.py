@@ -18,13 +18,13 @@ from morrow._core.arrays import (
     solve,
 )
 from morrow._core.windows import Windows
-from morrow.models._classical.smoothing import Remainder, Smoother, seasonal_indices
+from morrow.models._classical.smoothing import Remainder, Smoother, seasonal_indices, sparseness
 from morrow.models._contract import Model, Predictor, Saved, Task, Traits, check_affordable, option
-from morrow.models._features import FAR_BELOW, Scale, Shape
+from morrow.models._features import FAR_BELOW, Scale, Shape, zero_share
 
 _YEAR = 365.2425 * 86_400
 _LONGEST = 1480  # four years of days
-_HARMONICS = (12, 8, 4)  # of the shortest season, and of the next two
+_HARMONICS = (14, 14, 4)  # of the shortest season, and of the next two
 _KNOTS = 20
 _CYCLES_SEEN = 1.15  # with fewer, a season cannot be told from the level
 _HUBER = 2.0  # mean absolute residuals
@@ -73,18 +73,20 @@ class _Regression(Smoother):
         known = (
             double(shape.known.encode(windows.known(context, shape.horizon))) if shape.known.width else None
         )
-        effects = _effects(_design(shape), values, known)
+        sparse = sparseness(history)
+        effects = _effects(_design(shape), values, known, sparse)
         values, ahead = values - effects[:, :context], effects[:, context:]
 
         season = next(iter(shape.seasons), 1)
         if 1 < season <= context // 3:  # what the shortest season has become lately, such as a new weekend
             recent = values[:, -_SLOT_CYCLES * season :]
             change = FAR_BELOW * (seasonal_indices(recent + FAR_BELOW, season, _SLOT_MEMORY, season) - 1)
-            change = change[:, -season:][:, np.arange(-context, shape.horizon) % season]
+            change = (1 - sparse) * change[:, -season:][:, np.arange(-context, shape.horizon) % season]
             values, ahead = values - change[:, :context], ahead + change[:, context:]
         centre = scale.centre + filled(scale.spread) * ahead
         return Remainder(
             values,
+            sparse,
             lambda outputs: logs.backward(centre[..., None] + filled(scale.spread)[..., None] * outputs),
             lambda labels: ratio(logs.forward(labels) - centre, scale.spread),
         )
@@ -103,11 +105,11 @@ class _Logs:
         """The more zeros a series holds, the less it is bent."""
         xp, scale = namespace(history), Scale.of(history)
         bent = ~xp.any(history < 0, axis=1, keepdims=True) & (scale.spread > 0) & wanted
-        zeros = observed_mean(double(history == 0) + 0 * history, 1, True)
+        zeros = zero_share(history)
         straight = FAR_BELOW * xp.where(scale.spread > 0, scale.spread, 1.0)
         origin, unit = (
             xp.where(bent, 0.0, scale.centre),
-            xp.where(bent, scale.centre * (0.02 + 4 * zeros), straight),
+            xp.where(bent, scale.centre * (0.02 + 4 * zeros) / (1.05 - zeros) ** 2, straight),
         )
         return cls(origin, unit, xp.max(filled((history - origin) / unit), axis=1, keepdims=True))
 
@@ -164,7 +166,7 @@ def _design(shape: Shape) -> _Design:
     return _Design(columns.T.copy(), periods, np.where(periods > 0, partners ^ 1, partners), variance, least)
 
 
-def _effects(design: _Design, values: Array, known: Array | None) -> Array:
+def _effects(design: _Design, values: Array, known: Array | None, sparse: Array) -> Array:
     """[n, context + horizon]: of the seasons and of `known` [n, context + horizon, columns], on `values`.
 
     This is a ridge regression, reweighted twice: rows by Huber's rule and by their age, and each penalty by
@@ -210,7 +212,8 @@ def _effects(design: _Design, values: Array, known: Array | None) -> Array:
     miss = xp.abs(values - fitted(coefficients)[:, :context])
     usual = ratio(xp.sum(recency * miss, axis=1, keepdims=True), xp.sum(recency, axis=1, keepdims=True), 1.0)
     usual = usual * (1 + 8 / (count + 1)) + 0.01  # residuals understate the noise of a short series
-    gram, moment = equations(recency / (miss / (_HUBER * usual)).clip(1, None))
+    usual = usual + sparse * (1 - usual).clip(0, None)  # a rare sale is no outlier, but all the variance
+    gram, moment = equations(recency / ((1 - sparse) * miss / (_HUBER * usual)).clip(1, None))
     for _ in range(2):
         size = (coefficients**2 + coefficients[:, partners] ** 2) / (2 * (1.25 * usual) ** 2)
         penalty = 1 / (shown * (size + padded(design.least, 1 / context)))

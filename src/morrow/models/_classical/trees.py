@@ -24,7 +24,7 @@ from morrow._scoring import quantile_loss
 from morrow._training.run import Budget
 from morrow.models._classical.boosting import Examples, Forest, boost
 from morrow.models._contract import Model, Predictor, Saved, Task, Traits, option
-from morrow.models._features import Scale, Shape, as_forecast, within_reach
+from morrow.models._features import Scale, Shape, as_forecast, within_reach, zero_share
 
 _MISSING = -1000.0
 _GRID = 256  # features are rounded to this many parts of 1, so that no split hangs on a last bit
@@ -91,7 +91,7 @@ class _Features:
         scale = Scale(filled(scale.centre, whole.centre), xp.where(usable, scale.spread, whole.spread))
         values = xp.asinh(scale.inputs(history))
         shared, by_step = self._summary(values, scale), self._lags(values, steps)
-        shared.append(single(observed_mean(double(history[:, -self.recent :] == 0), 1, True)))
+        shared.append(single(zero_share(history[:, -self.recent :])))
         clock = single(windows.clock(0, self.shape.horizon)[:, steps])
         by_step += [clock[..., FIELDS.index(name), None] for name in self._fields()]
         if self.shape.known.width:

@@ -1,0 +1,187 @@
+"""The effects of holidays, events and recurring dates, measured against the ordinary steps around them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from morrow._core.arrays import (
+    Array,
+    filled,
+    moving_sum,
+    namespace,
+    observed_mean,
+    picked,
+    placed_like,
+    ratio,
+    seen,
+    sums_by_key,
+)
+from morrow._core.calendar import FIELDS, Calendar
+from morrow._core.panel import Schema
+from morrow._engine.outliers import reference_season
+from morrow.models._features import FAR_BELOW
+
+DAY = 86_400
+_DECLARED, _FOUND = 2.5, 16.0  # the squared t below which an effect is taken to be noise
+_PROFILE_CYCLES = 13
+_MONTH_DAYS = np.array([0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
+
+
+class Occasion(NamedTuple):
+    """Steps that share one of `keys` [n, steps], from 1 to below `size`, share an effect.
+
+    `marked` [n, steps] are the steps that it keeps out of the baseline. A date that is only searched has none.
+    """
+
+    name: str
+    keys: Array
+    size: int
+    marked: Array | None = None
+
+
+def holidays(schema: Schema, calendar: Calendar, column: Array, clock: Array) -> Iterator[Occasion]:
+    """Each one, and then how it differs at a weekend or by the hour. `column` is as `Schema` describes."""
+    xp, days = namespace(column), (calendar.step_seconds or DAY) / DAY
+    code, size = xp.astype(filled(column), xp.int64), len(schema.holiday_labels) + 2
+    weekend, key = xp.astype(_field(clock, "weekday") >= 5, xp.int64), xp.abs(code)
+    marked = code > 0 if days > 1 else code != 0  # the weeks beside holidays are too many to do without
+    yield Occasion("each holiday", key, size, marked)
+    if days < 1:
+        hours = 1 + weekend + 2 * (_field(clock, "hour") // 2)
+        yield Occasion("holiday hours", xp.where(code > 0, hours, 0), 25, marked)
+    elif days == 1:
+        yield Occasion("holiday weekends", key * weekend, size, marked)
+
+
+def flag(name: str, raised: Array) -> Occasion:
+    xp = namespace(raised)
+    return Occasion(name, xp.astype(raised, xp.int64), 2, raised)
+
+
+def recurring(calendar: Calendar, clock: Array) -> Iterator[Occasion]:
+    """The weeks of the year; or the days of the month, from its start and to its end, and of the year."""
+    if calendar.step_seconds != DAY:
+        yield Occasion("weeks", _field(clock, "week"), 54)
+        return
+    xp, (year, month, day) = namespace(clock), (_field(clock, name) for name in ("year", "month", "day"))
+    left = placed_like(_MONTH_DAYS, clock)[month] + xp.astype((month == 2) & (year % 4 == 0), xp.int64) - day
+    yield Occasion("month ends", xp.where(left < 2, (left + 1).clip(1, 2), 0), 3)
+    yield Occasion("days", day, 32)
+    yield Occasion("dates", (31 * month + day - 31).clip(0, 372), 373)
+
+
+def _field(clock: Array, name: str) -> Array:
+    xp = namespace(clock)
+    return xp.astype(clock[..., FIELDS.index(name)], xp.int64)
+
+
+def without_effects(
+    occasions: Sequence[Occasion],
+    values: Array,
+    ordinary: Array,
+    signed: Array,
+    calendar: Calendar,
+    pooled: Mapping[str, np.ndarray] | None,
+) -> tuple[Array, Array, dict[str, np.ndarray]]:
+    """`values` [n, context] as on ordinary steps; each step's factor, ahead too; and the pooled effects.
+
+    Each occasion is measured on what the earlier ones leave, and pulled towards its mean over the series.
+
+    Args:
+        values, ordinary: Counted from their multiplicative origin. The second is NaN at any odd value.
+        signed: [n, 1]; 1 where that origin is not zero.
+        pooled: None measures the means on these windows.
+    """
+    xp, context, means = namespace(values), values.shape[1], dict(pooled or {})
+    for one in occasions:
+        ordinary = (
+            ordinary if one.marked is None else xp.where(one.marked[:, :context], float("nan"), ordinary)
+        )
+    # A year is no whole number of weeks, so on weekly data the level alone is the baseline.
+    season = 1 if calendar.step_seconds == 7 * DAY else min(reference_season(calendar, context), context)
+    level, usual = _baseline(ordinary, season)
+    actual, profile, factor = ratio(values, level), ratio(usual, level), xp.ones_like(signed)
+    noise = observed_mean((ratio(ordinary, level) - profile) ** 2, 1, True)
+    for one in occasions:
+        effect, doubt = _measured(one, actual, profile * factor[:, :context], noise, calendar.steps_per_day)
+        if pooled is None and one.marked is not None:
+            means[one.name] = _pooled(effect, doubt, signed)
+        unsigned, additive = (
+            placed_like(row, effect) for row in means.get(one.name, np.zeros((2, one.size)))
+        )
+        prior = unsigned * (1 - signed) + additive * signed / FAR_BELOW
+        effect = prior + _shrunk(effect - prior, doubt, _FOUND if one.marked is None else _DECLARED)
+        factor = factor * (1 + picked(effect.clip(-1, None), one.keys))
+    past = factor[:, :context]
+    plain = usual + (values - usual * past) / past.clip(1, None)  # a closed day cannot be divided out
+    return filled(plain, ratio(values, past)).clip(0, None), factor, means
+
+
+def _baseline(values: Array, season: int) -> tuple[Array, Array]:
+    """The local level, and that times the local seasonal profile. Both reach across gaps in `values`."""
+    xp, length = namespace(values), values.shape[1]
+    present, values = seen(values), filled(values)
+    width, spare = 3 * season if season > 1 else 7, -length % season
+
+    def near(array: Array) -> Array:
+        return moving_sum(array, width) - array + 0.01 * moving_sum(array, 8 * width + 1)
+
+    def in_slot(array: Array) -> Array:
+        cycles = xp.concat([0 * array[:, np.zeros(spare, int)], array], axis=1)
+        cycles = cycles.reshape(-1, (length + spare) // season, season)
+        sums = moving_sum(cycles, _PROFILE_CYCLES) + 0.01 * xp.sum(cycles, axis=1, keepdims=True)
+        return sums.reshape(-1, length + spare)[:, spare:]
+
+    total = near(values)
+    level = ratio(total, near(present))
+    if season == 1:
+        return level, level
+    profile = ratio(in_slot(values), in_slot(present * filled(level)))
+    level = ratio(total, near(present * filled(profile, 1.0)))
+    return level, level * profile
+
+
+def _measured(
+    occasion: Occasion, actual: Array, expected: Array, noise: Array, steps_per_day: int
+) -> tuple[Array, Array]:
+    """[n, keys]: each effect, as a share of what was expected, and its variance; NaN where it is unknown.
+
+    Occurrences that disagree add to the variance, so one freak year makes no tradition.
+    """
+    xp, miss = namespace(actual), actual - expected
+    keys = xp.where(xp.isnan(miss), 0, occasion.keys[:, : actual.shape[1]])
+    miss, expected = filled(miss), filled(expected)
+    count, base, total, squares, cross, base_squares = (
+        sums_by_key(term, keys, occasion.size)
+        for term in (xp.ones_like(miss), expected, miss, miss**2, miss * expected, expected**2)
+    )
+    usable = (count >= (2 if occasion.marked is None else 1)) & placed_like(
+        np.arange(occasion.size) > 0, count
+    )
+    effect = xp.where(usable, ratio(total, base), float("nan"))
+    scatter = (squares - 2 * effect * cross + effect**2 * base_squares).clip(0, None)
+    variance = (2 * noise + scatter) / (count + 1) * (count + (steps_per_day - 1) / 2 * (count - 1))
+    return effect, ratio(variance, base**2)
+
+
+def _shrunk(effect: Array, variance: Array, threshold: float) -> Array:
+    """The non-negative garrote: a large effect stays whole, and one that noise would explain goes."""
+    return filled(effect * (1 - threshold * ratio(variance, effect**2)).clip(0, 1))
+
+
+def _pooled(effect: np.ndarray, variance: np.ndarray, signed: np.ndarray) -> np.ndarray:
+    """[2, keys]: the mean effect over each kind of series. None has more say than a typical one."""
+    means = []
+    for kind, unit in ((0, 1.0), (1, FAR_BELOW)):
+        own, doubt = (
+            unit**power * array[signed[:, 0] == kind] for power, array in ((1, effect), (2, variance))
+        )
+        valid = np.isfinite(own + doubt)
+        typical = np.ma.median(np.ma.array(doubt, mask=~valid), axis=0).filled(1) + 1e-12 if len(own) else 1
+        weight, own = np.where(valid, 1 / (doubt + typical), 0), np.where(valid, own, 0)
+        weight = ratio(weight, weight.sum(axis=0), 0.0)
+        mean = (weight * own).sum(axis=0)
+        scatter = np.maximum((own - mean) ** 2, np.where(valid, doubt, 0))
+        means.append(_shrunk(mean, (weight**2 * scatter).sum(axis=0), _DECLARED))
+    return np.array(means)

@@ -1,0 +1,104 @@
+"""Which values of a history are wild, and what their neighbours suggest in their place."""
+
+from dataclasses import dataclass
+
+from morrow._core.arrays import Array, delayed, double, filled, namespace, observed_mean, picked, ratio, seen
+from morrow._core.calendar import Calendar
+
+_RARE_SHARE, _WILD = 0.02, 4.0  # wild is so many times the deviation that this share of the steps reach
+_COMMON_SHARE, _WILD_OF_COMMON, _ODD = 0.1, 12.0, 3.0  # or of this share: 18 and 5 deviations of a normal
+_UNCONFIRMED = 10.0  # times wilder still, where no other cycle can show that it is not the season
+_LONGEST_RUN, _FEWEST_VALUES = 6, 12
+
+
+@dataclass(frozen=True)
+class Outliers:
+    """Each is [n, steps].
+
+    Attributes:
+        tame: The history, with each wild value replaced.
+        limit: How far from its neighbours a value must be to be wild.
+        odd: Where a value is too far out to belong in a baseline, though perhaps not wild.
+    """
+
+    wild: Array
+    tame: Array
+    limit: Array
+    odd: Array
+
+    @classmethod
+    def of(cls, history: Array, season: int) -> "Outliers":
+        """A seasonal peak has its like in other cycles, and a new level has its like in the steps beside it."""
+        xp = namespace(history)
+        deviation, unrest = _from_neighbours(history, 1)
+        deviation, unconfirmed, seasonal = filled(deviation), 1.0, None
+        if season > 1:  # Tukey's median polish, one sweep each way
+            seasonal = _from_neighbours(history, season)[0]
+            polished = _from_neighbours(seasonal, 1)[0]
+            unconfirmed = 1 + (_UNCONFIRMED - 1) * (1 - seen(polished))
+            unrest, polished = filled(xp.abs(seasonal - polished), unrest), filled(polished, deviation)
+            deviation = xp.where(deviation * xp.sign(polished) > xp.abs(polished) / 4, polished, 0.0)
+        limit, common = _limits(history, deviation)
+        wild, odd = (
+            xp.abs(deviation) > unconfirmed * xp.maximum(limit, _WILD * unrest),
+            xp.abs(deviation) > common,
+        )
+        tame = xp.where(wild, history - deviation, history)
+        if seasonal is not None and season > _LONGEST_RUN:
+            run = _in_short_run(history, seasonal, season)
+            wild, tame = wild | run, xp.where(run, history - seasonal, tame)
+        signed = xp.any((history < 0) & ~wild, axis=1, keepdims=True)
+        return cls(wild, xp.where(signed, tame, tame.clip(0, None)), limit, odd | wild)
+
+
+def reference_season(calendar: Calendar, context: int) -> int:
+    """The season within which a value may stand out by habit: on data within a day, the week."""
+    seasons = calendar.seasons[: 2 if calendar.steps_per_day > 1 else 1]
+    return next((season for season in reversed(seasons) if 2 * season < context), next(iter(seasons), 1))
+
+
+def _limits(history: Array, deviation: Array) -> tuple[Array, Array]:
+    """[n, steps]: the deviations past which a value is wild, and odd. They are infinite where none can be."""
+    xp, count = namespace(history), namespace(history).sum(seen(history), axis=1, keepdims=True)
+    ranks = xp.concat([(share * count).clip(3, None) for share in (_RARE_SHARE, _COMMON_SHARE)], axis=1)
+    ranks = xp.astype((history.shape[1] - 1 - ranks).clip(0, None), xp.int64)
+    reached = picked(xp.sort(xp.abs(deviation), axis=1, stable=False), ranks)
+    rare, common, height = reached[:, :1], reached[:, 1:], filled(xp.abs(history - deviation))
+    # Where nearly every value equals its neighbours, only the level gives a measure. A rare sale has none.
+    wild = _WILD * xp.where(rare > 0, rare, height)
+    wild = xp.where((common > 0) & (_WILD_OF_COMMON * common < wild), _WILD_OF_COMMON * common, wild)
+    growth = ratio(height, observed_mean(height + 0 * history, 1, True), 1.0).clip(1, None)  # as noise does
+    wild, odd = (
+        xp.where((x > 0) & (count >= _FEWEST_VALUES), x * growth, float("inf")) for x in (wild, _ODD * common)
+    )
+    return wild, odd
+
+
+def _in_short_run(history: Array, seasonal: Array, season: int) -> Array:
+    """[n, steps]: where a few values in a row, as in an outage, leave their season and then come back to it.
+
+    The cycles on both sides must agree, or it could be they that are wild.
+    """
+    xp, size = namespace(history), namespace(history).abs(filled(seasonal))
+    limit, expected = _limits(history, filled(seasonal))[0], xp.abs(history - seasonal)
+    calm = double((4 * size < limit) & (2 * expected > observed_mean(expected, 1, True)))
+    before, after = (
+        sum(filled(delayed(calm, side * k)) for k in range(1, _LONGEST_RUN + 1)) for side in (1, -1)
+    )
+    older, newer = (delayed(history, k * season) for k in (1, -1))
+    agreed = 3 * xp.abs(filled(newer, delayed(history, 2 * season)) - older) < size
+    return (size > limit) & (before > 0) & (after > 0) & agreed
+
+
+def _from_neighbours(values: Array, lag: int) -> tuple[Array, Array]:
+    """The distance from the median of five values `lag` apart; and the calmer side's own step."""
+    xp = namespace(values)
+    before, after, first, last = (delayed(values, k * lag) for k in (1, -1, 2, -2))
+    before, after = filled(before, after), filled(after, before)
+    first, last = filled(filled(first, last), before), filled(filled(last, first), after)
+    missing = 0 * (values + before)
+    before, after, first, last, own = map(filled, (before, after, first, last, values))
+    low = xp.maximum(xp.minimum(first, before), xp.minimum(after, last))
+    high = xp.minimum(xp.maximum(first, before), xp.maximum(after, last))
+    median = xp.maximum(xp.minimum(low, high), xp.minimum(xp.maximum(low, high), own))
+    return own - median + missing, xp.minimum(xp.abs(first - before), xp.abs(last - after))
