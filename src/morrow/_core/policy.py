@@ -35,7 +35,7 @@ ADJUSTING_SHARE, UNHURRIED_SECONDS = 0.2, 300.0  # of the time limit, or of so l
 SUPPORT_CONTEXT = 512  # the steps in which a ceiling, a running total or a silence shows
 
 # Tracking each series: see `Tracking`.
-KEENNESS, TOLERANCE = 4.0, 1.7
+KEENNESS, TOLERANCE = 6.0, 1.7
 
 # Drift: how far out of the fitted range, in widths of it, is worth a warning.
 TARGET_DRIFT, COVARIATE_DRIFT = 0.5, 0.25
@@ -54,7 +54,7 @@ IMPORTANCE_WINDOWS = 600  # they are forecast again for each covariate
 # Scarce data.
 FEWEST_WINDOWS = 150  # with fewer to learn from, a network cannot beat the closed forms
 FEW_SEASONS, LITTLE_EVIDENCE = 100, 16  # evidence counts independent validation windows
-MOST_HEDGE = 0.6  # of the weight, for the adaptive members when there is no evidence at all
+MOST_HEDGE = 0.3  # of the weight, for the adaptive members when there is no evidence at all
 LEAST_HEDGE = 0.06  # however much evidence there is
 
 # Weighting, by bagged greedy selection (Caruana et al., 2004).
@@ -65,12 +65,14 @@ SHOCK = 4.0  # times the loss that a window's intervals promise
 SHOCK_SHARE = 0.05  # of the windows may be shocks: where they are common, intervals should allow for them
 MEAN_LOSS = 0.4  # makes the mean about a tenth of the loss
 MEAN_OUTLIER = 8.0  # root mean squares, up to which its error is squared: a rare sale must count in full
-WEIGHT_DOUBT = 10.0  # with this many independent windows, the evidence and the prior weigh the same
+SHARPNESS, SHARPNESS_RANGE = 1.5, (2.0, 7.0)  # at 7, a model 10 % behind the best gets half its prior weight
+WEIGHT_DOUBT = 25.0  # with this many independent windows, the evidence and the prior weigh the same
 PRETRAINED_DOUBT = 60.0  # it is judged on a sample, against members that were chosen on those windows
 LEAST_WEIGHT = 0.04  # a member with less is not worth running
 
 # Calibration.
 CALIBRATION_BUCKETS = 5  # of steps ahead, shortest first, since errors grow fastest there
+OPTIMISM = 1.05  # a blend is measured on the windows that chose it, and covered 1 to 2 points less later
 CALIBRATION_VALUES = 20_000
 CALIBRATION_DOUBT = 4.0  # lower than for the weights, as one stretch is easier to measure than many
 KEPT_ERRORS = 50_000  # they add 100 kB to a model file

@@ -206,6 +206,8 @@ def _calibrated(selection: Selection, panel: Panel, request: FitRequest) -> Fore
     if validation and selection.forecast:
         calibration = Calibration.measured(selection.forecast, validation, request.levels)
         errors = ValidationErrors.of(selection.forecast, validation, calibration)
+        if len(ensemble.members) > 1:
+            calibration = replace(calibration, stretch=policy.OPTIMISM * calibration.stretch)
     return Forecaster(
         ensemble=ensemble,
         calibration=calibration,

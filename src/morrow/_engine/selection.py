@@ -221,18 +221,22 @@ def _train(trials: _Trials, candidates: Sequence[Candidate], elastic: bool, budg
 
 
 def _weights(trials: _Trials, portfolio: Portfolio) -> np.ndarray:
-    """The prior halves the weight of a model 10 % behind the best, or 20 % behind on few windows."""
     eligible, validation = trials.eligible, trials.validation
     weights = eligible / max(eligible.sum(), 1)
     if not validation or not eligible.any():
         return weights
     losses = trials.losses[eligible]
     forecasts = [trial.forecast for trial in trials.done if trial.eligible and trial.forecast]
-    prior = (losses.min() / losses) ** np.clip(validation.evidence / 2, 4, 7)
+    prior = (losses.min() / losses) ** _sharpness(validation)
     weights[eligible] = _rounded_off(
         _greedy_weights(forecasts, validation, prior, policy.WEIGHT_DOUBT), trials
     )
     return _hedged(weights, trials, portfolio.hedged)
+
+
+def _sharpness(validation: Validation) -> float:
+    """The power of its loss that a prior weight falls with: the fewer the windows, the more even the blend."""
+    return float(np.clip(policy.SHARPNESS * np.sqrt(validation.evidence), *policy.SHARPNESS_RANGE))
 
 
 def _hedged(weights: np.ndarray, trials: _Trials, scarce: bool) -> np.ndarray:
@@ -246,7 +250,7 @@ def _hedged(weights: np.ndarray, trials: _Trials, scarce: bool) -> np.ndarray:
     if not (trials.task.validation and adaptive.any()):
         return weights
     losses = trials.losses
-    shares = adaptive * (losses[adaptive].min() / losses) ** 6
+    shares = adaptive * (losses[adaptive].min() / losses) ** _sharpness(trials.task.validation)
     share = policy.MOST_HEDGE * scarce * min(1, 1.2 * losses.min() / losses[adaptive].min()) ** 4
     share *= 1 - (trials.task.validation.evidence / policy.LITTLE_EVIDENCE) ** 2
     weights = _rounded_off((1 - share) * weights + share * shares / shares.sum(), trials)

@@ -70,6 +70,8 @@ class _Ridge(Predictor):
     def predict(self, windows: Windows) -> Forecast:
         scale, features, known = _design(self.shape, windows)
         weights, effects, offsets = (placed_like(self.learned[name], features) for name in _sizes(self.shape))
+        if not len(effects):  # ONNX Runtime before 1.32 leaves a product over no columns uninitialised
+            return as_forecast(scale.restore((double(features) @ weights)[..., None] + offsets))
         features, effect = _without_effects(double(features), double(known) @ effects, self.context)
         return as_forecast(scale.restore((features @ weights + effect)[..., None] + offsets))
 
