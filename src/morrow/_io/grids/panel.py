@@ -167,8 +167,9 @@ def _blocks(
 
 
 def _passes(shape: tuple[int, ...]) -> Iterator[slice]:
+    """No slice ends past the axis: xarray 2025.9 would take a file's axis to be that long."""
     size = max(1, _VALUES_PER_PASS // max(1, math.prod(shape[1:])))
-    return (slice(start, start + size) for start in range(0, shape[0], size))
+    return (slice(start, min(start + size, shape[0])) for start in range(0, shape[0], size))
 
 
 def read_grid_plan(source: History, future: object, options: ReadOptions, notes: list[Note]) -> Plan:
