@@ -55,7 +55,7 @@ def assert_same(streamed, whole):
         one.layout.ahead(one.panel, np.arange(one.panel.items), one.panel.ends, 3)[1]
         for one in (streamed, whole)
     ]
-    pd.testing.assert_index_equal(*dates, check_names=False, exact=False)
+    assert list(map(str, dates[0])) == list(map(str, dates[1]))  # their units may differ
 
 
 @pytest.mark.parametrize(
