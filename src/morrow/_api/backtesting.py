@@ -42,6 +42,7 @@ from morrow._evaluation.backtest import (
     score_table,
 )
 from morrow._io.future import supplied
+from morrow._io.hierarchy import ending_together, rolled_up
 from morrow._io.knowledge import knows_all_of
 from morrow._io.output import check_holds, check_table_path
 from morrow._io.source import read_plan
@@ -68,7 +69,7 @@ class Backtest:
         return score_table(self._hindcasts)
 
     def scores_by(self, breakdown: str) -> pd.DataFrame:
-        """The scores of each model for each "series", "step" or "cutoff"."""
+        """The scores of each model for each "series", "step" or "cutoff", or a hierarchy's "rollup"."""
         if breakdown not in BREAKDOWNS:
             raise unknown("breakdown", breakdown, BREAKDOWNS)
         return score_table(self._hindcasts, breakdown)
@@ -154,6 +155,8 @@ def backtest(
     history = read_like(like, data, reading, fitting)
     reading, panel = like.reading_with(reading) if like else reading, history.panel
     steps, skipped = steps_in(horizon, panel), steps_in(gap, panel, "gap", low=0)
+    history = rolled_up(ending_together(history, skipped + steps))
+    panel = history.panel
     origins = _origins(panel, skipped, steps, windows, step, cutoffs)
     history = history if like else history.seasoned(fitting.season, panel.until(origins[0]))
     tell(history.notes, fitting.progress)
@@ -161,6 +164,8 @@ def backtest(
     notes = [note for one in contenders for note in _checked(one, history.panel, origins[0], skipped, steps)]
     if future is not None and not supplied(panel.schema):
         raise MorrowError("future holds known covariates, but none is named. Add known, or leave future out.")
+    if future is not None and panel.rollup:
+        raise MorrowError("A hierarchy is backtested on the realised covariates. Leave future out.")
     plan = None if future is None else read_plan(history, future, reading, notes)
     sized = [
         replace(one, horizon=skipped + steps) if isinstance(one, FitRequest) else one for one in contenders

@@ -18,9 +18,11 @@ from morrow._core.forecast import quantile_levels
 from morrow._core.messages import MorrowError
 from morrow._core.options import ReadOptions, device_name, plain
 from morrow._engine import FitRequest, Prediction, PredictRequest, predict
+from morrow._io.hierarchy import ending_together, rolled_up
 from morrow._io.knowledge import informed_further
 from morrow._io.layout import History
 from morrow._io.output import check_holds
+from morrow._io.override import read_override
 from morrow._io.source import load, load_like, with_future
 from morrow._storage.model_file import ModelState
 from morrow._tasks.totals import count_totals, totals
@@ -43,6 +45,7 @@ class Order:
     ids: Any = None
     device: str | None = None
     future: Any = None
+    override: Any = None
     total: int | str | None = None
     level: Sequence[float] | float | None = None
     output: Location | None = None
@@ -113,24 +116,41 @@ def planned(
     history: History, future: Any, request: PredictRequest, fitted: int, reading: ReadOptions
 ) -> History:
     """`history` with the known covariates of the steps ahead. Only the items asked for need any."""
+    history = ending_together(history, fitted)
     panel = history.panel
-    if request.items is not None and panel.groups is None:
+    if request.items is not None and panel.groups is None and not panel.schema.hierarchy:
         history = replace(
             history, panel=panel.until(panel.lengths * np.isin(np.arange(panel.items), request.items))
         )
     return with_future(history, future, fitted + 2 * panel.calendar.slack, request.reach(fitted), reading)
 
 
+def prepared(
+    history: History, order: Order, fitted: int, reading: ReadOptions
+) -> tuple[History, PredictRequest]:
+    """What the engine takes: the history with its future and its aggregates, and the request with any override."""
+    request = order.request(history, fitted)
+    ahead = planned(history, order.future, request, fitted, reading)
+    if order.override is not None:
+        whole = ending_together(history, fitted) if request.items else ahead
+        override = read_override(
+            order.override, whole, reading, request.gap, request.reach(fitted), ahead.notes
+        )
+        request = replace(request, override=override)
+    return rolled_up(ahead), request
+
+
 def predictions(state: ModelState, history: History, order: Order) -> Iterator[list[Prediction]]:
     """For runs of items, in order. A run has several parts where its items' totals differ in their dates."""
-    forecaster, panel = state.forecaster, history.panel
-    request = order.request(history, forecaster.horizon)
-    history = replace(history, panel=forecaster.grouped(panel))
-    history = planned(history, order.future, request, forecaster.horizon, state.reading_with(ReadOptions()))
+    forecaster, reading = state.forecaster, state.reading_with(ReadOptions())
+    history = replace(history, panel=forecaster.grouped(history.panel))
+    history, request = prepared(history, order, forecaster.horizon, reading)
     tell(history.notes, progress=False)
-    items, size = (
-        request.items or range(panel.items),
-        max(1, _PIECE_ROWS // (panel.channels * forecaster.horizon)),
+    items = request.items or range(history.panel.items)
+    size = (
+        len(items)
+        if history.panel.rollup
+        else max(1, _PIECE_ROWS // (history.panel.channels * forecaster.horizon))
     )
     for start in range(0, len(items), size):
         piece = replace(request, items=tuple(items[start : start + size]))
@@ -206,7 +226,12 @@ def _show(
         forecaster = state.forecaster
         ahead = replace(request, horizon=request.reach(forecaster.horizon) - request.gap)
         assessment = assess(
-            forecaster, history, ahead, order.total, refit, lambda x: tell([x], order.progress)
+            forecaster,
+            rolled_up(ending_together(history, forecaster.horizon)),
+            ahead,
+            order.total,
+            refit,
+            lambda x: tell([x], order.progress),
         )
         notes = [*state.notes, *parts[0].history.notes, *(note for part in parts for note in part.notes)]
         save_page(

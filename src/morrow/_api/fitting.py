@@ -24,6 +24,7 @@ from morrow._core.files import Location, files_of
 from morrow._core.messages import MorrowError, Note
 from morrow._core.options import FitOptions, ReadOptions, RunOptions
 from morrow._engine import FitRequest
+from morrow._io.hierarchy import chains_of, ending_together, rolled_up
 from morrow._io.knowledge import check_bounds, informed_further
 from morrow._io.layout import History
 from morrow._io.regions import are_same_holidays
@@ -93,6 +94,8 @@ def pretrain(
     reading, fitting = reading_and_fitting(options)
     inputs = [*sets, *tables_in(options)]
     check_destinations(inputs, model=output, logs=fitting.logs)
+    if fitting.hierarchy:
+        raise MorrowError("A pretrained model serves any series, so it takes no hierarchy. Give that to fit.")
     if not sets:
         raise MorrowError("There is nothing to pretrain on. Give one data set or more.")
     with reserved(output, World.launched()):
@@ -146,6 +149,7 @@ class Job:
         self, output: Location | None = None, resume: bool = False, keep_history: bool = True
     ) -> ModelState:
         request, history, interrupt = self._remaining(), self.histories[0], threading.Event()
+        whole = rolled_up(ending_together(replace(history, notes=[]), request.horizon))
         with (
             checkpoint_folder(output, resume, request, self.histories, interrupt) as folder,
             interruptible(interrupt),
@@ -154,8 +158,8 @@ class Job:
             if self.pretraining:
                 forecaster = engine.pretrain([one.panel for one in self.histories], request, interrupt)
             else:
-                forecaster = engine.fit(history.panel, request, interrupt)
-            notes = engine.fit_notes(forecaster, history, request.context)
+                forecaster = engine.fit(whole.panel, request, interrupt)
+            notes = [*whole.notes, *engine.fit_notes(forecaster, whole, request.context)]
             if interrupt.is_set():
                 notes.append(Note("The fit was interrupted. This is the best model so far.", warning=True))
             tell(notes, request.progress)
@@ -215,7 +219,7 @@ def read_like(fitted: ModelState | None, data: Any, reading: ReadOptions, fittin
     """A `fitted` model gives the data its roles, seasons and all it was told, unless it is a general one."""
     refuse_model_file(data)
     if not fitted or fitted.forecaster.general:
-        history = load(data, reading, fitting.holidays, fitting.events, fitting.ignore)
+        history = load(data, reading, fitting.holidays, fitting.events, fitting.ignore, fitting.hierarchy)
     else:
         _check_kept(fitted, reading, fitting)
         reading = fitted.reading_with(reading)
@@ -243,6 +247,7 @@ def _check_kept(fitted: ModelState, reading: ReadOptions, fitting: FitOptions) -
     check_reading(fitted, reading, has_data=True)
     kept = {
         "holidays": not fitting.holidays or are_same_holidays(fitting.holidays, template.schema.holidays),
+        "hierarchy": not fitting.hierarchy or chains_of(fitting.hierarchy) == template.schema.hierarchy,
         "season": fitting.season in (None, template.calendar.cycles),
     }
     for name in [name for name, is_kept in kept.items() if not is_kept]:

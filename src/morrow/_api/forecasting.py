@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from morrow._api.arguments import Horizon, check_destinations, steps_in, tables_in, takes
-from morrow._api.delivery import Order, deliver, planned
+from morrow._api.delivery import Order, deliver, prepared
 from morrow._api.fitting import Job, Settings
 from morrow._api.model import FittedModel, files_behind
 from morrow._core.files import Location
@@ -25,6 +25,7 @@ def forecast(
     gap: Horizon = 0,
     ids: Any = None,
     future: Any = None,
+    override: Any = None,
     total: int | str | None = None,
     level: float | Sequence[float] | None = None,
     output: Location | None = None,
@@ -37,17 +38,15 @@ def forecast(
 
     A `report` holds a backtest with the same options, and so costs a second fit.
     """
-    inputs = [data, future, *tables_in(options), *files_behind(init)]
+    inputs = [data, future, override, *tables_in(options), *files_behind(init)]
     check_destinations(inputs, output=output, plot=plot, report=report, logs=options.get("logs"))
     job = Job.of(data, horizon, options, model, settings, init, freeze)
     history = replace(job.histories[0], notes=[])
     reach = steps_in(job.request.horizon + steps_in(gap, history.panel, "gap", low=0), history.panel)
     order = Order(
-        gap=gap, ids=ids, future=future, total=total, level=level,
+        gap=gap, ids=ids, future=future, override=override, total=total, level=level,
         output=output, plot=plot, report=report, stream=stream, progress=job.request.progress,
     )  # fmt: skip
-    planned(
-        history, future, order.request(history, reach), reach, job.reading
-    )  # refused now, not after the fit
+    prepared(history, order, reach, job.reading)  # refused now, not after the fit
     job = replace(job, request=replace(job.request, horizon=reach))
     return deliver(job.run(), history, order, refit=job.request)

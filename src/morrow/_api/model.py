@@ -11,6 +11,7 @@ import pandas as pd
 from morrow._api.arguments import Horizon, check_destinations, split, takes
 from morrow._api.delivery import Order, deliver, history_for
 from morrow._api.imputing import impute_with
+from morrow._api.sampling import sample_with
 from morrow._core.files import Location, files_of
 from morrow._core.messages import MorrowError
 from morrow._core.options import ReadOptions, RunOptions
@@ -60,6 +61,7 @@ class FittedModel:
         quantiles: float | Sequence[float] | None = None,
         ids: Any = None,
         future: Any = None,
+        override: Any = None,
         events: Any = None,
         total: int | str | None = None,
         level: float | Sequence[float] | None = None,
@@ -81,6 +83,7 @@ class FittedModel:
             ids: Only these series. With several id columns, each is a tuple, or text such as "north/7".
             future: The known covariates of the horizon: a path or a frame.
             events: Further rows, for this forecast, of events whose names the model knows.
+            override: A table of ids, times and the target. These means are imposed, and sums follow them.
             total: Forecast sums over blocks of this many steps, or over calendar periods such as "MS".
             level: Give Nixtla-style columns for these percentages (`morrow`, `morrow-lo-80`, `morrow-hi-80`)
                 in place of the mean and the quantiles.
@@ -97,14 +100,48 @@ class FittedModel:
             column for each quantile. For a grid, a Dataset with a `quantile` dimension and `<name>_mean`.
         """
         check_destinations(
-            [data, future, events, *files_behind(self)], output=output, plot=plot, report=report
+            [data, future, override, events, *files_behind(self)], output=output, plot=plot, report=report
         )
         order = Order(
             horizon=horizon, gap=gap, quantiles=quantiles, ids=ids, future=future, total=total, level=level,
             device=device, output=output, plot=plot, report=report, stream=stream, progress=progress,
+            override=override,
         )  # fmt: skip
         (reading,) = split(options, ReadOptions)
         return deliver(self._state, history_for(self._state, data, reading, events), order)
+
+    @takes(ReadOptions)
+    def sample(
+        self,
+        data: Any = None,
+        *,
+        paths: int = 200,
+        seed: int = 0,
+        horizon: Horizon | None = None,
+        ids: Any = None,
+        future: Any = None,
+        override: Any = None,
+        events: Any = None,
+        output: Location | None = None,
+        progress: bool | None = None,
+        **options: Any,
+    ) -> Any:
+        """Draw whole futures, which err over steps and series together as the validation errors did.
+
+        Args:
+            paths: How many. At each step they have the quantiles of `forecast`.
+            seed: The same one gives the same paths. The other arguments are those of `forecast`.
+
+        Returns:
+            For a table, a long frame: the ids, the time, `variable`, `path` and `value`. A grid gains a
+            dimension `path`.
+        """
+        check_destinations([data, future, override, events, *files_behind(self)], output=output)
+        order = Order(
+            horizon=horizon, ids=ids, future=future, override=override, output=output, progress=progress
+        )
+        (reading,) = split(options, ReadOptions)
+        return sample_with(self._state, history_for(self._state, data, reading, events), order, paths, seed)
 
     @takes(ReadOptions, RunOptions)
     def impute(self, data: Any = None, *, output: Location | None = None, **options: Any) -> Any:

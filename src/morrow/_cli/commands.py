@@ -21,6 +21,7 @@ from morrow._cli.flags import (
     KeepHistory,
     ModelName,
     ModelOutput,
+    Overrides,
     Plot,
     Report,
     Resume,
@@ -51,6 +52,7 @@ def forecast(
         Path | None, Option("--from", metavar="MODEL", help="Use this model; do not train.")
     ] = None,
     future: Future = None,
+    override: Overrides = None,
     gap: Gap = "0",
     ids: Annotated[
         list[str] | None, Option(metavar="A,B", help="Only these series; north/7 for two ids.")
@@ -70,7 +72,7 @@ def forecast(
 ) -> None:
     """Forecast past the end of a file, with intervals."""
     order: dict[str, Any] = {
-        "future": future, "gap": gap, "ids": names(ids) or None, "total": total,
+        "future": future, "override": override, "gap": gap, "ids": names(ids) or None, "total": total,
         "level": [value_of(text) for text in names(level)] or None,
         "output": output or "-", "plot": plot, "report": report, "stream": True,
     }  # fmt: skip
@@ -226,6 +228,7 @@ def _model_lines(found: dict[str, Any], kind: str, shared: dict[str, str]) -> di
         "ignored": _listed(
             [" ".join([f"{x['start']}/{x['end']}", *x["ids"].values()]) for x in found["ignore"]]
         ),
+        "sums": _listed(found["hierarchy"]),
         "bounds": " to ".join("none" if side is None else f"{side:.15g}" for side in found["bounds"] or ()),
         "history": f"{found['history']:,} of your values" if found["history"] else "none",
     }

@@ -17,7 +17,7 @@ from morrow._core.messages import MorrowError
 from morrow._core.options import LISTS
 
 _KINDS = {"dayfirst": bool, "progress": bool, "header": int, "context": int, "steps": int, "seed": int}
-_LISTS = (*LISTS, "quantiles", "season", "holidays", "ignore")
+_LISTS = (*LISTS, "quantiles", "season", "holidays", "ignore", "hierarchy")
 _METAVARS = {"events": "FILE", "ignore": "START/END", "bounds": "LOW,HIGH"}
 
 File = Annotated[str, typer.Argument(metavar="FILE", help="A table or a grid; - is standard input.")]
@@ -36,6 +36,9 @@ TableOutput = Annotated[
     typer.Option("-o", "--output", help="Its ending picks the format. Default: CSV on standard output."),
 ]
 Future = Annotated[str | None, typer.Option(metavar="FILE", help="The known covariates of the horizon.")]
+Overrides = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Your own numbers to impose: ids, time and the target.")
+]
 Gap = Annotated[str, typer.Option(metavar="N", help="Steps to skip before the horizon starts.")]
 Init = Annotated[Path | None, typer.Option(metavar="MODEL", help="A model file to start from.")]
 Freeze = Annotated[list[str] | None, typer.Option(metavar="A,B", help="The parts of --init that stay fixed.")]

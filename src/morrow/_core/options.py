@@ -173,6 +173,9 @@ class FitOptions(RunOptions):
     outliers: str | None = _option(
         None, "What isolated wild values count for: discount (the default) or keep."
     )
+    hierarchy: tuple[str, ...] | None = _option(
+        None, "Columns to sum the series by. state/region nests; several cross: state/region,purpose."
+    )
     logs: str | None = _option(None, "A folder for TensorBoard logs.")
 
     def __post_init__(self) -> None:
@@ -183,6 +186,7 @@ class FitOptions(RunOptions):
                 raise MorrowError("season is empty. Give a number of steps, or 1 for no season.")
             object.__setattr__(self, "season", [whole_number(plain(length)) for length in given])
         object.__setattr__(self, "holidays", _texts(self.holidays) or None)
+        object.__setattr__(self, "hierarchy", _texts(self.hierarchy) or None)
         object.__setattr__(self, "bounds", None if self.bounds is None else _bounds(self.bounds))
         if not isinstance(self.outliers, str | None) or self.outliers not in (None, *OUTLIERS):
             raise unknown("outliers setting", self.outliers, OUTLIERS)

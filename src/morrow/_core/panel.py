@@ -6,8 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from morrow._core.arrays import Array
+from morrow._core.arrays import Array, filled, ratio
 from morrow._core.calendar import Calendar
+from morrow._core.rollup import Rollup
 
 _BLOCK = 1 << 21  # values per pass, so that a memory-mapped panel is never held whole
 
@@ -39,6 +40,8 @@ class Schema:
         holidays_named: False in format 1, whose column is 1 on every holiday.
         event_periods: Their distinct names, sorted, are those of `events`, less any trailing underscore.
         ignored: The periods whose targets are taken as missing.
+        hierarchy: Chains of ids, each nested in the one before. The chains cross.
+        described: The ids that only place a series in the hierarchy, and must not tell two apart.
     """
 
     time: str
@@ -55,6 +58,8 @@ class Schema:
     holidays_named: bool = False
     event_periods: tuple[Period, ...] = ()
     ignored: tuple[Period, ...] = ()
+    hierarchy: tuple[tuple[str, ...], ...] = ()
+    described: tuple[str, ...] = ()
 
     @property
     def computed(self) -> int:
@@ -87,6 +92,7 @@ class Panel:
         erratic: [series]; those that are forecast, but neither learned from nor validated on.
         muted: The name of a covariate that windows read as missing throughout.
         precut: Whether each item is one ready-cut example, whose only horizon is its last rows.
+        rollup: Which of the items are a hierarchy's sums of the others.
     """
 
     schema: Schema
@@ -104,6 +110,7 @@ class Panel:
     erratic: np.ndarray | None = None
     muted: str | None = None
     precut: bool = False
+    rollup: Rollup | None = None
 
     def __post_init__(self) -> None:
         rows, schema = int(self.offsets[-1]), self.schema
@@ -193,11 +200,12 @@ class Panel:
             step < self.lengths[item],
         )
         targets = np.full((offsets[-1], *self.targets.shape[1:]), np.nan)
-        targets[row[history]] = 0
-        np.add.at(targets, row[history], self.targets[history])
+        summed = np.bincount(row[history], minlength=len(targets)) > 0
+        targets[summed] = _summed(self.targets[history], row[history], len(targets))[summed]
 
         def pooled(role: str, source: np.ndarray | slice, place: np.ndarray, size: int) -> np.ndarray:
-            coded = np.array([name in self.schema.categories for name in getattr(self.schema, role)], bool)
+            codes = {*self.schema.categories, *self.schema.known[-1:] * bool(self.schema.holidays)}
+            coded = np.array([name in codes for name in getattr(self.schema, role)], bool)
             return _pooled(getattr(self, role)[source], place, size, coded)
 
         return Panel(
@@ -286,11 +294,17 @@ class Panel:
             yield start, np.asarray(self.targets[start : start + step]).reshape(-1, self.channels)
 
 
+def _summed(values: np.ndarray, place: np.ndarray, size: int) -> np.ndarray:
+    """From [n, sites, columns] to [size, sites, columns]."""
+    columns = values.reshape(len(values), -1).T
+    return np.array([np.bincount(place, column, size) for column in columns]).T.reshape(
+        size, *values.shape[1:]
+    )
+
+
 def _pooled(values: np.ndarray, place: np.ndarray, size: int, coded: np.ndarray) -> np.ndarray:
     """The mean of the `values` [n, sites, covariates] at each place; NaN where `coded` ones differ."""
-    low, high, total, count = (np.full((size, *values.shape[1:]), x) for x in (np.nan, np.nan, 0.0, 0.0))
-    np.fmin.at(low, place, values)
-    np.fmax.at(high, place, values)
-    np.add.at(total, place, np.nan_to_num(values))
-    np.add.at(count, place, np.isfinite(values))
-    return np.where(low < high, np.where(coded, np.nan, total / np.maximum(count, 1)), low)
+    mean = ratio(_summed(filled(values), place, size), _summed(np.isfinite(values), place, size))
+    if coded.any():
+        mean[coded & (_summed((values != mean[place]) & np.isfinite(values), place, size) > 0)] = np.nan
+    return mean

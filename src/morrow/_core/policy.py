@@ -17,9 +17,9 @@ GRACE_SECONDS = 1.5  # half of the 3 s by which a fit may pass its limit
 HELD_SHARE = 0.12
 YEARS_TO_HOLD_ONE = 3.3  # of daily or coarser data: validation then meets every season, and two are left
 HELD_HORIZONS = 1.25  # at least, so that there are several origins
-VALIDATION_VALUES = 250_000  # every candidate's forecast of them is held, at 80 bytes each
+VALIDATION_VALUES = 130_000  # every candidate's forecast of them is held, at 80 bytes each
 MOST_VALIDATION_VALUES = 400_000  # for long horizons, which would otherwise get too few windows
-VALIDATION_WINDOWS = 12_000
+VALIDATION_WINDOWS = 5_000
 VALIDATION_ORIGINS = 400  # more than a year of daily origins
 GROUP_SERIES = 100  # read together at most; attention across them costs the square
 
@@ -69,6 +69,14 @@ SHARPNESS, SHARPNESS_RANGE = 1.5, (2.0, 7.0)  # at 7, a model 10 % behind the be
 WEIGHT_DOUBT = 25.0  # with this many independent windows, the evidence and the prior weigh the same
 PRETRAINED_DOUBT = 60.0  # it is judged on a sample, against members that were chosen on those windows
 LEAST_WEIGHT = 0.04  # a member with less is not worth running
+
+# Reconciling a hierarchy.
+RECONCILING_SHARE, RECONCILING_ORIGINS = 0.12, 12  # of the time, to forecast all the items from so many
+RECONCILING_GAIN = 0.995  # the loss that a method must reach, over that of the next simpler one
+MINT_RESIDUALS, LEAST_SHRINKAGE = (
+    120,
+    0.2,
+)  # overlapping windows make the correlations look surer than they are
 
 # Calibration.
 CALIBRATION_BUCKETS = 5  # of steps ahead, shortest first, since errors grow fastest there

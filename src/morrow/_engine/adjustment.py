@@ -124,7 +124,12 @@ class Adjustment:
     ) -> tuple[Adjusted, dict[str, np.ndarray]]:
         history, schema, calendar = windows.history(context), windows.panel.schema, windows.panel.calendar
         xp, outliers = namespace(history), Outliers.of(history, reference_season(calendar, context))
-        origin, adjusted, factor, means = multiplicative_origin(outliers.tame), history, None, {}
+        origin, adjusted, factor, means = (
+            multiplicative_origin(outliers.tame),
+            history,
+            None,
+            dict[str, np.ndarray](),
+        )
         known = windows.known(context, horizon) if schema.known else None
         others = [
             k
@@ -165,7 +170,7 @@ class Adjustment:
 
 
 def _flags(panel: Panel) -> dict[str, int]:
-    schema, rows, found = panel.schema, _history_rows(panel), {}
+    schema, rows, found = panel.schema, _history_rows(panel), dict[str, int]()
     for k, name in enumerate(schema.known[: len(schema.known) - schema.computed]):
         values = panel.known[rows, :, k]
         ones, zeros, count = ((values == 1).sum(), (values == 0).sum(), np.isfinite(values).sum())

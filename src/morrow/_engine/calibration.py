@@ -100,7 +100,10 @@ class ValidationErrors:
 
         windows = validation.windows
         ticks = windows.ticks(0, 1)[:, 0]
-        kept = np.lexsort((windows.series, -ticks))[: max(1, policy.KEPT_ERRORS // forecast.mean.shape[1])]
+        kept = np.lexsort((windows.series, -ticks))
+        if (rollup := windows.panel.rollup) and (windows.item < rollup.series).any():
+            kept = kept[windows.item[kept] < rollup.series]
+        kept = kept[: max(1, policy.KEPT_ERRORS // forecast.mean.shape[1])]
         calibrated, actual = (
             calibration.apply(forecast[kept], windows[kept].never_negative()),
             validation.actual[kept],

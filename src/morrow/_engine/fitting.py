@@ -1,6 +1,8 @@
 """The whole fit around any model: hold out, select, calibrate, then learn from the newest rows too."""
 
+import math
 import threading
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,6 +21,8 @@ from morrow._engine.adjustment import Adjustment
 from morrow._engine.calibration import Calibration, ValidationErrors
 from morrow._engine.forecaster import Ensemble, Forecaster
 from morrow._engine.notes import ranges_of
+from morrow._engine.predicting import predict_windows
+from morrow._engine.reconciliation import Reconciler, chosen
 from morrow._engine.selection import Selection, score_alone, select
 from morrow._engine.support import Support
 from morrow._engine.tracking import Tracking
@@ -69,7 +73,11 @@ def fit(panel: Panel, request: FitRequest, interrupt: threading.Event | None = N
     adjustment, task, discounted = _adjusted(_screened(task), request)
     held, budget = _with_validation(task), task.run.budget
     update_steps = (budget.steps or 0) // 5 if held.validation else 0
-    first = budget.share(1 - policy.UPDATE_SHARE) if held.validation else budget
+    first = (
+        budget.share(1 - policy.UPDATE_SHARE - policy.RECONCILING_SHARE * bool(panel.rollup))
+        if held.validation
+        else budget
+    )
     first = replace(first, steps=budget.steps and budget.steps - update_steps)
     selection = select(request.model, replace(held, run=replace(task.run, budget=first)))
     forecaster = replace(
@@ -80,6 +88,11 @@ def fit(panel: Panel, request: FitRequest, interrupt: threading.Event | None = N
         discounted=discounted,
     )
     forecaster = _with_importance(forecaster, selection.validation, panel, budget.share(0.25))
+    if panel.rollup:
+        own = budget.share(policy.RECONCILING_SHARE / (policy.RECONCILING_SHARE + policy.UPDATE_SHARE))
+        forecaster = replace(
+            forecaster, reconciler=_reconciler(forecaster, task.train, selection.validation, own)
+        )
     members = selection.ensemble.members
     if request.model.traits.blend and any(member.model.traits.cost != "pretrained" for member in members):
         forecaster = replace(
@@ -226,6 +239,30 @@ def _calibrated(selection: Selection, panel: Panel, request: FitRequest) -> Fore
         errors=errors,
         set_aside=() if panel.erratic is None else tuple(np.flatnonzero(panel.erratic).tolist()),
     )
+
+
+def _reconciler(
+    forecaster: Forecaster, panel: Panel, validation: Validation | None, budget: Budget
+) -> Reconciler:
+    """Chosen on all the items' forecasts from as many held-out origins as there is time for."""
+    if not validation or forecaster.ensemble.model.traits.literal:
+        return Reconciler()
+    plain, ticks = replace(forecaster, adjustment=None), np.unique(validation.windows.ticks(0, 1))
+    size = panel.items * panel.channels
+    most = min(
+        policy.RECONCILING_ORIGINS, len(ticks), policy.MOST_VALIDATION_VALUES // (size * forecaster.horizon)
+    )
+    if math.isfinite(seconds := budget.remaining()):
+        sample, started = validation.thinned(200, plain.joint).windows, time.monotonic()
+        predict_windows(plain, sample)
+        most = int(
+            budget.world.least(min(most, 0.7 * seconds / (time.monotonic() - started) * len(sample) / size))
+        )
+    trials = []
+    for tick in ticks[np.unique(np.linspace(len(ticks) - 1, 0, most).astype(int))]:
+        windows = Windows.at(panel, np.arange(panel.items), tick - panel.starts)
+        trials.append((windows, predict_windows(plain, windows), plain.limits(windows)))
+    return chosen(panel, trials)
 
 
 def _with_importance(

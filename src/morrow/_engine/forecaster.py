@@ -12,6 +12,7 @@ from morrow._core.panel import Panel
 from morrow._core.windows import Windows
 from morrow._engine.adjustment import Adjusted, Adjustment
 from morrow._engine.calibration import Calibration, ValidationErrors
+from morrow._engine.reconciliation import Reconciler
 from morrow._engine.support import Support
 from morrow._engine.tracking import Tracking
 from morrow._scoring import batches, predict_all
@@ -101,6 +102,7 @@ class Forecaster:
         importance: For each covariate, the share by which the validation loss rises without it.
         errors: None if nothing was held out, and in a file of format 1 or without history.
         adjustment, tracking, support: The stages around the ensemble. A format 1 file has none.
+        reconciler: Makes the forecasts of a hierarchy add up.
         ranges: The least and the most of each column in the fitted data. Empty without history.
         set_aside: The numbers of the series that were too erratic to learn from. Files do not keep them.
         discounted: [values, 2]: the series and the row of each outlier in the fitted data. Nor are they kept.
@@ -119,6 +121,7 @@ class Forecaster:
     adjustment: Adjustment | None = None
     tracking: Tracking | None = None
     support: Support | None = None
+    reconciler: Reconciler | None = None
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
     set_aside: tuple[int, ...] = ()
     discounted: np.ndarray | None = None
@@ -149,6 +152,10 @@ class Forecaster:
     def bounds(self) -> tuple[float | None, float | None] | None:
         """Those that the user gave."""
         return self.support.bounds if self.support else None
+
+    def limits(self, windows: Windows) -> tuple[np.ndarray, np.ndarray]:
+        """The least and the most that each window's series can be, [windows, 1]."""
+        return (self.support or Support(1)).limits(windows)
 
     def reads(self, role: str) -> bool:
         """Whether any member uses the covariates of this role."""

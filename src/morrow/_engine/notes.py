@@ -35,6 +35,11 @@ def fit_notes(forecaster: Forecaster, history: History, context: int | None) -> 
             notes.append(Note(text, "context", warning=True))
     notes += _discounted(history, forecaster.discounted)
     notes += _inferred_bounds(forecaster, history)
+    if forecaster.reconciler and panel.rollup:
+        text = f"{panel.items - panel.rollup.series:,} aggregates on {len(panel.rollup.levels) - 1} levels"
+        notes.append(
+            Note(f"{text} are reconciled with the series by {forecaster.reconciler.method}.", "hierarchy")
+        )
     schema, adjustment = panel.schema, forecaster.adjustment
     adjusted = [*adjustment.flags, *schema.known[-1:] * adjustment.holidays] if adjustment else []
     for role in ("known", "past", "static"):

@@ -17,7 +17,9 @@ from morrow._core.windows import Windows
 from morrow._engine.calibration import Calibration
 from morrow._engine.forecaster import Forecaster
 from morrow._engine.notes import forecast_notes
-from morrow._io.layout import History
+from morrow._engine.reconciliation import Reconciler, moved
+from morrow._io.layout import History, free_name
+from morrow._io.override import Override
 from morrow._scoring import batches, repeat_last
 from morrow.models._features import Scale
 
@@ -42,6 +44,7 @@ class PredictRequest:
     levels: tuple[float, ...] | None = None
     items: tuple[int, ...] | None = None
     device: str | None = None
+    override: Override | None = None
 
     def reach(self, fitted: int) -> int:
         """How many steps past the history it ends, given the `fitted` horizon."""
@@ -68,6 +71,15 @@ class Prediction:
     times: pd.Index
     forecast: Forecast
     notes: tuple[Note, ...] = ()
+    imposed: np.ndarray | None = None  # [rows, steps], if there was an override
+
+    def of_items(self, positions: np.ndarray) -> "Prediction":
+        channels, steps = self.history.panel.channels, self.forecast.mean.shape[1]
+        rows, moments = ((positions[:, None] * size + np.arange(size)).ravel() for size in (channels, steps))
+        imposed = None if self.imposed is None else self.imposed[rows]
+        return Prediction(
+            self.history, self.items[positions], self.times[moments], self.forecast[rows], self.notes, imposed
+        )
 
     @property
     def windows(self) -> Windows:
@@ -81,38 +93,85 @@ class Prediction:
 
     def result(self) -> Any:
         """A pandas frame or a Dataset, under the caller's names."""
-        return self.history.layout.arrange(self.history.panel, self.items, self.times, self.forecast)
+        result = self.history.layout.arrange(self.history.panel, self.items, self.times, self.forecast)
+        if self.imposed is not None:
+            result[free_name("imposed", result.columns)] = self.imposed.ravel()
+        return result
 
 
 def predict(forecaster: Forecaster, history: History, request: PredictRequest) -> Prediction:
     """`history` must hold the known covariates of the steps ahead. Every series that has a value gets one."""
     panel, levels = forecaster.grouped(history.panel), request.levels or forecaster.levels
     forecaster = _configured(forecaster, levels, request.device)
-    items = np.arange(panel.items) if request.items is None else np.array(request.items, np.int64)
+    asked = np.arange(panel.items) if request.items is None else np.array(request.items, np.int64)
+    items = np.arange(panel.items) if panel.rollup else asked  # each one's forecast depends on all
     reach = request.reach(forecaster.horizon)
     steps, times = history.layout.ahead(panel, items, panel.ends[items], reach)
-    if request.gap:
-        times = times[np.arange(len(times)) % reach >= request.gap]
+    steps = steps[:, request.gap :].repeat(panel.channels, axis=0)
+    times = times[np.arange(len(times)) % reach >= request.gap] if request.gap else times
 
     windows = Windows.at(panel, items, panel.lengths[items])
     forecasts, starved, lost = zip(*_safeguarded(forecaster, windows), strict=True)
-    forecast = Forecast.concatenate(forecasts, len(windows))
-    if panel.calendar.slack:
-        forecast = _at_steps(
-            forecaster, windows, forecast, steps[:, request.gap :].repeat(panel.channels, axis=0)
-        )
-    else:
-        forecast = forecast[:, request.gap : reach]
+    forecast = _reconciled(forecaster, Forecast.concatenate(forecasts, len(windows)), windows)
+    forecast = (
+        _at_steps(forecaster, windows, forecast, steps)
+        if panel.calendar.slack
+        else forecast[:, request.gap : reach]
+    )
+    imposed = None
+    if request.override:
+        forecast, imposed = _overridden(forecaster, forecast, windows, steps, request.override)
     notes = forecast_notes(forecaster, history, windows, np.concatenate(starved), np.concatenate(lost))
-    return Prediction(history, items, times, forecast.at(levels), tuple(notes))
+    prediction = Prediction(history, items, times, forecast.at(levels), tuple(notes), imposed)
+    return prediction if len(asked) == len(items) else prediction.of_items(asked)
 
 
 def predict_windows(forecaster: Forecaster, windows: Windows, levels: tuple[float, ...] = ()) -> Forecast:
     """As `predict`, from any origins and for every tick. It gives the deciles as well as `levels`."""
-    parts = _safeguarded(
-        _configured(forecaster, levels, None), replace(windows, panel=forecaster.grouped(windows.panel))
+    forecaster, panel = _configured(forecaster, levels, None), forecaster.grouped(windows.panel)
+    if not (panel.rollup and forecaster.reconciler):
+        parts = _safeguarded(forecaster, replace(windows, panel=panel))
+        return Forecast.concatenate((forecast for forecast, _, _ in parts), len(windows))
+    ticks, plain, forecasts = windows.ticks(0, 1)[:, 0], replace(forecaster, reconciler=None), []
+    for tick in np.unique(ticks):
+        whole = Windows.at(panel, np.arange(panel.items), tick - panel.starts)
+        forecasts.append(
+            _reconciled(forecaster, predict_windows(plain, whole), whole)[windows.series[ticks == tick]]
+        )
+    return Forecast.concatenate(forecasts, len(windows))[np.argsort(np.argsort(ticks, kind="stable"))]
+
+
+def _reconciled(forecaster: Forecaster, forecast: Forecast, windows: Windows) -> Forecast:
+    """`windows` are all the series at one time, if they have a hierarchy."""
+    if not windows.panel.rollup:
+        return forecast
+    return (forecaster.reconciler or Reconciler()).apply(forecast, windows, forecaster.limits(windows))
+
+
+def _overridden(
+    forecaster: Forecaster, forecast: Forecast, windows: Windows, steps: np.ndarray, override: Override
+) -> tuple[Forecast, np.ndarray]:
+    """The forecast with the imposed means, which its aggregates follow; and where they are, [windows, steps]."""
+    own = np.isin(override.series, windows.series)
+    row = np.searchsorted(windows.series, override.series[own])
+    entry, column = np.nonzero(steps[row] == override.steps[own, None])
+    mean, imposed = forecast.mean.copy(), np.zeros(forecast.mean.shape, bool)
+    mean[row[entry], column], imposed[row[entry], column] = override.values[own][entry], True
+    if rollup := windows.panel.rollup:
+        summed, touched = (
+            rollup.stacked(x.reshape(windows.panel.items, -1)[: rollup.series]).reshape(mean.shape)
+            for x in (mean, imposed.astype(float))
+        )
+        imposed = touched > 0
+        mean = np.where(imposed, summed, mean)
+    low, high = forecaster.limits(windows)
+    quantiles = moved(forecast, mean, low[:, 0] == 0).quantiles
+    quantiles = filled(quantiles, mean[..., None]).clip(
+        np.minimum(low, mean)[..., None], np.maximum(high, mean)[..., None]
     )
-    return Forecast.concatenate((forecast for forecast, _, _ in parts), len(windows))
+    return Forecast(
+        mean, np.where(imposed[..., None], quantiles, forecast.quantiles), forecast.levels
+    ), imposed
 
 
 def predict_means(forecaster: Forecaster, windows: Windows) -> np.ndarray:

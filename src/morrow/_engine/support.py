@@ -45,20 +45,22 @@ class Support:
         return self.clipped(Forecast(mean, quantiles, forecast.levels), windows)
 
     def clipped(self, forecast: Forecast, windows: Windows) -> Forecast:
-        history, mean, quantiles = windows.history(self.context), forecast.mean, forecast.quantiles
-        xp, rising, last = namespace(history), is_cumulative(history), last_observed(history)[:, None]
-        if xp is not np or rising.any():
-            mean = xp.where(rising, xp.maximum(running_maximum(mean), last), mean)
-            quantiles = xp.where(
-                rising[..., None], xp.maximum(running_maximum(quantiles), last[..., None]), quantiles
-            )
-        low, high = self.limits(windows, history)
-        return Forecast(
-            _within(mean, low, high), _within(quantiles, low[..., None], high[..., None]), forecast.levels
-        )
+        both = namespace(forecast.mean).concat([forecast.mean[..., None], forecast.quantiles], axis=-1)
+        low, high = self.limits(windows)
+        both = _within(self.never_falling(both, windows), low[..., None], high[..., None])
+        return Forecast(both[..., 0], both[..., 1:], forecast.levels)
 
-    def limits(self, windows: Windows, history: Array) -> tuple[Array, Array]:
+    def never_falling(self, values: Array, windows: Windows) -> Array:
+        """`values` [n, steps, k], raised where a running total would fall."""
+        history = windows.history(self.context)
+        xp, rising, last = namespace(history), is_cumulative(history), last_observed(history)[:, None, None]
+        if xp is np and not rising.any():
+            return values
+        return xp.where(rising[..., None], xp.maximum(running_maximum(values), last), values)
+
+    def limits(self, windows: Windows) -> tuple[Array, Array]:
         """The least and the most, each [n, 1] and infinite where open."""
+        history, rollup = windows.history(self.context), windows.panel.rollup
         xp = namespace(history)
         zeros = xp.zeros_like(history[:, :1])
         if self.bounds is None:
@@ -66,6 +68,9 @@ class Support:
         low, high = self.bounds
         sides = np.array([-_INFINITY if low is None else low, _INFINITY if high is None else high])
         both = zeros + placed_like(sides, history)
+        if rollup:  # a sum may have any number of its parts
+            whole = both * rollup.stacked(np.ones(rollup.series))[windows.item, None]
+            return np.minimum(both, whole)[:, :1], np.maximum(both, whole)[:, 1:]
         return both[:, :1], both[:, 1:]
 
 

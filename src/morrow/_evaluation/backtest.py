@@ -24,7 +24,7 @@ MAX_FORECASTS = 50_000_000
 DEFAULT_WINDOWS = 5
 
 Contender = FitRequest | Forecaster  # a fit to make before the cutoffs, or one to use as it is
-BREAKDOWNS = ("series", "step", "cutoff")
+BREAKDOWNS = ("series", "step", "cutoff", "rollup")
 _FORECAST_COLUMNS = ("model", "cutoff", "actual")
 _SCORE_COLUMNS = ("model", "mae", "rmse", "mase", "sql", "bias", "coverage", "skill", "points", "unscaled")
 
@@ -210,6 +210,10 @@ def _keys(past: Hindcasts, breakdown: str | None) -> pd.DataFrame:
     if breakdown == "series":
         keys = past.history.layout.keys(past.history.panel, windows.item, windows.channel, _SCORE_COLUMNS)
         return keys.iloc[np.repeat(np.arange(len(keys)), horizon)].reset_index(drop=True)
+    if breakdown == "rollup":
+        if not (rollup := windows.panel.rollup):
+            raise MorrowError("These series have no levels to score. Give the backtest a hierarchy.")
+        return pd.DataFrame({"rollup": np.array(rollup.levels)[rollup.level[windows.item]].repeat(horizon)})
     if breakdown == "step":
         return pd.DataFrame({"step": np.tile(past.gap + 1 + np.arange(horizon), len(windows))})
     if breakdown == "cutoff":

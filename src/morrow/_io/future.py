@@ -214,7 +214,8 @@ def _check_complete(
 ) -> None:
     if present.all():
         return
-    items = np.flatnonzero(panel.lengths > 0)
+    closed = (panel.ends < panel.ends.max()) & bool(panel.schema.hierarchy)  # they count as zero
+    items = np.flatnonzero((panel.lengths > 0) & ~closed)
     steps, times = layout.ahead(panel, items, panel.ends[items], horizon)
     absent = np.argwhere(~np.take_along_axis(present[items], steps, axis=1))
     if not len(absent):

@@ -114,7 +114,7 @@ def as_read(schema: Schema) -> Schema:
         ids=schema.ids,
         known=schema.known[: len(schema.known) - schema.computed],
         past=schema.past,
-        static=schema.static,
+        static=tuple(name for name in schema.static if name not in schema.ids),
         categories=schema.categories,
     )
 

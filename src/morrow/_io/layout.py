@@ -149,7 +149,7 @@ class History:
         """The first few of these series, for a message."""
         keys = self.layout.keys(self.panel, windows.item[:_NAMED], windows.channel[:_NAMED])
         keys = keys.drop(columns="variable") if self.panel.variables == 1 and keys.shape[1] > 1 else keys
-        shown = ", ".join(" ".join(map(str, row)) for row in keys.itertuples(index=False))
+        shown = ", ".join(" ".join(named_by(row)) for row in keys.itertuples(index=False))
         return shown + ", …" * (len(windows) > _NAMED)
 
     def items_named(self, ids: Any) -> np.ndarray:
@@ -197,6 +197,11 @@ class History:
         return History(
             replace(self.panel, targets=np.where(absurd, np.nan, targets)), self.layout, [*self.notes, note]
         )
+
+
+def named_by(ids: tuple[Any, ...]) -> list[str]:
+    """An aggregate's ids are empty where it sums over them."""
+    return [str(value) for value in ids if not pd.isna(value)]
 
 
 def free_name(name: str, taken: Collection[object]) -> str:

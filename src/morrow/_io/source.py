@@ -25,6 +25,7 @@ from morrow._io.future import (
     supplied,
 )
 from morrow._io.grids import is_grid
+from morrow._io.hierarchy import chains_of, hierarchy_like, reading_for, with_hierarchy
 from morrow._io.knowledge import as_read, holiday_notes, informed, informed_like
 from morrow._io.layout import History, Layout
 from morrow._io.parquet import Files, find_files
@@ -55,10 +56,25 @@ def load(
     holidays: str | Sequence[str] | None = None,
     events: object = None,
     ignore: object = None,
+    hierarchy: Sequence[str] | None = None,
 ) -> History:
     codes, column = codes_or_column([holidays] if isinstance(holidays, str) else holidays or ())
-    source, column = _load(data, options, None, None, column)
+    if hierarchy:
+        chains, ids = chains_of(hierarchy), _ids(data, options)
+        source, column = _load(data, reading_for(options, chains, ids), None, None, column)
+        source = with_hierarchy(source, chains, len(ids), options.static or ())
+    else:
+        source, column = _load(data, options, None, None, column)
     return informed(source.without_absurd_values(), options, codes, column, events, ignore)
+
+
+def _ids(data: object, options: ReadOptions) -> tuple[str, ...]:
+    """As given, or as they would be inferred. Standard input can be read only once."""
+    if is_grid(data):
+        raise MorrowError("A hierarchy sums the series of a table, and this is a grid. Leave it out.")
+    if options.id is not None or (isinstance(data, str) and data == "-"):
+        return options.id or ()
+    return whole_table(data, options).roles.ids
 
 
 def load_like(data: object, panel: Panel, options: ReadOptions) -> History:
@@ -68,6 +84,7 @@ def load_like(data: object, panel: Panel, options: ReadOptions) -> History:
     source, _ = _load(data, options, schema, panel.calendar, column)
     if panel.grid and not source.panel.grid:
         raise MorrowError("The model was fitted on a grid, but this is a table. Give a grid like it.")
+    source = hierarchy_like(source, panel.schema) if panel.schema.hierarchy else source
     return informed_like(source.without_absurd_values(), panel.schema, options)
 
 

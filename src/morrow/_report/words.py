@@ -92,4 +92,8 @@ def series_names(keys: pd.DataFrame, *, variable: bool, grid: bool = False) -> l
             else f"{column} {value}"
         )
 
-    return [printable(" · ".join(map(part, keys, row))) for row in keys.itertuples(index=False)]
+    rows = (
+        {key: x for key, x in zip(keys, row, strict=True) if not pd.isna(x)}
+        for row in keys.itertuples(index=False)
+    )
+    return [printable(" · ".join(map(part, row, row.values()))) for row in rows]

@@ -29,6 +29,7 @@ from morrow._core.windows import Windows
 from morrow._engine.adjustment import Adjustment
 from morrow._engine.calibration import Calibration, ValidationErrors
 from morrow._engine.forecaster import Ensemble, Forecaster, LeaderboardRow
+from morrow._engine.reconciliation import Reconciler
 from morrow._engine.support import Support
 from morrow._engine.tracking import Tracking
 from morrow._io.future import supplied
@@ -44,6 +45,7 @@ _PANEL_ARRAYS = ("targets", "known", "past", "static", "offsets", "starts", "len
 _SPARE_VALUES = 250_000  # history beyond the context, for plots and for totals of a period already begun
 _YEAR = 367 * 86_400
 _MAX_MEMBERS = 64
+_CARRIED = 64
 
 
 _MEANINGS = ("freq", "missing", "na_values", "timezone", "dayfirst", "aggregate", "decimal", "axes")
@@ -137,6 +139,7 @@ class _Manifest:
     adjustment: Adjustment | None = None  # without its pooled effects, which are arrays
     tracking: Tracking | None = None
     support: Support | None = None
+    reconciler: Reconciler | None = None  # without its scores
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
     format: int = FORMAT
 
@@ -172,7 +175,7 @@ def describe(model: ModelState | str | os.PathLike[str]) -> dict[str, Any]:
 
 def _encoded(state: ModelState) -> tuple[_Manifest, dict[str, np.ndarray]]:
     forecaster, history = state.forecaster, state.history
-    ensemble, calibration = forecaster.ensemble, forecaster.calibration
+    ensemble, calibration, reconciler = forecaster.ensemble, forecaster.calibration, forecaster.reconciler
     panel = _newest_rows(history.panel, forecaster) if history else forecaster.template
     layout, layout_arrays = history.layout.to_saved() if history else (None, {})
     saved = [member.save() for member in ensemble.members]
@@ -201,6 +204,7 @@ def _encoded(state: ModelState) -> tuple[_Manifest, dict[str, np.ndarray]]:
         adjustment=forecaster.adjustment and replace(forecaster.adjustment, pooled={}),
         tracking=forecaster.tracking,
         support=forecaster.support,
+        reconciler=reconciler and replace(reconciler, scores=None),
         ranges=forecaster.ranges,
     )
     groups = {
@@ -208,6 +212,7 @@ def _encoded(state: ModelState) -> tuple[_Manifest, dict[str, np.ndarray]]:
         "layout": layout_arrays,
         "calibration": {"stretch": calibration.stretch, "covariance": calibration.covariance},
         "pooled": forecaster.adjustment.pooled if forecaster.adjustment else {},
+        "reconciler": {"scores": reconciler.scores} if reconciler and reconciler.scores is not None else {},
         "errors": vars(forecaster.errors) if forecaster.errors else {},
         **{f"member{k}": member.arrays for k, member in enumerate(saved)},
     }
@@ -245,6 +250,7 @@ def _decoded(manifest: _Manifest, arrays: Mapping[str, np.ndarray]) -> ModelStat
         adjustment=manifest.adjustment and replace(manifest.adjustment, pooled=_group(arrays, "pooled")),
         tracking=manifest.tracking,
         support=manifest.support,
+        reconciler=manifest.reconciler and replace(manifest.reconciler, **_group(arrays, "reconciler")),
         ranges=manifest.ranges,
     )
     if not 1 <= forecaster.context <= 2 * MAX_CONTEXT:
@@ -297,6 +303,7 @@ def _description(manifest: _Manifest, arrays: Mapping[str, np.ndarray]) -> dict[
         "known": list(known),
         "past": list(schema.past),
         "static": list(schema.static),
+        "hierarchy": ["/".join(chain) for chain in schema.hierarchy],
         "holidays": schema.holidays,
         "holidays_by_series": schema.holidays_by_series,
         "events": [described(period, panel.calendar.clock) for period in schema.event_periods],
@@ -351,6 +358,10 @@ def _newest_rows(panel: Panel, forecaster: Forecaster) -> Panel:
     for windows in batches(forecaster.ensemble, Windows.last(panel)):
         starved = windows.item[forecaster.starved(windows)]
         steps[starved] = panel.lengths[starved]
+    if (
+        panel.schema.hierarchy
+    ):  # its sums reach back from the latest end, with any gap filled from before that
+        steps = steps + forecaster.horizon + _CARRIED
     return panel.tail(steps)
 
 

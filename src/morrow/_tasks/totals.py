@@ -1,6 +1,6 @@
 """Forecasts of sums, over blocks of steps or calendar periods.
 
-Quantiles do not add: errors partly cancel, by as much as they did in validation.
+Quantiles do not add, since errors partly cancel. A total's come from the sums of sample paths.
 """
 
 from collections.abc import Iterable
@@ -20,6 +20,10 @@ from morrow._core.windows import Windows
 from morrow._engine import Forecaster, Prediction, PredictRequest, predict
 from morrow._engine.calibration import deviation
 from morrow._io.layout import History
+from morrow._tasks.paths import KNOTS, Dependence, at_knots, evenly_spread, knot_weights
+
+_DRAWS, _FEWEST_PATHS, _MOST_PATHS = 400_000, 200, 2000
+_SERIES_AT_ONCE = 1000
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,12 @@ def totals(
         request.levels or forecaster.levels,
         request.reach(forecaster.horizon),
     )
-    whole = replace(request, gap=0, horizon=reach, levels=tuple(sorted({*levels, *DECILES})))
+    whole = replace(
+        request,
+        gap=0,
+        horizon=reach,
+        levels=tuple(sorted({*levels, *(KNOTS if forecaster.support else DECILES)})),
+    )
     steps, parts = predict(forecaster, history, whole), list[Prediction]()
     for calendar, positions in history.layout.calendars(panel, steps.items):
         for end in np.unique(panel.ends[steps.items[positions]]):
@@ -57,7 +66,12 @@ def totals(
             if blocks.begun:
                 sums = _with_observed(sums, windows, blocks.begun, notes)
             times = blocks.times[np.tile(np.arange(len(blocks.times)), len(items))]
-            parts.append(Prediction(history, items, times, sums.at(levels), tuple(notes)))
+            imposed = None
+            if steps.imposed is not None:
+                imposed = np.logical_or.reduceat(
+                    steps.imposed[rows, : blocks.edges[-1]], blocks.edges[:-1], axis=1
+                )
+            parts.append(Prediction(history, items, times, sums.at(levels), tuple(notes), imposed))
     return parts
 
 
@@ -70,11 +84,38 @@ def block_sums(
     forecast: Forecast, edges: Iterable[int], forecaster: Forecaster, windows: Windows
 ) -> Forecast:
     """The sums of the steps between consecutive `edges`."""
+    if forecaster.support:
+        return _sums_of_paths(forecast, list(edges), forecaster, windows)
     covariance, never_negative = forecaster.calibration.covariance, windows.never_negative()
     sums = [_sum(forecast[:, start:stop], covariance, never_negative) for start, stop in pairwise(edges)]
     return Forecast(
         np.hstack([s.mean for s in sums]), np.hstack([s.quantiles for s in sums]), forecast.levels
     )
+
+
+def _sums_of_paths(
+    forecast: Forecast, edges: list[int], forecaster: Forecaster, windows: Windows
+) -> Forecast:
+    """All series follow the same draws, since each total needs only its own distribution."""
+    dependence, knots = (
+        Dependence.of(forecaster, across_series=False),
+        at_knots(forecast, forecaster, windows),
+    )
+    paths = int(np.clip(_DRAWS // forecaster.horizon, _FEWEST_PATHS, _MOST_PATHS))
+    half = dependence.over_steps(np.random.default_rng(0), paths // 2)
+    scores, quantiles = evenly_spread(np.vstack([half, -half])), []
+    for start, stop in pairwise(edges):
+        if stop - start == 1:
+            quantiles.append(forecast.quantiles[:, start])
+            continue
+        weights = knot_weights(scores[:, start:stop]).reshape(len(scores), -1)
+        blocks = np.array_split(
+            knots[:, start:stop].reshape(len(knots), -1), 1 + len(knots) // _SERIES_AT_ONCE
+        )
+        ranks = (np.array(forecast.levels) * len(scores)).astype(int)
+        quantiles.append(np.concatenate([np.sort(block @ weights.T)[:, ranks] for block in blocks]))
+    mean = np.add.reduceat(forecast.mean[:, : edges[-1]], edges[:-1], axis=1)
+    return Forecast(mean, np.stack(quantiles, axis=1), forecast.levels)
 
 
 def _with_observed(sums: Forecast, windows: Windows, begun: int, notes: list[Note]) -> Forecast:
@@ -131,7 +172,7 @@ def _periods(calendar: Calendar, end: int, times: pd.Index, name: str) -> _Block
 
 
 def _sum(forecast: Forecast, covariance: np.ndarray, never_negative: np.ndarray) -> Forecast:
-    """The sum over all the steps of `forecast`, as a forecast of one step.
+    """The sum over all the steps of `forecast`, as a model file of format 1 gave it.
 
     If the errors moved in lockstep, the quantiles would add. If they were many and independent, the sum
     would be normal. The result lies between the two, according to how much the errors cancel.

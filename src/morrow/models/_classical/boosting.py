@@ -3,6 +3,7 @@
 So a model file holds only numbers, and a forecast can be exported.
 """
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -27,6 +28,7 @@ _SETTINGS = {
     "deterministic": True,
     "force_col_wise": True,
     "verbosity": -1,
+    "num_threads": max(1, (os.cpu_count() or 1) // 2),  # with every core, one busy core stalls them all
 }
 
 Examples = tuple[np.ndarray, np.ndarray]  # rows [n, features] without NaN, and targets [n]

@@ -1,0 +1,228 @@
+"""From the columns that nest and cross a table's series to a History that holds their sums too."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise, product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from morrow._core.files import missing_array
+from morrow._core.messages import MorrowError, Note
+from morrow._core.options import ReadOptions
+from morrow._core.panel import Panel, Schema
+from morrow._core.rollup import Rollup
+from morrow._core.windows import Windows
+from morrow._io.columns import encode_all, find_categories
+from morrow._io.layout import History, free_name
+from morrow._io.table_panel import TableLayout
+from morrow._tables.words import plain
+
+SERIES, TOTAL = "series", "total"
+MAX_LEVELS = 64
+_MOST_FILLED = 0.25  # of an aggregate's parts; with more of them missing, so is the sum
+_NEVER = np.iinfo(np.int64).max
+
+Chains = tuple[tuple[str, ...], ...]
+
+
+def chains_of(given: Sequence[str]) -> Chains:
+    """From ["state/region", "purpose"] to (("state", "region"), ("purpose",))."""
+    chains = tuple(tuple(name.strip() for name in text.split("/")) for text in given)
+    names = [name for chain in chains for name in chain]
+    if "" in names or len(set(names)) < len(names):
+        raise MorrowError(
+            f"hierarchy names each column once, such as ['state/region', 'purpose']; got {list(given)}."
+        )
+    if np.prod([len(chain) + 1.0 for chain in chains]) > MAX_LEVELS:
+        raise MorrowError(f"A hierarchy may have at most {MAX_LEVELS} levels. Cross fewer columns.")
+    return chains
+
+
+def reading_for(options: ReadOptions, chains: Chains, ids: Sequence[str]) -> ReadOptions:
+    """The hierarchy's columns are read as further `ids`, so that they keep their types and reach the output."""
+    extra = [name for chain in chains for name in chain if _among(name, ids) is None]
+    static = [name for name in options.static or () if _among(name, [*ids, *extra]) is None]
+    return replace(options, id=(*ids, *extra), static=tuple(static) or None)
+
+
+def with_hierarchy(source: History, chains: Chains, ids: int, static: Sequence[str]) -> History:
+    """`source` was read with `reading_for`. Its first `ids` id columns alone tell its series apart."""
+    schema = source.panel.schema
+    if not isinstance(source.layout, TableLayout):
+        raise MorrowError("A hierarchy sums the series of a table, and this is a grid. Leave it out.")
+    spelt = tuple(tuple(_among(name, schema.ids) or name for name in chain) for chain in chains)
+    both = tuple(filter(None, (_among(name, schema.ids) for name in static)))
+    schema = replace(
+        schema,
+        hierarchy=spelt,
+        described=schema.ids[ids:] if ids else (),
+        static=schema.static + both,
+        categories={**schema.categories, **find_categories(source.layout.ids, both)},
+    )
+    return hierarchy_like(source, schema)
+
+
+def hierarchy_like(source: History, schema: Schema) -> History:
+    """`source`, checked against the hierarchy of `schema`, with the ids that are also static covariates."""
+    panel, layout, notes = source.panel, source.layout, list(source.notes)
+    assert isinstance(layout, TableLayout)
+    keys = [name for name in schema.ids if name not in schema.described]
+    for name in schema.described:
+        _check_single(
+            layout.ids, keys, name, "changes within", "A hierarchy's columns are constant in each series."
+        )
+    for parent, child in (pair for chain in schema.hierarchy for pair in pairwise(chain)):
+        mend = f"Give each {child} a name of its own, or cross the two: [{parent!r}, {child!r}]."
+        _check_single(layout.ids, [child], parent, "has two values for", mend)
+    if len(layout.anchors) > 1:
+        raise MorrowError(
+            "These series keep their step at different times, so they cannot be summed. Give freq."
+        )
+    both = encode_all(layout.ids, schema.static[len(panel.schema.static) :], schema.categories, notes)
+    static = np.concatenate([panel.static, both[:, None]], axis=2)
+    own = replace(
+        panel.schema,
+        hierarchy=schema.hierarchy,
+        described=schema.described,
+        static=schema.static,
+        categories=schema.categories,
+    )
+    return History(replace(panel, schema=own, static=static), layout, notes)
+
+
+def _among(name: str, columns: Sequence[str]) -> str | None:
+    """The column that `name` stands for, whatever its letter case."""
+    alike = [column for column in columns if plain(column).split() == plain(name).split()]
+    return name if name in columns else next(iter(alike), None)
+
+
+def _check_single(ids: pd.DataFrame, keys: list[str], column: str, fault: str, mend: str) -> None:
+    pairs = ids[[*keys, column]].drop_duplicates()
+    if len(twice := pairs[pairs.duplicated(keys, keep=False)].sort_values(keys, kind="stable")):
+        whose = ", ".join(f"{name} {str(twice[name].iloc[0])!r}" for name in keys)
+        first, second = map(str, twice[column].iloc[:2])
+        raise MorrowError(f"The column {column!r} {fault} {whose}: {first!r} and {second!r}. {mend}")
+
+
+def ending_together(source: History, horizon: int) -> History:
+    """A series that ends at most `horizon` steps early gets a gap up to the common end, so that dates agree."""
+    panel = source.panel
+    early = panel.ends.max() - panel.ends
+    if not panel.schema.hierarchy or not (late := (early > 0) & (early <= horizon)).any():
+        return source
+    return replace(source, panel=_padded(panel, panel.lengths + early * late, 0))
+
+
+def rolled_up(source: History) -> History:
+    """With an item for each aggregate, if there is a hierarchy. A series that ends early is zero from then on."""
+    panel, layout, notes = source.panel, source.layout, list(source.notes)
+    if not panel.schema.hierarchy or panel.rollup:
+        return source
+    from scipy.sparse import csr_array, vstack
+
+    assert isinstance(layout, TableLayout)
+    end, count = panel.ends.max(), panel.items
+    closed = np.where(panel.ends < end, panel.ends, _NEVER)
+    if len(ended := np.flatnonzero(closed < _NEVER)):
+        names = source.names(Windows.last(panel)[ended * panel.channels])
+        notes.append(
+            Note(
+                f"{len(ended):,} series ended long before the rest, and count as zero: {names}.", warning=True
+            )
+        )
+        panel = _padded(panel, end - panel.starts, int((np.diff(panel.offsets) - panel.lengths).max()))
+        item, step = _rows(panel)
+        panel.targets[(panel.starts[item] + step >= closed[item]) & (step < panel.lengths[item])] = 0
+
+    name, ids = rollup_column(panel.schema), layout.ids
+    frames, parts, blocks, levels = [ids], [panel], [], [SERIES]
+    filled, gaps = _carried_forward(panel)
+    for columns in _groupings(panel.schema.hierarchy):
+        owner = (
+            ids.groupby(columns, dropna=False, observed=True).ngroup().to_numpy()
+            if columns
+            else np.zeros(count, int)
+        )
+        first = np.unique(owner, return_index=True)[1]
+        if columns and len(first) == count:
+            continue  # the series themselves
+        summed = filled.aggregate(owner)
+        if gaps:
+            begun, missing = np.split(gaps.aggregate(owner).targets, 2, axis=2)
+            summed.targets[(missing > _MOST_FILLED * begun) | (begun == 0)] = np.nan
+        parts.append(summed)
+        frames.append(ids[columns].iloc[first])
+        blocks.append(csr_array((np.ones(count), (owner, np.arange(count)))))
+        levels.append(",".join(columns) or TOTAL)
+
+    level = np.repeat(np.arange(len(levels)), [len(frame) for frame in frames])
+    nullable = {"i": "Int64", "u": "UInt64", "b": "boolean"}  # an id that is summed over is empty
+    kinds = {column: nullable.get(kind.kind, kind) for column, kind in ids.dtypes.items()}
+    every = pd.concat(
+        [frame.astype({key: kinds[key] for key in frame}) for frame in frames], ignore_index=True
+    )
+    every[name] = pd.Index(levels).array.take(level)
+    fingerprint = hashlib.sha256(ids.to_csv(index=False, lineterminator="\n").encode()).hexdigest()[:16]
+    rollup = Rollup(vstack(blocks, format="csr"), level, tuple(levels), closed, fingerprint)
+    layout = replace(
+        layout, ids=every, anchor_of=np.zeros(len(every), np.int64), unfinished=None, regions=None
+    )
+    return History(_joined(parts, rollup), layout, notes)
+
+
+def rollup_column(schema: Schema) -> str:
+    return free_name("rollup", [schema.time, *schema.ids])
+
+
+def _groupings(chains: Chains) -> list[list[str]]:
+    """The columns of each level, from the total downwards."""
+    choices = product(*([chain[:depth] for depth in range(len(chain) + 1)] for chain in chains))
+    return sorted(([name for part in choice for name in part] for choice in choices), key=len)
+
+
+def _rows(panel: Panel) -> tuple[np.ndarray, np.ndarray]:
+    """Each stored row's item, and its step in that item."""
+    item = np.repeat(np.arange(panel.items), np.diff(panel.offsets))
+    return item, np.arange(len(item)) - panel.offsets[item]
+
+
+def _padded(panel: Panel, lengths: np.ndarray, ahead: int) -> Panel:
+    """A copy with histories of `lengths` [items], and at least `ahead` rows after each."""
+    offsets = np.append(0, np.cumsum(np.maximum(np.diff(panel.offsets), lengths + ahead)))
+    item, step = _rows(panel)
+    arrays: dict[str, Any] = {}
+    for role in ("targets", "known", "past"):
+        old = getattr(panel, role)
+        arrays[role] = missing_array((int(offsets[-1]), *old.shape[1:]), old.dtype)
+        arrays[role][offsets[item] + step] = old
+    return replace(panel, offsets=offsets, lengths=lengths, **arrays)
+
+
+def _carried_forward(panel: Panel) -> tuple[Panel, Panel | None]:
+    """Each gap filled by the value before it, or a total would lack every step that any one part lacks.
+
+    The second panel, if there are gaps, has two flags for each target: has begun, and was filled.
+    """
+    item, step = _rows(panel)
+    values, history = np.asarray(panel.targets)[:, 0], (step < panel.lengths[item])[:, None]
+    if not (gaps := np.isnan(values) & history).any():
+        return panel, None
+    carried = pd.DataFrame(values).groupby(item).ffill().to_numpy()
+    counts = np.hstack([np.isfinite(carried), np.isfinite(carried) & gaps]).astype(np.float32)[:, None]
+    schema = replace(panel.schema, targets=2 * panel.schema.targets, known=(), past=(), holidays=None)
+    bare = replace(panel, schema=schema, targets=counts, known=counts[..., :0], past=counts[..., :0])
+    return replace(panel, targets=np.nan_to_num(carried)[:, None]), bare
+
+
+def _joined(parts: Sequence[Panel], rollup: Rollup) -> Panel:
+    bottom = parts[0]
+    arrays: dict[str, Any] = {
+        role: np.concatenate([getattr(part, role) for part in parts])
+        for role in ("targets", "known", "past", "static", "starts", "lengths")
+    }
+    offsets = np.append(0, np.cumsum(np.concatenate([np.diff(part.offsets) for part in parts])))
+    signed = rollup.stacked((bottom.first_negative < 0).astype(float)) > 0
+    return replace(bottom, **arrays, offsets=offsets, negative_before=signed, groups=None, rollup=rollup)

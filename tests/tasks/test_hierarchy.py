@@ -1,0 +1,164 @@
+"""Hierarchies of simulated shops."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.sparse import csr_array
+
+import morrow
+from morrow._engine.reconciliation import projected, shrinkage
+
+pytestmark = pytest.mark.filterwarnings("ignore::morrow.MorrowWarning")
+
+DAYS = pd.date_range("2024-01-01", periods=207)
+HIERARCHY = ["state/store", "product"]
+LEVELS = ["series", "total", "product", "state", "state,product", "state,store"]
+QUICK = {"id": ["store", "product"], "target": "y", "model": "ets", "progress": False}
+
+
+def shops():
+    rng, frames = np.random.default_rng(0), []
+    weather = rng.normal(0, 0.1, len(DAYS))
+    for store, state in enumerate(["north", "north", "north", "south", "south"]):
+        for product, rate in (("bread", 40), ("cake", 0.4)):
+            mean = rate * (1 + store) * (1 + 0.3 * (DAYS.day_of_week > 4)) * (1 + weather)
+            columns = {"state": state, "store": store, "product": product, "ds": DAYS, "y": rng.poisson(mean)}
+            frames.append(pd.DataFrame(columns).assign(price=rng.uniform(1, 2, len(DAYS))))
+    return pd.concat(frames, ignore_index=True).astype({"y": float})
+
+
+TABLE = shops()
+PAST = TABLE[TABLE["ds"] < DAYS[200]].drop(columns="price")
+
+
+@pytest.fixture(scope="module")
+def model():
+    return morrow.fit(PAST, 7, hierarchy=HIERARCHY, **QUICK)
+
+
+def assert_adds_up(forecast, value="mean", by=("ds",)):
+    bottom = forecast[forecast["rollup"] == "series"]
+    for level, rows in forecast[forecast["rollup"] != "series"].groupby("rollup"):
+        keys = [*by, *([] if level == "total" else level.split(","))]
+        np.testing.assert_allclose(
+            rows.groupby(keys)[value].sum(), bottom.groupby(keys)[value].sum(), rtol=1e-9
+        )
+
+
+def test_every_level_has_rows_that_add_up(model):
+    forecast = model.forecast()
+    assert sorted(forecast["rollup"].unique()) == sorted(LEVELS)
+    assert_adds_up(forecast)
+    states = forecast[forecast["rollup"] == "state"]
+    assert states[["store", "product"]].isna().all(axis=None)
+    assert set(forecast["store"].dropna().astype(str)) == set("01234")
+    assert (forecast[["mean", "0.1"]] >= 0).all(axis=None)
+
+
+@pytest.mark.parametrize("method", ["bottom-up", "wls", "mint"])
+def test_each_method_is_coherent_and_survives_the_file(method, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        "morrow._core.policy.RECONCILING_GAIN", {"bottom-up": 0.01, "mint": 100.0}.get(method, 0.995)
+    )
+    model = morrow.fit(PAST, 7, hierarchy=HIERARCHY, **QUICK)
+    if method == "wls":
+        object.__setattr__(model._state.forecaster.reconciler, "method", method)
+    assert model._state.forecaster.reconciler.method == method
+    model.save(tmp_path / "m.morrow")
+    pd.testing.assert_frame_equal(morrow.load(tmp_path / "m.morrow").forecast(), model.forecast())
+    assert_adds_up(model.forecast())
+    assert_adds_up(model.forecast(PAST[PAST["store"] > 0]))
+
+
+def test_the_totals_interval_knows_that_the_parts_err_together(model):
+    forecast = model.forecast()
+    width = (forecast["0.9"] - forecast["0.1"]).groupby(forecast["rollup"])
+    independent = np.sqrt((width.get_group("series") ** 2).sum() / 7)
+    assert 1.5 * independent < width.mean()["total"] < width.sum()["series"] / 7
+
+
+def test_ragged_series_share_their_dates_and_a_closed_one_counts_as_zero():
+    early, late = PAST["ds"] < DAYS[100], PAST["ds"] > DAYS[197]
+    ragged = PAST[
+        ~((PAST["store"] == 0) & early | (PAST["store"] == 1) & late | (PAST["store"] == 4) & ~early)
+    ]
+    ragged = ragged.sample(frac=0.97, random_state=0).merge(TABLE[["store", "product", "ds", "price"]])
+    future = TABLE[(TABLE["ds"] >= DAYS[200]) & (TABLE["store"] < 4)][["store", "product", "ds", "price"]]
+    with pytest.warns(morrow.MorrowWarning, match="2 series ended long before the rest"):
+        forecast = morrow.forecast(ragged, 7, hierarchy=HIERARCHY, known="price", future=future, **QUICK)
+    assert sorted(set(forecast["ds"])) == list(DAYS[200:])
+    assert_adds_up(forecast)
+    assert (forecast.query("store == 4 and rollup == 'series'")[["mean", "0.9"]] == 0).all(axis=None)
+    expected = TABLE[(TABLE["ds"] >= DAYS[200]) & (TABLE["store"] < 4)]["y"].sum()
+    assert forecast.query("rollup == 'total'")["mean"].sum() == pytest.approx(expected, rel=0.15)
+
+
+def test_a_backtest_scores_each_level_without_seeing_ahead():
+    def run(table):
+        return morrow.backtest(table, 7, hierarchy=HIERARCHY, windows=3, **QUICK)
+
+    result = run(PAST)
+    scores = result.scores_by("rollup").query("model == 'ets'")
+    assert sorted(scores["rollup"]) == sorted(LEVELS)
+    assert (scores["skill"] > 0).all()
+    for value in ("mean", "actual"):
+        assert_adds_up(result.forecasts, value, ("model", "ds"))
+    changed = run(PAST.assign(y=PAST["y"] * np.where(PAST["ds"] >= DAYS[193], 9, 1)))
+    np.testing.assert_array_equal(changed.forecasts["mean"], result.forecasts["mean"])
+
+
+def test_bounds_hold_for_the_series_and_not_for_their_sums():
+    forecast = morrow.forecast(PAST, 7, hierarchy=HIERARCHY, bounds=(0, 400), **QUICK)
+    assert forecast.query("rollup == 'series'")["0.9"].max() <= 400 < forecast["0.1"].max()
+
+
+def test_a_column_may_be_static_too_and_ids_may_be_inferred():
+    named = PAST.assign(name=PAST["store"].astype(str) + PAST["product"]).drop(columns="store")
+    options = {"hierarchy": "State", "static": "state", "target": "y", "model": "linear", "progress": False}
+    model = morrow.fit(named, 7, **options)
+    assert "state" in model.importance()["covariate"].tolist()
+    assert_adds_up(model.forecast(named))
+
+
+def test_totals_paths_and_some_ids_agree_with_the_whole(model):
+    whole = model.forecast()
+    assert_adds_up(model.forecast(total=7))
+    assert_adds_up(model.sample(paths=20), "value", ("path", "ds"))
+    one = model.forecast(ids=[(2, "bread")])
+    np.testing.assert_array_equal(one["mean"], whole.query("store == 2 and product == 'bread'")["mean"])
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        (
+            "store == 1 and ds > '2024-03-01'",
+            "'state' changes within store '1', product 'bread': 'north' and 'west'",
+        ),
+        ("store == 1 and product == 'cake'", "'state' has two values for store '1': 'north' and 'west'"),
+    ],
+)
+def test_a_series_in_two_places_is_refused(rows, message):
+    table = PAST.assign(state=PAST["state"].mask(PAST.eval(rows), "west"))
+    with pytest.raises(morrow.MorrowError, match=message):
+        morrow.fit(table, 7, hierarchy=HIERARCHY, **QUICK)
+
+
+@pytest.mark.parametrize("method", ["ols", "wls_struct", "mint_shrink"])
+def test_the_projection_is_hierarchicalforecasts(method):
+    methods, rng = pytest.importorskip("hierarchicalforecast.methods"), np.random.default_rng(0)
+    sums = np.array([[1, 1, 1, 1, 1], [1, 1, 0, 0, 0], [0, 0, 1, 1, 1], [1, 0, 1, 0, 1]], float)
+    whole = np.vstack([sums, np.eye(5)])  # that library puts the aggregates first
+    base = whole @ rng.uniform(5, 9, (5, 3)) + rng.normal(size=(9, 3))
+    residuals = whole @ rng.normal(size=(5, 60)) + rng.normal(size=(9, 60))
+    residuals -= residuals.mean(axis=1, keepdims=True)
+    theirs = methods.MinTrace(method).fit_predict(
+        S=whole, y_hat=base, y_insample=residuals, y_hat_insample=0 * residuals
+    )["mean"]
+
+    variance, factors = {"ols": np.ones(9), "wls_struct": whole.sum(axis=1)}.get(method), np.zeros((9, 0))
+    if variance is None:
+        weight = shrinkage(residuals / residuals.std(axis=1, keepdims=True))
+        variance, factors = weight * residuals.var(axis=1), np.sqrt((1 - weight) / 60) * residuals
+    ours = projected(np.roll(base, 5, 0), csr_array(sums), np.roll(variance, 5), np.roll(factors, 5, 0))
+    np.testing.assert_allclose(whole @ ours, theirs, rtol=1e-6)

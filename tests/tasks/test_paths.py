@@ -1,0 +1,131 @@
+"""Sample paths and overrides, on simulated series whose dependence is known."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import morrow
+
+pytestmark = pytest.mark.filterwarnings("ignore::morrow.MorrowWarning")
+
+DAYS = pd.date_range("2020-01-01", periods=1500, name="ds")
+
+
+def fitted(series, model="ets", horizon=8, **options):
+    table = pd.DataFrame(series, DAYS).melt(var_name="key", value_name="y", ignore_index=False).reset_index()
+    return morrow.fit(table, horizon, model=model, progress=False, **options)
+
+
+@pytest.fixture(scope="module")
+def pairs():
+    """a and b share their noise, and so do c and d."""
+    noise = np.random.default_rng(0).normal(size=(6, 1500))
+    return fitted({key: 100 + 5 * noise[k // 2] + 2 * noise[2 + k] for k, key in enumerate("abcd")})
+
+
+def test_paths_have_the_forecasts_quantiles_and_a_seed_repeats_them(pairs):
+    paths, forecast = pairs.sample(paths=400), pairs.forecast().set_index(["key", "ds"])
+    assert list(paths) == ["key", "ds", "variable", "path", "value"]
+    for level in (0.1, 0.5, 0.9):
+        np.testing.assert_allclose(
+            paths.groupby(["key", "ds"])["value"].quantile(level), forecast[str(level)], atol=0.1
+        )
+    assert paths.equals(pairs.sample(paths=400))
+    assert not paths.equals(pairs.sample(paths=400, seed=1))
+
+
+def test_series_that_erred_together_are_drawn_together_also_from_other_data(pairs, tmp_path):
+    pairs.save(tmp_path / "m.morrow")
+    others = pd.DataFrame({"key": np.repeat(["b", "c", "d"], 99), "ds": np.tile(DAYS[:99], 3), "y": 100.0})
+    others["y"] += np.random.default_rng(1).normal(0, 5, len(others))
+    for data in (None, others):
+        paths = morrow.load(tmp_path / "m.morrow").sample(data, paths=500)
+        correlation = paths.pivot(index=["path", "ds"], columns="key", values="value").corr()
+        assert correlation["c"]["d"] > 0.7
+        assert abs(correlation["b"]["c"]) < 0.25
+
+
+@pytest.mark.parametrize(("walks", "low", "high"), [(False, -0.1, 0.25), (True, 0.8, 1)])
+def test_steps_depend_on_each_other_as_the_errors_did_and_totals_agree(walks, low, high):
+    noise = np.random.default_rng(0).normal(size=(3, 1500))
+    model = fitted(
+        {key: 500 + (row.cumsum() if walks else row) for key, row in zip("abc", noise, strict=True)}
+    )
+    paths = model.sample(paths=2000, ids="a").pivot(index="path", columns="ds", values="value")
+    assert low < paths.corr().iloc[-1, -2] < high
+    total = model.forecast(total=8, ids="a").iloc[0]
+    assert np.ptp(paths.sum(axis=1).quantile([0.1, 0.9])) == pytest.approx(
+        total["0.9"] - total["0.1"], rel=0.1
+    )
+
+
+def test_paths_keep_to_bounds_and_to_the_mean_of_rare_sales():
+    rng = np.random.default_rng(0)
+    bounded = fitted({"a": rng.uniform(20, 30, 1500)}, bounds=(20, 30)).sample()["value"]
+    assert (bounded.min(), bounded.max()) == (20, 30)
+    rare = fitted({"a": rng.poisson(0.05, 1500) * 10.0})
+    values = rare.sample(paths=1000)["value"]
+    assert values.min() == 0
+    assert values.mean() == pytest.approx(rare.forecast()["mean"].mean(), rel=0.25)
+
+
+def test_a_long_horizon_needs_no_matrix_of_its_steps():
+    model = fitted({"a": 500 + np.random.default_rng(0).normal(size=1500).cumsum()}, "naive", 450)
+    paths = model.sample(paths=100).pivot(index="path", columns="ds", values="value")
+    assert paths.iloc[:, 300].corr(paths.iloc[:, 301]) > 0.6
+
+
+def test_a_grid_gains_a_dimension():
+    city = morrow.example("city").isel(time=slice(200), lat=slice(2), lon=slice(3))
+    model = morrow.fit(city, 4, model="ets", progress=False)
+    paths = model.sample(paths=100)
+    assert dict(paths["trips"].sizes) == {"path": 100, "time": 4, "lat": 2, "lon": 3}
+    np.testing.assert_allclose(
+        paths["trips"].median("path"), model.forecast()["trips"].sel(quantile=0.5), atol=0.2
+    )
+
+
+def test_too_many_paths_are_refused(pairs):
+    with pytest.raises(morrow.MorrowError, match="at most 100,000,000"):
+        pairs.sample(paths=10**8)
+
+
+PLAN = pd.DataFrame({"key": ["b", "b"], "ds": ["2024-02-10", "2024-02-12"], "y": [250.0, 0.0]})
+
+
+def test_an_override_imposes_its_means_and_leaves_the_rest(pairs):
+    plain, imposed = pairs.forecast(), pairs.forecast(override=PLAN)
+    rows = imposed.pop("imposed")
+    assert imposed[rows]["mean"].tolist() == [250, 0]
+    assert imposed[rows]["0.1"].iloc[0] < 250 < imposed[rows]["0.9"].iloc[0]
+    assert imposed[rows]["0.9"].iloc[1] == 0
+    pd.testing.assert_frame_equal(imposed[~rows], plain[~rows])
+    totals = pairs.forecast(override=PLAN, total=4)
+    np.testing.assert_allclose(totals["mean"], imposed["mean"].to_numpy().reshape(-1, 4).sum(axis=1))
+    assert totals["imposed"].tolist() == [False, False, True, *[False] * 5]
+
+
+def test_aggregates_follow_an_override():
+    model = fitted({key: np.random.default_rng(0).normal(100, 5, 1500) for key in "ab"}, hierarchy="key")
+    plain, imposed = model.forecast(), model.forecast(override=PLAN)
+    change = (imposed["mean"] - plain["mean"]).groupby(imposed["rollup"]).sum()
+    assert change["total"] == pytest.approx(change["series"])
+    assert imposed["imposed"].sum() == 4
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"key": ["b", "z"]}, "the row for z, 2024-02-12 names no series"),
+        (
+            {"ds": ["2024-02-10", "2024-02-17"]},
+            "b, 2024-02-17 is not a step of the horizon, which runs from 2024-02-09",
+        ),
+        ({"ds": ["2024-02-10", "2024-02-10"]}, "b, 2024-02-10 repeats another"),
+        ({"key": None}, "fits several series"),
+        ({"y": None}, "needs a column 'y'"),
+    ],
+)
+def test_a_bad_override_is_refused_with_its_row(pairs, change, message):
+    with pytest.raises(morrow.MorrowError, match=message):
+        pairs.forecast(override=PLAN.assign(**change).dropna(axis=1))
