@@ -31,6 +31,7 @@ __all__ = [
     "plot",
     "pretrain",
     "read",
+    "score",
 ]
 
 if _TYPE_CHECKING:

@@ -126,7 +126,9 @@ def errors(
         "mase": absolute / scale[:, None],
         "sql": quantile_loss(actual, forecast.at(levels).quantiles, levels) / scale[:, None],
         "bias": signed,
-        "coverage": np.where(np.isnan(actual), np.nan, (low <= actual) & (actual <= high)),
+        "coverage": np.where(np.isnan(actual + low + high), np.nan, (low <= actual) & (actual <= high)),
+        "wape": np.where(np.isnan(absolute), np.nan, np.abs(actual)),  # its denominator
+        "mape": absolute / np.where(actual == 0, np.nan, np.abs(actual)),
     }
 
 
@@ -136,6 +138,7 @@ def reduce(terms: Mapping[str, np.ndarray], keys: pd.DataFrame) -> pd.DataFrame:
     groups = table.groupby([keys[name] for name in keys], sort=False, dropna=False, observed=True)
     scores = groups.mean()
     scores["rmse"] = np.sqrt(scores["rmse"])
+    scores["wape"] = scores["mae"] / scores["wape"].where(scores["wape"] > 0)
     scores["points"] = groups["mae"].count()
     scores["unscaled"] = scores["points"] - groups["mase"].count()
     return scores.reset_index(allow_duplicates=True)

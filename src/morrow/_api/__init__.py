@@ -16,3 +16,4 @@ from morrow._api.interop import import_checkpoint as import_checkpoint
 from morrow._api.model import FittedModel as FittedModel
 from morrow._api.model import load as load
 from morrow._api.plotting import plot as plot
+from morrow._api.scoring import score as score

@@ -19,7 +19,7 @@ from morrow._core.options import FitOptions, ReadOptions, at_least, plain, whole
 from morrow._core.panel import Panel
 from morrow._core.policy import MAX_HORIZON
 from morrow._io.future import supplied
-from morrow._io.output import check_result_path, write_result
+from morrow._io.output import Sheets, check_result_path, write_result
 from morrow._storage.model_file import ModelState, is_archive
 from morrow._training.run import World
 
@@ -165,10 +165,10 @@ def file_of(output: Location | None) -> Location | None:
     return None if str(output) == STANDARD_OUTPUT else output
 
 
-def write(pieces: Iterable[Any], output: Location | None) -> None:
+def write(pieces: Iterable[Any], output: Location | None, sheets: Sheets | None = None) -> None:
     """Write a result, if there is an `output`. Under `torchrun`, only the first process does."""
     if output is not None and World.launched().leads:
-        write_result(pieces, file_of(output))
+        write_result(pieces, file_of(output), sheets)
 
 
 def tell(notes: Iterable[Note], progress: bool | None = None) -> None:

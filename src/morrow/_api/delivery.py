@@ -4,6 +4,7 @@ The code of plots and pages is loaded only when one is asked for.
 """
 
 import sys
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -13,16 +14,18 @@ import numpy as np
 import pandas as pd
 
 from morrow._api.arguments import Horizon, check_reading, file_of, refuse_model_file, steps_in, tell, write
+from morrow._api.workbook import further_sheets, has_cheap_totals
 from morrow._core.files import Location, atomic
 from morrow._core.forecast import quantile_levels
-from morrow._core.messages import MorrowError
+from morrow._core.messages import MorrowError, MorrowWarning
 from morrow._core.options import ReadOptions, device_name, plain
 from morrow._engine import FitRequest, Prediction, PredictRequest, predict
 from morrow._io.knowledge import informed_further
 from morrow._io.layout import History
-from morrow._io.output import check_holds
+from morrow._io.output import Sheets, check_holds, is_workbook
 from morrow._io.source import load, load_like, with_future
 from morrow._storage.model_file import ModelState
+from morrow._tasks.like import borrowed
 from morrow._tasks.totals import count_totals, totals
 from morrow._training.run import World
 
@@ -43,6 +46,7 @@ class Order:
     ids: Any = None
     device: str | None = None
     future: Any = None
+    like: Any = None
     total: int | str | None = None
     level: Sequence[float] | float | None = None
     output: Location | None = None
@@ -144,15 +148,20 @@ def predictions(state: ModelState, history: History, order: Order) -> Iterator[l
 
 def deliver(state: ModelState, history: History, order: Order, refit: FitRequest | None = None) -> Any:
     """`refit` made the model from `history`, and lets a report backtest that recipe."""
+    actual, workbook = history, is_workbook(order.output)
+    history, future = borrowed(history, order.like, order.future, state.reading_with(ReadOptions()))
+    tell([note for note in history.notes[len(actual.notes) :] if not note.warning], order.progress)
+    order = replace(order, future=future)
     runs = predictions(state, history, order)
     # Otherwise only the first run is held, for the summary on a terminal.
-    held = [next(runs)] if order.stream and not (order.plot or order.report) else list(runs)
+    held = [next(runs)] if order.stream and not (order.plot or order.report or workbook) else list(runs)
     pieces: Iterable[Any] = (_arranged(parts, order.intervals()) for parts in chain(held, runs))
-    if not order.stream:
+    if workbook or not order.stream:
         first, *rest = pieces
         pieces = [whole := pd.concat([first, *rest], ignore_index=True) if rest else first]
-    write(pieces, order.output)
-    _show([part for parts in held for part in parts], state, history, order, refit)
+    shown = [part for parts in held for part in parts]
+    write(pieces, order.output, _sheets(whole, shown, state, history, order) if workbook else None)
+    _show(shown, state, history, order, refit, actual)
     return None if order.stream else history.layout.native(whole)
 
 
@@ -186,9 +195,29 @@ def _arranged(parts: Sequence[Prediction], intervals: dict[str, float]) -> Any:
     return result.rename(columns=names).drop(columns=["variable"] * (parts[0].history.panel.variables == 1))
 
 
+def _sheets(
+    result: Any, parts: list[Prediction], state: ModelState, history: History, order: Order
+) -> Sheets:
+    sums, steps = None, parts[0].forecast.mean.shape[1]
+    piped = any(isinstance(given, str) and given == "-" for given in vars(order).values())  # read only once
+    wanted = order.total is None and steps > 1 and not (history.panel.grid or piped)
+    if wanted and has_cheap_totals(state.forecaster, len(result) // steps):
+        with warnings.catch_warnings(action="ignore", category=MorrowWarning):  # each was given already
+            runs = list(predictions(state, history, replace(order, total=steps)))
+        sums = pd.concat([_arranged(run, order.intervals()) for run in runs])
+    notes = [*state.notes, *parts[0].history.notes, *(note for part in parts for note in part.notes)]
+    return further_sheets(result, sums, notes)
+
+
 def _show(
-    parts: list[Prediction], state: ModelState, history: History, order: Order, refit: FitRequest | None
+    parts: list[Prediction],
+    state: ModelState,
+    history: History,
+    order: Order,
+    refit: FitRequest | None,
+    actual: History,
 ) -> None:
+    """`actual` is `history` without any borrowed values, which no backtest may score."""
     watched = order.output is not None and is_watched(order.progress)
     if not (order.plot or order.report or watched):
         return
@@ -206,7 +235,7 @@ def _show(
         forecaster = state.forecaster
         ahead = replace(request, horizon=request.reach(forecaster.horizon) - request.gap)
         assessment = assess(
-            forecaster, history, ahead, order.total, refit, lambda x: tell([x], order.progress)
+            forecaster, actual, ahead, order.total, refit, lambda x: tell([x], order.progress)
         )
         notes = [*state.notes, *parts[0].history.notes, *(note for part in parts for note in part.notes)]
         save_page(

@@ -1,6 +1,6 @@
 """`forecast`: fit and forecast in one call."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +10,7 @@ from morrow._api.fitting import Job, Settings
 from morrow._api.model import FittedModel, files_behind
 from morrow._core.files import Location
 from morrow._core.options import FitOptions, ReadOptions
+from morrow._tasks.like import borrowed
 from morrow.models import Model
 
 
@@ -25,6 +26,7 @@ def forecast(
     gap: Horizon = 0,
     ids: Any = None,
     future: Any = None,
+    like: Mapping[Any, Any] | None = None,
     total: int | str | None = None,
     level: float | Sequence[float] | None = None,
     output: Location | None = None,
@@ -43,11 +45,10 @@ def forecast(
     history = replace(job.histories[0], notes=[])
     reach = steps_in(job.request.horizon + steps_in(gap, history.panel, "gap", low=0), history.panel)
     order = Order(
-        gap=gap, ids=ids, future=future, total=total, level=level,
+        gap=gap, ids=ids, future=future, total=total, level=level, like=like,
         output=output, plot=plot, report=report, stream=stream, progress=job.request.progress,
     )  # fmt: skip
-    planned(
-        history, future, order.request(history, reach), reach, job.reading
-    )  # refused now, not after the fit
+    lent, plan = borrowed(history, like, future, job.reading)
+    planned(lent, plan, order.request(lent, reach), reach, job.reading)  # refused now, not after the fit
     job = replace(job, request=replace(job.request, horizon=reach))
     return deliver(job.run(), history, order, refit=job.request)

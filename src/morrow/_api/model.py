@@ -1,7 +1,7 @@
 """The object that `fit` and `load` return."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ import pandas as pd
 from morrow._api.arguments import Horizon, check_destinations, split, takes
 from morrow._api.delivery import Order, deliver, history_for
 from morrow._api.imputing import impute_with
+from morrow._api.updating import updated
 from morrow._core.files import Location, files_of
 from morrow._core.messages import MorrowError
 from morrow._core.options import ReadOptions, RunOptions
@@ -61,6 +62,7 @@ class FittedModel:
         ids: Any = None,
         future: Any = None,
         events: Any = None,
+        like: Mapping[Any, Any] | None = None,
         total: int | str | None = None,
         level: float | Sequence[float] | None = None,
         device: str | None = None,
@@ -81,6 +83,7 @@ class FittedModel:
             ids: Only these series. With several id columns, each is a tuple, or text such as "north/7".
             future: The known covariates of the horizon: a path or a frame.
             events: Further rows, for this forecast, of events whose names the model knows.
+            like: Such as {"new": "old"}: a series with little or no history borrows another's pattern.
             total: Forecast sums over blocks of this many steps, or over calendar periods such as "MS".
             level: Give Nixtla-style columns for these percentages (`morrow`, `morrow-lo-80`, `morrow-hi-80`)
                 in place of the mean and the quantiles.
@@ -102,9 +105,20 @@ class FittedModel:
         order = Order(
             horizon=horizon, gap=gap, quantiles=quantiles, ids=ids, future=future, total=total, level=level,
             device=device, output=output, plot=plot, report=report, stream=stream, progress=progress,
+            like=like,
         )  # fmt: skip
         (reading,) = split(options, ReadOptions)
         return deliver(self._state, history_for(self._state, data, reading, events), order)
+
+    @takes(ReadOptions)
+    def update(self, data: Any, *, progress: bool | None = None, **options: Any) -> "FittedModel":
+        """A new model whose stored history is extended by the rows of `data`. Nothing is trained.
+
+        The rows are read with the model's roles, and may hold new ids. A value that restates a stored one
+        replaces it, with a note. Steps between the stored rows and the new ones are missing values.
+        """
+        state = updated(self._state, data, options, progress)
+        return FittedModel(state, [*self._inputs, *files_of(data)], self._file)
 
     @takes(ReadOptions, RunOptions)
     def impute(self, data: Any = None, *, output: Location | None = None, **options: Any) -> Any:

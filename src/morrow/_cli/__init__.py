@@ -23,6 +23,8 @@ for _name in (
     "forecast",
     "fit",
     "backtest",
+    "score",
+    "update",
     "pretrain",
     "inspect",
     "grid",

@@ -26,11 +26,13 @@ from morrow._cli.flags import (
     Resume,
     Settings,
     TableOutput,
+    lenders,
     model_options,
     names,
     shared_flags,
     value_of,
 )
+from morrow._core.files import check_outputs
 from morrow._core.messages import MorrowError, Note
 from morrow._core.options import FitOptions, ReadOptions, RunOptions
 from morrow._training.run import World
@@ -55,6 +57,9 @@ def forecast(
     ids: Annotated[
         list[str] | None, Option(metavar="A,B", help="Only these series; north/7 for two ids.")
     ] = None,
+    like: Annotated[
+        list[str] | None, Option(metavar="NEW=OLD", help="A new series borrows an old one's pattern.")
+    ] = None,
     total: Annotated[
         str | None, Option(metavar="N", help="Sums over N steps, or periods such as MS.")
     ] = None,
@@ -72,7 +77,7 @@ def forecast(
     order: dict[str, Any] = {
         "future": future, "gap": gap, "ids": names(ids) or None, "total": total,
         "level": [value_of(text) for text in names(level)] or None,
-        "output": output or "-", "plot": plot, "report": report, "stream": True,
+        "output": output or "-", "plot": plot, "report": report, "stream": True, "like": lenders(like),
     }  # fmt: skip
     if saved:
         training = {"model": model, "set": settings, "init": init, "freeze": freeze}
@@ -150,6 +155,38 @@ def backtest(
         freeze=names(freeze), windows=windows, step=step, cutoffs=names(cutoffs) or None, gap=gap,
         refit=refit, future=future, output=output, plot=plot, report=report, **options,
     )  # fmt: skip
+    _say_scores(result, as_json)
+
+
+@shared_flags(ReadOptions)
+def score(
+    options: dict[str, Any],
+    forecast: Annotated[str, Argument(metavar="FORECAST", help="A forecast's file, as Morrow wrote it.")],
+    actuals: Annotated[str, Argument(metavar="ACTUALS", help="What happened, and any history before it.")],
+    report: Annotated[Path | None, Option(metavar="R.html", help="Write a report.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score an earlier forecast on the actuals that have arrived."""
+    _say_scores(morrow.score(forecast, actuals, report=report, **options), as_json)
+
+
+@shared_flags(ReadOptions)
+def update(
+    options: dict[str, Any],
+    model: Annotated[Path, Argument(metavar="MODEL", help="A model file.")],
+    new: Annotated[str, Argument(metavar="NEW", help="The new rows; - is standard input.")],
+    output: Annotated[Path, Option("-o", "--output", help="The model file to write. It may be MODEL.")],
+) -> None:
+    """Add new rows to a model's history, without training."""
+    from morrow._storage.checkpoints import reserved  # not above, since it loads pandas
+
+    check_outputs([output], [new])
+    with reserved(output, World.launched()):  # before reading, or two updates could lose each other's rows
+        morrow.load(model).update(new, **options).save(output)
+    _say(f"Saved in {output}.", sys.stderr)
+
+
+def _say_scores(result: "morrow.Backtest", as_json: bool) -> None:
     scores = json.loads(result.scores.to_json(orient="records", double_precision=15))
     document = {"scores": scores, "skipped": result.skipped, "notes": result.notes}
     _say(json.dumps(document, indent=2) if as_json else result)

@@ -124,6 +124,17 @@ def _json_or_text(text: str) -> Any:
         return text
 
 
+def lenders(given: list[str] | None) -> dict[str, str] | None:
+    found: dict[str, str] = {}
+    for text in names(given):
+        new, _, old = (part.strip() for part in text.partition("="))
+        if not (new and old):
+            raise MorrowError(f"--like takes NEW=OLD, the ids of two series; got {text!r}.")
+        if found.setdefault(new, old) != old:
+            raise MorrowError(f"--like names {new!r} twice. Give it one series to borrow from.")
+    return found or None
+
+
 def model_options(settings: list[str] | None) -> dict[str, Any]:
     pairs = [setting.partition("=") for setting in settings or []]
     for key, sign, _ in pairs:

@@ -14,6 +14,7 @@ from morrow._core.panel import Panel
 from morrow._core.windows import Windows
 from morrow._engine import FitRequest, Forecaster, fit, predict_windows
 from morrow._engine.selection import YARDSTICK
+from morrow._evaluation.skill import SkillBootstrap
 from morrow._io.future import Plan, as_predicted, supplied
 from morrow._io.layout import History
 from morrow._scoring import errors, reduce, seasonal_error
@@ -26,7 +27,10 @@ DEFAULT_WINDOWS = 5
 Contender = FitRequest | Forecaster  # a fit to make before the cutoffs, or one to use as it is
 BREAKDOWNS = ("series", "step", "cutoff")
 _FORECAST_COLUMNS = ("model", "cutoff", "actual")
-_SCORE_COLUMNS = ("model", "mae", "rmse", "mase", "sql", "bias", "coverage", "skill", "points", "unscaled")
+_SCORE_COLUMNS = (
+    "model", "mae", "rmse", "mase", "sql", "bias", "coverage", "skill", "points", "unscaled",
+    "wape", "mape", "skill_low", "skill_high",
+)  # fmt: skip
 
 
 @dataclass(frozen=True, eq=False)
@@ -195,14 +199,20 @@ def cutoff_times(past: Hindcasts) -> pd.Index:
 
 def score_table(past: Hindcasts, breakdown: str | None = None) -> pd.DataFrame:
     keys = _keys(past, breakdown)
-    tables = {name: reduce(past.errors(name, past.levels), keys) for name in past.forecasts}
-    yardstick = tables[YARDSTICK.name]["sql"]
-    for name, table in tables.items():
-        table.insert(0, "model", name)
-        table.insert(
-            table.columns.get_loc("points"), "skill", 1 - table["sql"] / yardstick.where(yardstick > 0)
+    group = keys.groupby(list(keys), sort=False, dropna=False, observed=True).ngroup().to_numpy()
+    plain = past.errors(YARDSTICK.name, past.levels)
+    yardstick, bootstrap = reduce(plain, keys), SkillBootstrap(past.windows, group, plain["sql"])
+    tables = []
+    for name in past.forecasts:
+        terms = plain if name == YARDSTICK.name else past.errors(name, past.levels)
+        table = yardstick if name == YARDSTICK.name else reduce(terms, keys)
+        skill = 1 - table["sql"] / yardstick["sql"].where(yardstick["sql"] > 0)
+        low, high = bootstrap.interval(terms["sql"])
+        table = table.assign(
+            model=name, skill=skill, skill_low=np.minimum(low, skill), skill_high=np.maximum(high, skill)
         )
-    return pd.concat(tables.values(), ignore_index=True).drop(columns=[] if breakdown else keys.columns)
+        tables.append(table[["model", *(keys if breakdown else ()), *_SCORE_COLUMNS[1:]]])
+    return pd.concat(tables, ignore_index=True)
 
 
 def _keys(past: Hindcasts, breakdown: str | None) -> pd.DataFrame:

@@ -6,8 +6,9 @@ import itertools
 import json
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -21,6 +22,7 @@ from morrow._core.messages import MorrowError, require
 from morrow._io.grids import NETCDF_ENDINGS, is_grid
 
 Pieces = Iterable[pd.DataFrame]
+Sheets = Mapping[str, pd.DataFrame]  # by name; those that follow the first in a workbook
 SHEET_ROWS, SHEET_COLUMNS, SHEET_CELL_LENGTH = 1_048_576, 16_384, 32_767
 _GRID_ENDINGS = (*NETCDF_ENDINGS, ".zarr")
 
@@ -49,28 +51,32 @@ def check_holds(path: Location | None, *, grid: bool, rows: int, columns: int = 
         _check_sheet(rows + 1, columns)
 
 
-def write_result(pieces: Iterable[Any], path: Location | None) -> None:
+def is_workbook(path: Location | None) -> bool:
+    return path is not None and Path(path).suffix.lower() == ".xlsx"
+
+
+def write_result(pieces: Iterable[Any], path: Location | None, sheets: Sheets | None = None) -> None:
     """Pieces of a table, or a grid's one Dataset. With no `path`, CSV goes to standard output."""
     first = next(rest := iter(pieces))
     if not is_grid(first):
-        write_table(itertools.chain([first], rest), path)
+        write_table(itertools.chain([first], rest), path, sheets)
         return
     from morrow._io.grids.files import flattened, write_grid
 
     if path is not None and Path(path).suffix.lower() in _GRID_ENDINGS:
         write_grid(first, path)
     else:  # a row for each cell and time
-        write_table([flattened(first)], path)
+        write_table([flattened(first)], path, sheets)
 
 
-def write_table(pieces: Pieces, path: Location | None) -> None:
+def write_table(pieces: Pieces, path: Location | None, sheets: Sheets | None = None) -> None:
     """Write frames with the same columns as one table. With no `path`, CSV goes to standard output."""
     if path is None:
         if sys.stdout is None:
             raise MorrowError("Standard output is closed. Name a file with -o.")
         _stream_csv(pieces, sys.stdout)
         return
-    write = _writer(path)
+    write = partial(_workbook, sheets=sheets) if is_workbook(path) else _writer(path)
     with atomic(path) as draft:
         write(pieces, draft)
 
@@ -140,32 +146,38 @@ def _rows(piece: pd.DataFrame) -> Iterator[tuple[object, ...]]:
     return zip(*columns, strict=True)
 
 
-def _workbook(pieces: Pieces, path: Path) -> None:
+def _workbook(pieces: Pieces, path: Path, sheets: Sheets | None = None) -> None:
     import xlsxwriter
 
     book = xlsxwriter.Workbook(path, {"constant_memory": True, "tmpdir": path.parent})
-    sheet, line = book.add_worksheet(), 0
-    sheet.freeze_panes(1, 0)
-    day, instant = (book.add_format({"num_format": form}) for form in ("yyyy-mm-dd", "yyyy-mm-dd hh:mm:ss"))
     try:
-        for piece in pieces:
-            _check_sheet(line + len(piece) + (line == 0), piece.shape[1], _longest_text(piece))
-            sheet.set_column(0, piece.shape[1] - 1, 19)
-            styles = [day if _is_whole_days(column) else instant for _, column in piece.items()]
-            for row in [*([] if line else [tuple(map(str, piece.columns))]), *_rows(piece)]:
-                for at, cell in enumerate(row):
-                    if isinstance(cell, datetime) and cell.tzinfo is None and cell >= datetime(1900, 3, 1):
-                        sheet.write_datetime(line, at, cell, styles[at])
-                    elif isinstance(cell, float) or (isinstance(cell, int) and abs(cell) < 1e15):
-                        sheet.write(line, at, cell)
-                    elif cell is not None:  # also what Excel cannot hold: zones, old dates, long integers
-                        sheet.write_string(line, at, _iso(cell))
-                line += 1
+        _sheet(book, None, pieces)
+        for name, table in (sheets or {}).items():
+            _sheet(book, name, [table])
     finally:
         try:
             book.close()
         except xlsxwriter.exceptions.FileCreateError as error:
             raise error.args[0] from None  # the OSError, which `atomic` explains
+
+
+def _sheet(book: Any, name: str | None, pieces: Pieces) -> None:
+    sheet, line = book.add_worksheet(name), 0
+    sheet.freeze_panes(1, 0)
+    day, instant = (book.add_format({"num_format": form}) for form in ("yyyy-mm-dd", "yyyy-mm-dd hh:mm:ss"))
+    for piece in pieces:
+        _check_sheet(line + len(piece) + (line == 0), piece.shape[1], _longest_text(piece))
+        sheet.set_column(0, piece.shape[1] - 1, 19)
+        styles = [day if _is_whole_days(column) else instant for _, column in piece.items()]
+        for row in [*([] if line else [tuple(map(str, piece.columns))]), *_rows(piece)]:
+            for at, cell in enumerate(row):
+                if isinstance(cell, datetime) and cell.tzinfo is None and cell >= datetime(1900, 3, 1):
+                    sheet.write_datetime(line, at, cell, styles[at])
+                elif isinstance(cell, float) or (isinstance(cell, int) and abs(cell) < 1e15):
+                    sheet.write(line, at, cell)
+                elif cell is not None:  # also what Excel cannot hold: zones, old dates, long integers
+                    sheet.write_string(line, at, _iso(cell))
+            line += 1
 
 
 def _is_whole_days(column: pd.Series) -> bool:

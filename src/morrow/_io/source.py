@@ -92,6 +92,8 @@ def with_future(
 
 
 def read_plan(source: History, future: object, options: ReadOptions | None, notes: list[Note]) -> Plan:
+    if isinstance(future, Plan):
+        return future
     panel, layout, schema = source.panel, source.layout, source.panel.schema
     reading, options = options, plan_options(options, schema, panel.calendar)
     if not isinstance(layout, TableLayout):

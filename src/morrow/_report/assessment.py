@@ -104,6 +104,8 @@ class Assessment:
     @property
     def verdict(self) -> str:
         windows = f"over {words.counted(self.past.cutoffs, 'past window')}"
+        if YARDSTICK not in self.past.forecasters:  # an earlier forecast, scored without any history
+            return f"Off by {words.number(self.scores['mae'][self.model])} on average, with no yardstick."
         if self.model == YARDSTICK:
             return f"This is the yardstick itself, {self.yardstick}, scored {windows}."
         if self.tone == "level":

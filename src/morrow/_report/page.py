@@ -10,6 +10,7 @@ import pandas as pd
 
 from morrow._core.messages import Note
 from morrow._engine import Forecaster, PredictRequest
+from morrow._evaluation.backtest import score_table
 from morrow._io.layout import History
 from morrow._report import words
 from morrow._report.assessment import YARDSTICK, Assessment
@@ -48,6 +49,21 @@ def backtest_page(assessment: Assessment) -> str:
     ahead = words.duration(history.panel.calendar, past.gap + past.actual.shape[1])
     title = f"{_subject(history)}: a backtest, {ahead} ahead"
     return _page(title, history, None, past.forecasters[assessment.model], assessment, history.notes)
+
+
+def score_page(assessment: Assessment) -> str:
+    """For an earlier forecast, whose model is not at hand."""
+    past = assessment.past
+    table = score_table(past, "series")[: len(past.windows)]
+    worst = table.set_axis(past.windows.series).sort_values("wape", ascending=False)[:_WORST_LISTED]
+    context = {
+        "title": f"{_subject(past.history)}: an earlier forecast, scored",
+        "assessment": assessment,
+        "behind": _drawn(backtest_view(assessment), 0),
+        "worst": worst.set_axis(assessment.names(worst.index.to_numpy())),
+        "notes": sorted(past.history.notes, key=lambda note: not note.warning)[:_MOST_NOTES],
+    }
+    return _templates().get_template("score.html").render(context)
 
 
 def notebook_card(heading: str, table: pd.DataFrame, notes: Sequence[Note]) -> str:

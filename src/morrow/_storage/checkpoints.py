@@ -29,7 +29,9 @@ def reserved(output: Location | None, world: World) -> Iterator[None]:
         return
     with locked(output) if world.leads else nullcontext(True) as alone:
         if world.largest(float(not alone)):
-            raise MorrowError(f"Another fit is writing {output}. Wait for it, or choose another output.")
+            raise MorrowError(
+                f"Another fit is writing {output}, or an update is. Wait for it, or choose another output."
+            )
         yield
 
 

@@ -138,6 +138,7 @@ class _Manifest:
     tracking: Tracking | None = None
     support: Support | None = None
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
+    fitted_end: int | None = None  # the tick after the fitted data; an updated history runs past it
     format: int = FORMAT
 
 
@@ -202,6 +203,7 @@ def _encoded(state: ModelState) -> tuple[_Manifest, dict[str, np.ndarray]]:
         tracking=forecaster.tracking,
         support=forecaster.support,
         ranges=forecaster.ranges,
+        fitted_end=int(forecaster.template.ends.max()),
     )
     groups = {
         "history": {name: getattr(panel, name) for name in _PANEL_ARRAYS},
@@ -231,12 +233,15 @@ def _decoded(manifest: _Manifest, arrays: Mapping[str, np.ndarray]) -> ModelStat
         for k, one in enumerate(manifest.members)
     ]
     weights, errors = [member.weight for member in manifest.members], _group(arrays, "errors")
+    template = panel.template()
+    if manifest.fitted_end is not None:
+        template = replace(template, starts=np.full(template.items, manifest.fitted_end))
     forecaster = Forecaster(
         ensemble=Ensemble(resolve(manifest.model, manifest.options), members, weights),
         calibration=calibration,
         horizon=manifest.horizon,
         levels=quantile_levels(manifest.levels),
-        template=panel.template(),
+        template=template,
         volatility=manifest.volatility,
         general=manifest.general,
         leaderboard=manifest.standings,

@@ -72,6 +72,8 @@ class Format(NamedTuple):
 
 
 def load(data: object, options: ReadOptions, notes: list[Note]) -> RawTable:
+    if isinstance(data, RawTable):  # a caller has looked at its columns first
+        return data
     if isinstance(data, str | os.PathLike):
         source = _load_file(os.fspath(data), options, notes)
     else:

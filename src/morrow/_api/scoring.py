@@ -1,0 +1,46 @@
+"""`score`: judge an earlier forecast on what has happened since."""
+
+from typing import Any
+
+from morrow._api.arguments import check_destinations, refuse_model_file, split, takes, tell
+from morrow._api.backtesting import Backtest
+from morrow._api.delivery import save_page
+from morrow._core.files import Location
+from morrow._core.options import ReadOptions
+from morrow._evaluation.outcome import outcome
+from morrow._io.actuals import read_actuals
+from morrow._io.forecast_file import read_forecast
+
+
+@takes(ReadOptions)
+def score(
+    forecast: Any,
+    actuals: Any,
+    *,
+    report: Location | None = None,
+    progress: bool | None = None,
+    **options: Any,
+) -> Backtest:
+    """Score an earlier forecast on whatever actuals have arrived. The notes name biased and drifting series.
+
+    Args:
+        forecast: A table forecast, or its file, as Morrow wrote it. Of a hierarchy, the series are scored.
+        actuals: A long or wide table of the same series. Any rows from before the forecast give the scale
+            of `mase` and `sql`, and the yardstick of `skill`.
+        report: An HTML file to write.
+        progress: False silences the notes.
+        options: How to read `actuals`, as for `read`.
+    """
+    check_destinations([forecast, actuals], report=report)
+    (reading,) = split(options, ReadOptions)
+    for data in (forecast, actuals):
+        refuse_model_file(data)
+    rows = read_forecast(forecast, reading)
+    past = outcome(rows, read_actuals(actuals, rows, reading))
+    tell(past.history.notes, progress)
+    if report:
+        from morrow._report.assessment import Assessment
+        from morrow._report.page import score_page
+
+        save_page(score_page(Assessment(past)), report)
+    return Backtest(past)

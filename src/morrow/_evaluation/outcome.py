@@ -1,0 +1,152 @@
+"""An earlier forecast set beside what has happened since, as a backtest of one cutoff."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from morrow._core.forecast import DECILES, Forecast
+from morrow._core.messages import MorrowError, Note
+from morrow._core.policy import MAX_HORIZON
+from morrow._core.windows import Windows
+from morrow._engine import FitRequest, Forecaster, fit, predict_windows
+from morrow._engine.selection import YARDSTICK
+from morrow._evaluation.backtest import Hindcasts
+from morrow._evaluation.drift import FEWEST_VALUES, departures
+from morrow._io.actuals import Actuals
+from morrow._io.forecast_file import ForecastRows
+from morrow._io.layout import History
+from morrow._scoring import seasonal_error
+from morrow._tables.words import listed
+
+NAME = "forecast"
+_NAMED = 10
+_LIKE_A_TOTAL = 3
+_STEPS_THAT_TELL = 3
+
+
+def outcome(rows: ForecastRows, actuals: Actuals) -> Hindcasts:
+    """Each series' cutoff is the step before its first forecast. Steps past the last actual are left out."""
+    history = actuals.history
+    windows, forecast, actual = _aligned(rows, actuals)
+    seen = replace(windows, origin=np.maximum(windows.origin, 0))
+    lengths = np.zeros(history.panel.items, np.int64)
+    np.maximum.at(lengths, seen.item, seen.origin)
+    taught = np.asarray(seen.age() > 0)
+    if taught.any():
+        history = history.seasoned(None, history.panel.until(lengths))
+        windows, seen = (replace(one, panel=history.panel) for one in (windows, seen))
+
+    levels = tuple(rows.quantiles) or (0.5,)
+    plain = Forecast(np.full_like(actual, np.nan), np.full_like(forecast.quantiles, np.nan), forecast.levels)
+    forecasters: dict[str, Forecaster] = {}
+    if taught.any():
+        request = FitRequest(model=YARDSTICK, horizon=actual.shape[1], levels=levels, progress=False)
+        forecasters[YARDSTICK.name] = fit(history.panel.until(lengths), request)
+        found = predict_windows(forecasters[YARDSTICK.name], seen[taught], levels).at(forecast.levels)
+        plain.mean[taught], plain.quantiles[taught] = found.mean, found.quantiles
+    notes = [
+        *rows.notes,
+        *history.notes,
+        *_extent_notes(rows, actuals, windows, actual, taught),
+        *_total_notes(rows, windows, forecast.mean, actual),
+        *_departure_notes(history, windows, forecast.mean, actual),
+    ]
+    return Hindcasts(
+        history=replace(history, notes=notes),
+        levels=levels,
+        windows=windows,
+        gap=0,
+        actual=actual,
+        scale=seasonal_error(seen, history.panel.calendar.season),
+        forecasts={NAME: forecast, YARDSTICK.name: plain},
+        forecasters=forecasters,
+        cutoffs=1,
+        skipped=len(rows.keys) - len(windows),
+    )
+
+
+def _aligned(rows: ForecastRows, actuals: Actuals) -> tuple[Windows, Forecast, np.ndarray]:
+    """A level that the file lacks is NaN, except that the mean stands in for the median."""
+    panel = actuals.history.panel
+    found = np.flatnonzero((actuals.series >= 0) & np.isfinite(rows.mean))
+    if not len(found):
+        raise MorrowError(
+            f"The actuals have none of the forecast's series, such as {rows.name(0)}; they have "
+            f"{actuals.history.names(Windows.last(panel))}. Check the ids of both."
+        )
+    series, window = np.unique(actuals.series[found], return_inverse=True)
+    first = np.full(len(series), actuals.ticks[found].max())
+    np.minimum.at(first, window, actuals.ticks[found])
+    item, channel = np.divmod(series, panel.channels)
+    windows, step = (
+        Windows(panel, item, first - panel.starts[item], channel),
+        actuals.ticks[found] - first[window],
+    )
+    if step.max() >= MAX_HORIZON:
+        raise MorrowError(f"The forecast's row at {rows.times[found[step.argmax()]]} is far from the rest.")
+
+    levels = tuple(sorted({*DECILES, *rows.quantiles}))
+    mean = np.full((len(series), step.max() + 1), np.nan)
+    quantiles = np.full((*mean.shape, len(levels)), np.nan)
+    mean[window, step] = rows.mean[found]
+    for level, values in ({0.5: rows.mean} | rows.quantiles).items():
+        quantiles[window, step, levels.index(level)] = values[found]
+    actual = np.where(np.isnan(mean), np.nan, windows.labels(mean.shape[1]))
+    if not (scored := np.isfinite(actual)).any():
+        start, end = panel.calendar.times(np.array([panel.starts.min(), panel.ends.max() - 1]))
+        raise MorrowError(
+            f"The forecast runs from {rows.times.min()} to {rows.times.max()}, and the actuals, from {start} "
+            f"to {end}, have no value at any of its times. Give actuals that overlap it."
+        )
+    kept, steps = scored.any(axis=1), int(np.flatnonzero(scored.any(axis=0))[-1]) + 1
+    return windows[kept], Forecast(mean, quantiles, levels)[kept, :steps], actual[kept, :steps]
+
+
+def _extent_notes(
+    rows: ForecastRows, actuals: Actuals, windows: Windows, actual: np.ndarray, taught: np.ndarray
+) -> Iterator[Note]:
+    yield Note(f"{np.isfinite(actual).sum():,} of the forecast's {len(rows.mean):,} values have an actual.")
+    if len(absent := np.unique(rows.series[~np.isin(actuals.series, windows.series)])):
+        names = listed([rows.name(one) for one in absent])
+        yield Note(f"{len(absent):,} series have no actuals, and are not scored: {names}.", warning=True)
+    if not taught.all():
+        whose = f" for {np.sum(~taught):,} series" if taught.any() else ""
+        text = f"The actuals hold no history from before the forecast{whose}, so no scale and no yardstick"
+        yield Note(f"{text}: mase, sql and skill need those rows.")
+    if 0.5 not in rows.quantiles:
+        yield Note("The forecast has no median, so its mean stands in for it.")
+    if not {0.1, 0.9} <= set(rows.quantiles):
+        yield Note("The forecast lacks the 0.1 or the 0.9 quantile, so it has no coverage.")
+
+
+def _total_notes(rows: ForecastRows, windows: Windows, mean: np.ndarray, actual: np.ndarray) -> list[Note]:
+    """Where either table has too few steps to show their length, only the sizes can tell that they differ."""
+    few = len(rows.mean) == len(rows.keys) or windows.panel.lengths.max() < _STEPS_THAT_TELL
+    seen = np.isfinite(actual)
+    if few and np.abs(mean[seen]).sum() > _LIKE_A_TOTAL * np.abs(actual[seen]).sum() > 0:
+        text = "The forecast is far above the actuals. If it is a total, sum them over the same steps."
+        return [Note(text, warning=True)]
+    return []
+
+
+def _departure_notes(history: History, windows: Windows, mean: np.ndarray, actual: np.ndarray) -> list[Note]:
+    found = departures(mean, actual)
+    if not found.tested.any():
+        return [Note(f"Bias and drift are judged once a series has {FEWEST_VALUES} actuals.")]
+    level = np.maximum(np.nanmean(np.abs(actual), axis=1), 1e-300)
+    notes = []
+    for sizes, heading, words in (
+        (found.bias, "are biased. The forecast was on average", ("too low", "too high")),
+        (found.drift, "are drifting. The actuals moved against the forecast", ("upward", "downward")),
+    ):
+        if not len(flagged := np.flatnonzero(sizes)):
+            continue
+        worst = flagged[np.argsort(-np.abs(sizes[flagged]) / level[flagged], kind="stable")][:_NAMED]
+        parts = [
+            f"{abs(sizes[k]):.3g} {words[int(sizes[k] > 0)]} for {history.names(windows[k : k + 1])}"
+            for k in worst
+        ]
+        count = f"{len(flagged):,} of {found.tested.sum():,} series"
+        notes.append(Note(f"{count} {heading} {', '.join(parts)}{', …' if len(flagged) > _NAMED else '.'}"))
+    return notes or [Note("No series departs from the forecast by more than chance would explain.")]

@@ -1,0 +1,142 @@
+"""A table of what happened, read with the roles of a forecast, and the place of each forecast row in it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from morrow._core.calendar import Calendar
+from morrow._core.calendar.inference import infer_calendar
+from morrow._core.messages import MorrowError, Note
+from morrow._core.options import ReadOptions
+from morrow._core.windows import Windows
+from morrow._io.columns import id_groups
+from morrow._io.forecast_file import ForecastRows
+from morrow._io.grids import is_grid
+from morrow._io.layout import History
+from morrow._io.merging import texts
+from morrow._io.parquet import find_files
+from morrow._io.table_panel import table_schema, table_source
+from morrow._tables import RawTable, read_raw, read_table
+from morrow._tables.words import listed, plain
+
+
+@dataclass(frozen=True)
+class Actuals:
+    """`series` and `ticks` are [forecast rows]: each one's series in `history`, or -1, and its tick."""
+
+    history: History
+    series: np.ndarray
+    ticks: np.ndarray
+
+
+def read_actuals(data: object, forecast: ForecastRows, options: ReadOptions) -> Actuals:
+    """The step is the actuals' own if the forecast keeps it. A few rows show none, so else the forecast's."""
+    if is_grid(data):
+        raise MorrowError("score takes tables, and the actuals are a grid. Judge its model with backtest.")
+    files, notes = find_files(data), list[Note]()
+    raw = read_raw(files.whole() if files else data, options, notes)
+    options, own = _roles(raw, forecast, options), _calendar(forecast)
+    calendars = [own] if own and options.aggregate and not options.freq else [None, own]
+    if own is None:  # one step tells no calendar, and neither may the actuals
+        step = "D" if forecast.times.dtype.kind == "M" else None
+        calendars = [None, infer_calendar(forecast.times[:1], freq=step)[0]] if step else [None]
+    problem = None
+    for calendar in calendars[: 1 if options.freq else None]:
+        try:
+            table = read_table(raw, options, calendar=calendar)
+            history = table_source(data, table, table_schema(table), calendar).without_absurd_values()
+            # What the reader says of a forecast to come does not apply here.
+            said = [note for note in history.notes if note.warning or note.option == "missing"]
+            return _placed(replace(history, notes=[*notes, *said]), forecast, options)
+        except MorrowError as error:
+            problem = problem if isinstance(problem, _OtherStep) else error
+    raise MorrowError(f"In the actuals: {problem}") from problem
+
+
+class _OtherStep(MorrowError):
+    """The clearest account of why a forecast and its actuals do not meet."""
+
+
+def _calendar(forecast: ForecastRows) -> Calendar | None:
+    if np.bincount(forecast.series).max() < 2:
+        return None
+    try:
+        return infer_calendar(forecast.times, forecast.series)[0]
+    except MorrowError:
+        return None
+
+
+def _spelt(name: str, columns: list[str]) -> str | None:
+    """As `columns` have it. A forecast adds an underscore to a name that it needs for itself."""
+    alike = (x for x in columns if plain(x).split() in (plain(name).split(), plain(name.rstrip("_")).split()))
+    return name if name in columns else next(alike, None)
+
+
+def _roles(raw: RawTable, forecast: ForecastRows, options: ReadOptions) -> ReadOptions:
+    columns, keys = [str(name) for name in raw.frame], forecast.keys
+    ids = [own for name in keys if name != "variable" and (own := _spelt(name, columns))]
+    variables = keys["variable"].unique() if "variable" in keys else []
+    targets = [own for name in variables if (own := _spelt(name, columns))]
+    for name in [name for name in keys if not _spelt(name, columns) and len(variables) <= 1]:
+        targets = targets or [label for label in keys[name].unique() if label in columns]  # a wide table
+    return replace(
+        options,
+        time=options.time or _spelt(forecast.time, columns),
+        id=options.id or (tuple(ids) if ids or targets else None),
+        target=options.target or tuple(targets) or None,
+    )
+
+
+def _placed(history: History, forecast: ForecastRows, options: ReadOptions) -> Actuals:
+    panel = history.panel
+    series = _matched(history, forecast, options)[forecast.series]
+    ticks, found = np.zeros(len(series), np.int64), np.flatnonzero(series >= 0)
+    met = np.ones(len(series), bool)
+    for calendar, rows in history.layout.calendars(panel, series[found] // panel.channels):
+        ticks[found[rows]], met[found[rows]] = calendar.ticks(forecast.times[found[rows]])
+    order = found[np.lexsort((ticks[found], series[found]))]
+    steps = np.diff(ticks[order])[np.diff(series[order]) == 0]
+    if not met.all() or (len(steps) and steps.min() > 1):
+        what = f"has a row at {forecast.times[~met][0]}" if not met.all() else "takes longer steps"
+        raise _OtherStep(
+            f"The rows come {panel.calendar.describe()}, but the forecast {what}. Give actuals with the "
+            "forecast's step; for a forecast of totals, sum them with aggregate (--aggregate sum)."
+        )
+    return Actuals(history, series, ticks)
+
+
+def _matched(history: History, forecast: ForecastRows, options: ReadOptions) -> np.ndarray:
+    """[forecast series]: the number of each in `history`, or -1. Either table may be long or wide."""
+    panel, ours, ends = history.panel, forecast.keys, Windows.last(history.panel)
+    held = history.layout.keys(panel, ends.item, ends.channel)
+    theirs = {str(name): texts(column) for name, column in held.items()}
+    pairs = {name: own for name in ours if name != "variable" and (own := _spelt(name, list(theirs)[:-1]))}
+    for name in [name for name in ours if name not in pairs][::-1]:
+        for own in [own for own in theirs if own not in pairs.values()][::-1]:
+            if own == "variable" and name == "variable":
+                spelt = {_spelt(label, list(panel.schema.targets)): label for label in ours[name].unique()}
+                theirs[own] = np.array([spelt.get(label, label) for label in theirs[own]], object)
+            if set(ours[name]) & set(theirs[own]):
+                pairs[name] = own
+                break
+    targets = list(panel.schema.targets)
+    if "variable" not in pairs.values():
+        # A table with its times across the header calls its cells "value".
+        unnamed = "variable" in pairs or "variable" not in ours or options.target or targets == ["value"]
+        if len(targets) > 1 or not unnamed:
+            wanted = listed(list(ours["variable"].unique())) if "variable" in ours else "one column"
+            raise MorrowError(
+                f"The forecast is of {wanted}, but the table has {listed(targets)}. "
+                "Name the column of actual values as target (--target)."
+            )
+    left = pd.DataFrame({name: ours[name] for name in pairs}, index=ours.index)
+    right = pd.DataFrame({name: theirs[own] for name, own in pairs.items()}, index=held.index)
+    wanted_groups, groups = id_groups(left, right)
+    if len(set(wanted_groups)) < len(wanted_groups):
+        lacking = listed([name for name in ours if name not in pairs and ours[name].nunique() > 1])
+        raise MorrowError(f"The forecast's series differ in {lacking}, which the table lacks. Add it.")
+    if len(set(groups)) < len(groups):
+        extra = listed([own for own in list(theirs)[:-1] if own not in pairs.values()])
+        raise MorrowError(f"The table's series differ in {extra}, which the forecast lacks. Sum them first.")
+    return np.asarray(pd.Index(groups).get_indexer(wanted_groups))

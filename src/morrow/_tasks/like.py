@@ -1,0 +1,159 @@
+"""A series with little or no history borrows another's: its past is filled in, at its own level."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from morrow._core.messages import MorrowError, Note, unknown
+from morrow._core.options import ReadOptions
+from morrow._core.panel import Panel
+from morrow._core.windows import Windows
+from morrow._io.columns import id_groups
+from morrow._io.future import Plan, supplied
+from morrow._io.layout import History
+from morrow._io.merging import merged, selected, texts
+from morrow._io.source import read_plan
+from morrow._io.table_panel import TableLayout
+
+
+def borrowed(
+    history: History, like: Mapping[Any, Any] | None, future: Any, reading: ReadOptions
+) -> tuple[History, Any]:
+    """`history` with the new series filled in, and `future` with rows for those of them that had none."""
+    if like is None:
+        return history, future
+    if not isinstance(like, Mapping):
+        raise MorrowError(f"like maps new series to old ones, such as {{'new': 'old'}}; got {like!r}.")
+    layout, notes = history.layout, list(history.notes)
+    if not isinstance(layout, TableLayout):
+        raise MorrowError("like names a table's series, and this is a grid. Leave it out.")
+    if not like:
+        return history, future
+    if layout.ids.columns.empty:
+        return _borrowed_columns(history, like), future
+    pairs = [_pairs(layout.ids, new, old) for new, old in like.items()]
+    donors, ids = np.concatenate([x for x, _ in pairs]), pd.concat([x for _, x in pairs], ignore_index=True)
+    owners = id_groups(layout.ids, ids)[1]
+    copies = selected(history, donors)
+    assert isinstance(copies.layout, TableLayout)
+    own = np.where(owners < history.panel.items, owners, donors)  # which lends its calendar and its region
+    regions = layout.regions and tuple(
+        layout.regions[a] or layout.regions[b] for a, b in zip(own, donors, strict=True)
+    )
+    named = replace(copies.layout, ids=ids, anchor_of=layout.anchor_of[own], regions=regions)
+    for at in np.flatnonzero(np.isin(owners, donors) | pd.Index(owners).duplicated())[:1]:
+        raise MorrowError(f"like names {named.name(at)} twice. A series borrows from one that does not.")
+
+    panel, lengths = copies.panel, copies.panel.lengths.copy()
+    for at, (donor, owner) in enumerate(zip(donors.tolist(), owners.tolist(), strict=True)):
+        if (panel.first_observed[at] >= panel.lengths[at]).all():
+            raise MorrowError(f"{layout.name(donor)} has no history to lend. Name another series in like.")
+        lengths[at], how = _lend(panel, at, history.panel, owner)
+        notes.append(Note(f"{named.name(at)} borrows the history of {layout.name(donor)}, {how}.", "like"))
+    result = merged(history, History(replace(panel, lengths=lengths), named, [])).history
+    if future is not None and supplied(panel.schema):
+        future = _with_lent_rows(read_plan(result, future, reading, notes), ids, copies.layout.ids, notes)
+    return replace(result, notes=notes), future
+
+
+def _pairs(ids: pd.DataFrame, new: Any, old: Any) -> tuple[np.ndarray, pd.DataFrame]:
+    """The items that `old` names, by the leading id columns or by any one; and their ids under `new`."""
+    table = pd.DataFrame({name: texts(column) for name, column in ids.items()}, dtype=object)
+    names, whole = list(table), "/".join(_parts(old, 1))
+    choices = [names[:depth] for depth in range(1, len(names) + 1)] + [[name] for name in names[1:]]
+    for columns in choices:
+        key = _parts(old, len(columns))
+        if len(key) == len(columns) and len(items := np.flatnonzero((table[columns] == key).all(axis=1))):
+            if len(renamed := _parts(new, len(columns))) != len(columns) or not all(renamed):
+                raise MorrowError(f"In like, {new!r} must name a {' and a '.join(columns)}, as {old!r} does.")
+            return items, table.take(items).assign(**dict(zip(columns, renamed, strict=True)))
+    raise unknown("series", whole, map("/".join, table.itertuples(index=False)))
+
+
+def _parts(name: Any, count: int) -> list[str]:
+    if isinstance(name, list | tuple):
+        return list(texts(pd.Series(list(name), dtype=object)))
+    return str(name).split("/") if count > 1 else list(texts(pd.Series([name])))
+
+
+def _lend(copies: Panel, at: int, panel: Panel, owner: int) -> tuple[int, str]:
+    """Scale the copy `at` in place, and empty it where `owner` has its own rows. Gives its new length."""
+    if owner >= panel.items:
+        return int(copies.lengths[at]), "at that one's level"
+    rows = slice(copies.offsets[at], copies.offsets[at + 1])
+    ticks = copies.starts[at] + np.arange(rows.stop - rows.start)
+    first = min(copies.starts[at], panel.starts[owner])
+    end = max(copies.ends[at], panel.ends[owner])
+    ours, theirs = (
+        Windows.at(one, np.array([item]), np.array([end - one.starts[item]])).history(int(end - first))
+        for one, item in ((panel, owner), (copies, at))
+    )
+    fills = [_filling(own, lent) for own, lent in zip(ours, theirs, strict=True)]
+    inside = np.flatnonzero(ticks < end)
+    copies.targets[rows] = np.nan
+    copies.targets[rows.start + inside, 0] = np.stack([x for x, _, _ in fills], 1)[ticks[inside] - first]
+    launch = first + min(begins for _, begins, _ in fills)
+    covered = (ticks >= max(launch, panel.starts[owner])) & (
+        ticks < panel.starts[owner] + panel.offsets[owner + 1] - panel.offsets[owner]
+    )
+    copies.known[rows][covered] = copies.past[rows][covered] = np.nan
+    copies.static[at] = np.where(np.isnan(panel.static[owner]), copies.static[at], np.nan)
+    return int(np.clip(launch - copies.starts[at], 0, copies.lengths[at])), " and ".join(
+        dict.fromkeys(how for _, _, how in fills)
+    )
+
+
+def _filling(own: np.ndarray, lent: np.ndarray) -> tuple[np.ndarray, int, str]:
+    """`lent` at the level of `own`, up to the step at which that begins; that step; and what was done."""
+    seen, signed = np.flatnonzero(~np.isnan(own)), bool((own < 0).any() or (lent < 0).any())
+    sold = seen[np.cumsum(own[seen] != 0) > 0]
+    if not signed and 2 * len(sold) < len(seen):  # mostly the zeros before a launch
+        seen = sold
+    if not len(seen) or np.isnan(lent).all():
+        return lent, len(own), "at that one's level"
+    shared = seen[~np.isnan(lent[seen])]
+    if len(shared):
+        ours, theirs, basis = own[shared].mean(), lent[shared].mean(), f"{len(shared):,} shared step(s)"
+    else:
+        ours, theirs = own[seen].mean(), lent[~np.isnan(lent)][-len(seen) :].mean()
+        basis = f"the last {len(seen):,} value(s) of each"
+    if signed or theirs == 0:
+        lent, how = lent + (ours - theirs), f"shifted by {ours - theirs:+.3g}"
+    else:
+        lent, how = lent * (ours / theirs), f"times {ours / theirs:.3g}"
+    return np.where(np.arange(len(own)) < seen[0], lent, np.nan), int(seen[0]), f"{how} going by {basis}"
+
+
+def _borrowed_columns(history: History, like: Mapping[Any, Any]) -> History:
+    """In a table without ids, each series is a column."""
+    panel, names, notes = history.panel, history.panel.schema.targets, list(history.notes)
+    targets, length = np.array(panel.targets), int(panel.lengths[0])
+    for new, old in like.items():
+        for name in {str(new), str(old)} - set(names):
+            raise unknown("series", name, names)
+        if str(old) in map(str, like):
+            raise MorrowError(f"like names {old!r} twice. A series borrows from one that does not.")
+        own, lent = (targets[:length, 0, names.index(str(name))] for name in (new, old))
+        values, begins, how = _filling(own.astype(float), lent.astype(float))
+        own[:begins] = values[:begins]
+        notes.append(Note(f"{new!r} borrows the history of {old!r}, {how}.", "like"))
+    return History(replace(panel, targets=targets), history.layout, notes)
+
+
+def _with_lent_rows(plan: Plan, new: pd.DataFrame, old: pd.DataFrame, notes: list[Note]) -> Plan:
+    if plan.ids.columns.empty:
+        return plan
+    (rows, own), (_, lent) = plan.groups(new), plan.groups(old)
+    lacking = np.flatnonzero(~np.isin(own, rows) & ~pd.Index(own).duplicated())
+    if not len(lacking):
+        return plan
+    found = [np.flatnonzero(rows == lent[at]) for at in lacking]
+    order = np.concatenate([np.arange(len(rows)), *found])
+    added = new.take(lacking.repeat([len(some) for some in found]))
+    ids = {name: np.concatenate([texts(column), added[name]]) for name, column in plan.ids.items()}
+    text = f"{len(lacking):,} borrowing series have no rows in future, and take those of their lenders."
+    notes.append(Note(text, "like"))
+    return Plan(plan.times[order], plan.values[order], pd.DataFrame(ids), reading=plan.reading)

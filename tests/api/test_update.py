@@ -1,0 +1,150 @@
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import morrow
+from morrow import MorrowError, MorrowWarning
+from morrow._cli import main
+from morrow._core.files import locked
+
+CUT = "2025-12-01"
+QUICK = {"model": "linear", "progress": False}
+
+
+@pytest.fixture(scope="module")
+def sales():
+    sales = morrow.example("sales")
+    return sales[sales["date"] >= "2025-03-01"].reset_index(drop=True)
+
+
+@pytest.fixture(scope="module")
+def model(sales):
+    return morrow.fit(sales[sales["date"] < CUT], 7, target="sales", **QUICK)
+
+
+def assert_same(model, updated, whole, **order):
+    pd.testing.assert_frame_equal(updated.forecast(**order), model.forecast(whole, **order))
+
+
+def test_a_forecast_equals_that_of_the_whole_history_also_from_a_file(sales, tmp_path):
+    events = pd.DataFrame({"name": "fair", "start": ["2025-05-03", "2025-09-06", "2025-12-20", "2026-01-03"]})
+    told = {"known": "promo", "holidays": "DE", "events": events, "ignore": "2025-12-10/2025-12-12"}
+    with pytest.warns(MorrowWarning, match="no value to ignore"):
+        model = morrow.fit(sales[sales["date"] < CUT], 7, **told, **QUICK)
+    plan, file = morrow.example("plan"), tmp_path / "m.morrow"
+    assert_same(model, model.update(sales[sales["date"] >= CUT]), sales, future=plan)
+    model.save(file)
+    for first, last in [(CUT, "2025-12-10"), ("2025-12-11", "2025-12-11"), ("2025-12-12", "2025-12-31")]:
+        morrow.load(file).update(sales[sales["date"].between(first, last)]).save(file)
+    assert_same(model, morrow.load(file), sales, future=plan)
+    assert morrow.load(file)._state.forecaster.template.ends[0] == model._state.forecaster.template.ends[0]
+
+
+def test_the_old_model_stays_and_rows_of_the_future_carry_on(sales):
+    planned = sales.assign(sales=sales["sales"].where(sales["date"] < CUT))
+    model = morrow.fit(planned, 7, known="promo", **QUICK)
+    updated = model.update(sales[sales["date"] == CUT])
+    assert_same(model, updated, sales.assign(sales=sales["sales"].where(sales["date"] <= CUT)))
+    assert model.forecast()["date"].min() == pd.Timestamp(CUT)
+
+
+def test_a_restated_value_replaces_the_stored_one_and_an_empty_cell_does_not(sales, model):
+    whole = sales.astype({"sales": float})
+    whole.loc[whole["date"] == "2025-11-30", "sales"] += 50
+    new = whole[whole["date"] >= "2025-11-28"].copy()
+    new.loc[new["date"] == "2025-11-28", "sales"] = np.nan
+    updated = model.update(new)
+    assert_same(model, updated, whole)
+    assert "6 new value(s) restate stored ones, and replace them; 3 of them differ." in updated.notes
+
+
+def test_a_gap_is_missing_and_a_series_left_behind_is_named(sales, model):
+    new = sales[(sales["date"] >= "2025-12-04") & (sales["store"] != "Market")]
+    with pytest.warns(MorrowWarning) as caught:
+        updated = model.update(new)
+    assert ["Up to 3 step(s)" in str(caught[0].message), "Market" in str(caught[1].message)] == [True, True]
+    assert_same(model, updated, pd.concat([sales[sales["date"] < CUT], new]))
+
+
+@pytest.mark.parametrize(
+    ("ids", "added"),
+    [([2, 10, 30], 4), ([2, 10, 30], "007"), (["a", "c", "7"], "b"), (pd.Categorical(["a", "c", "d"]), "e")],
+)
+def test_new_ids_of_any_type_take_their_place(sales, ids, added, tmp_path):
+    table = sales.assign(store=pd.Series(ids).take(pd.factorize(sales["store"])[0]).array)
+    old, new = table[table["date"] < CUT], table[table["date"] >= CUT]
+    new = pd.concat([new, new[new["store"] == ids[0]].assign(store=added)])
+    new.to_csv(tmp_path / "new.csv", index=False)
+    pd.concat([old, new]).to_csv(tmp_path / "all.csv", index=False)
+    model = morrow.fit(old, 7, id="store", target="sales", model="naive", progress=False)
+    ours, theirs = model.update(tmp_path / "new.csv").forecast(), model.forecast(tmp_path / "all.csv")
+    pd.testing.assert_frame_equal(*(x.astype({"store": str}) for x in (ours, theirs)))
+
+
+def test_absent_rows_are_zero_where_the_fit_said_so(sales):
+    sparse = sales[(sales.index % 3 > 0) & ((sales["date"] < "2025-11-28") | (sales["store"] != "Market"))]
+    model = morrow.fit(sparse[sparse["date"] < CUT], 7, target="sales", missing="zero", **QUICK)
+    restated = sparse[sparse["date"] == "2025-11-20"]
+    assert_same(model, model.update(pd.concat([restated, sparse[sparse["date"] >= CUT]])), sparse)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        pd.date_range(end="2023-10-29 03:00", periods=200, freq="h", tz="Europe/Berlin"),
+        pd.date_range(end="2023-03-26 04:00", periods=200, freq="h", tz="Europe/Berlin"),
+        pd.date_range("2015-01-31", periods=60, freq="ME"),
+        pd.RangeIndex(100),
+    ],
+    ids=["autumn", "spring", "months", "counts"],
+)
+def test_one_row_at_a_time(times):
+    table = pd.DataFrame({"time": times, "a": 10 + np.sin(np.arange(len(times))), "b": 3.0})
+    updated = model = morrow.fit(table[:-4], 3, time="time", model="naive", progress=False)
+    for row in range(len(table) - 4, len(table)):
+        updated = updated.update(table[row : row + 1])
+        assert updated.forecast()["time"][0] == model.forecast(table[: row + 1])["time"][0]
+    columns = ["time", "variable", "mean"]  # the second copy of a doubled hour replaces the first
+    pd.testing.assert_frame_equal(updated.forecast()[columns], model.forecast(table)[columns])
+    assert_same(model, model.update(table[-4:]), table)
+
+
+def test_a_grid_takes_a_frame_and_refuses_other_cells():
+    city = morrow.example("city").isel(time=slice(200))
+    model = morrow.fit(city.isel(time=slice(-3)), 3, model="seasonal-naive", progress=False)
+    updated = model.update(city.isel(time=[-3])).update(city.isel(time=[-2, -1]))
+    xr.testing.assert_identical(updated.forecast(), model.forecast(city))
+    with pytest.raises(MorrowError, match=r"lat 52\.55 where the model's has lat 52\.48"):
+        model.update(city.isel(lat=slice(None, None, -1)))
+    with pytest.raises(MorrowError, match="8 × 6 cells"):
+        model.update(city.isel(lat=slice(4)))
+
+
+def test_refusals(sales, model, tmp_path):
+    model.save(tmp_path / "bare.morrow", history=False)
+    with pytest.raises(MorrowError, match="saved without its history"):
+        morrow.load(tmp_path / "bare.morrow").update(sales)
+    with pytest.raises(MorrowError, match="no column 'sales'"):
+        model.update(sales.drop(columns="sales"))
+    with pytest.raises(MorrowError, match="2025-12-01 06:00:00 falls between"):
+        model.update(sales[:1].assign(date=pd.Timestamp("2025-12-01 06:00")))
+
+
+def test_the_command_replaces_its_model_under_the_lock_and_never_the_data(sales, model, tmp_path, capsys):
+    file, new = tmp_path / "m.morrow", tmp_path / "new.csv"
+    model.save(file)
+    sales[sales["date"] >= CUT].to_csv(new, index=False)
+
+    def status(output):
+        with pytest.raises(SystemExit) as ended:
+            main(["update", str(file), str(new), "-o", str(output)])
+        return ended.value.code
+
+    with locked(file):
+        assert status(file) == 2
+    assert status(new) == 2
+    assert "is also an input" in capsys.readouterr().err
+    assert status(file) == 0
+    assert_same(model, morrow.load(file), sales)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["m.morrow", "new.csv"]
