@@ -110,6 +110,23 @@ def test_times_in_a_zone_meet_across_a_change_of_the_clocks(tmp_path):
         assert own(tmp_path / "f.csv", actuals)["mae"] == 0
 
 
+def test_counted_time_and_a_single_step(tmp_path):
+    table = pd.DataFrame({"t": range(1, 91), "v": np.arange(90.0)})
+    morrow.forecast(table[:-1], 1, time="t", model="naive", output=tmp_path / "f.csv", progress=False)
+    assert [own(tmp_path / "f.csv", actuals)["bias"] for actuals in (table, table[-1:])] == [-1, -1]
+
+
+@pytest.mark.parametrize("ending", ["nc", "csv"])
+def test_a_grid_scores_as_its_backtest_does(ending, tmp_path):
+    city = morrow.example("city").isel(time=slice(120))
+    model = morrow.fit(city.isel(time=slice(-6)), 6, model="naive", progress=False)
+    model.forecast(output=(file := tmp_path / f"f.{ending}"))
+    scores = morrow.score(file, city, report=tmp_path / "r.html").scores.drop(columns="model")
+    past = morrow.backtest(city, 6, models=model, windows=1).scores.drop(columns="model")
+    pd.testing.assert_frame_equal(scores, past)
+    assert own(file, city.isel(time=[-6], lat=slice(None, None, -1)))["points"] == 48
+
+
 def test_refusals_and_absent_series(sales, forecast):
     for given, actuals, message in [
         (forecast, sales[sales["date"] < CUT], "no value at any of its times"),
@@ -118,7 +135,7 @@ def test_refusals_and_absent_series(sales, forecast):
         (forecast, sales[sales["store"] == "Market"].drop(columns="store"), "differ in 'store'"),
         (pd.concat([forecast, forecast]), sales, "two rows for Harbour sales"),
         (sales, forecast, "Give the forecast first"),
-        (morrow.example("city"), sales, "is a grid"),
+        (morrow.example("city"), sales, "grid is not a forecast"),
     ]:
         with pytest.raises(MorrowError, match=message):
             morrow.score(given, actuals)

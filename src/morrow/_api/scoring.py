@@ -24,9 +24,9 @@ def score(
     """Score an earlier forecast on whatever actuals have arrived. The notes name biased and drifting series.
 
     Args:
-        forecast: A table forecast, or its file, as Morrow wrote it. Of a hierarchy, the series are scored.
-        actuals: A long or wide table of the same series. Any rows from before the forecast give the scale
-            of `mase` and `sql`, and the yardstick of `skill`.
+        forecast: A forecast, or its file, as Morrow wrote it. Of a hierarchy, the series are scored.
+        actuals: A long or wide table, or a grid, of the same series. Any rows from before the forecast give
+            the scale of `mase` and `sql`, and the yardstick of `skill`.
         report: An HTML file to write.
         progress: False silences the notes.
         options: How to read `actuals`, as for `read`.

@@ -32,7 +32,7 @@ def outcome(rows: ForecastRows, actuals: Actuals) -> Hindcasts:
     seen = replace(windows, origin=np.maximum(windows.origin, 0))
     lengths = np.zeros(history.panel.items, np.int64)
     np.maximum.at(lengths, seen.item, seen.origin)
-    taught = np.asarray(seen.age() > 0)
+    taught = np.asarray(seen.age() > 1)  # a scale takes two values
     if taught.any():
         history = history.seasoned(None, history.panel.until(lengths))
         windows, seen = (replace(one, panel=history.panel) for one in (windows, seen))
@@ -43,7 +43,9 @@ def outcome(rows: ForecastRows, actuals: Actuals) -> Hindcasts:
     if taught.any():
         request = FitRequest(model=YARDSTICK, horizon=actual.shape[1], levels=levels, progress=False)
         forecasters[YARDSTICK.name] = fit(history.panel.until(lengths), request)
-        found = predict_windows(forecasters[YARDSTICK.name], seen[taught], levels).at(forecast.levels)
+        found = predict_windows(forecasters[YARDSTICK.name], seen[np.flatnonzero(taught)], levels).at(
+            forecast.levels
+        )
         plain.mean[taught], plain.quantiles[taught] = found.mean, found.quantiles
     notes = [
         *rows.notes,
@@ -100,7 +102,7 @@ def _aligned(rows: ForecastRows, actuals: Actuals) -> tuple[Windows, Forecast, n
             f"to {end}, have no value at any of its times. Give actuals that overlap it."
         )
     kept, steps = scored.any(axis=1), int(np.flatnonzero(scored.any(axis=0))[-1]) + 1
-    return windows[kept], Forecast(mean, quantiles, levels)[kept, :steps], actual[kept, :steps]
+    return windows[np.flatnonzero(kept)], Forecast(mean, quantiles, levels)[kept, :steps], actual[kept, :steps]
 
 
 def _extent_notes(

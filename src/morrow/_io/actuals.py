@@ -1,5 +1,6 @@
-"""A table of what happened, read with the roles of a forecast, and the place of each forecast row in it."""
+"""What happened, read with the roles of a forecast, and the place of each forecast row in it."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -32,20 +33,14 @@ class Actuals:
 
 def read_actuals(data: object, forecast: ForecastRows, options: ReadOptions) -> Actuals:
     """The step is the actuals' own if the forecast keeps it. A few rows show none, so else the forecast's."""
-    if is_grid(data):
-        raise MorrowError("score takes tables, and the actuals are a grid. Judge its model with backtest.")
-    files, notes = find_files(data), list[Note]()
-    raw = read_raw(files.whole() if files else data, options, notes)
-    options, own = _roles(raw, forecast, options), _calendar(forecast)
-    calendars = [own] if own and options.aggregate and not options.freq else [None, own]
-    if own is None:  # one step tells no calendar, and neither may the actuals
-        step = "D" if forecast.times.dtype.kind == "M" else None
-        calendars = [None, infer_calendar(forecast.times[:1], freq=step)[0]] if step else [None]
-    problem = None
-    for calendar in calendars[: 1 if options.freq else None]:
+    raw, notes = None, list[Note]()
+    if not is_grid(data):
+        raw = read_raw(files.whole() if (files := find_files(data)) else data, options, notes)
+        options = _roles(raw, forecast, options)
+    problem: MorrowError | None = None
+    for calendar in _calendars(forecast, options):
         try:
-            table = read_table(raw, options, calendar=calendar)
-            history = table_source(data, table, table_schema(table), calendar).without_absurd_values()
+            history = _history(data, raw, options, calendar).without_absurd_values()
             # What the reader says of a forecast to come does not apply here.
             said = [note for note in history.notes if note.warning or note.option == "missing"]
             return _placed(replace(history, notes=[*notes, *said]), forecast, options)
@@ -58,13 +53,28 @@ class _OtherStep(MorrowError):
     """The clearest account of why a forecast and its actuals do not meet."""
 
 
-def _calendar(forecast: ForecastRows) -> Calendar | None:
-    if np.bincount(forecast.series).max() < 2:
-        return None
-    try:
-        return infer_calendar(forecast.times, forecast.series)[0]
-    except MorrowError:
-        return None
+def _history(data: object, raw: RawTable | None, options: ReadOptions, calendar: Calendar | None) -> History:
+    if raw is not None:
+        table = read_table(raw, options, calendar=calendar)
+        return table_source(data, table, table_schema(table), calendar)
+    from morrow._io.grids.panel import grid_source
+    from morrow._io.grids.reading import read_grid
+
+    with read_grid(data, options, None, calendar) as grid:
+        return grid_source(grid)
+
+
+def _calendars(forecast: ForecastRows, options: ReadOptions) -> list[Calendar | None]:
+    """Those to try in turn. None is the actuals' own."""
+    if options.freq:
+        return [None]
+    if np.bincount(forecast.series).max() > 1:
+        with suppress(MorrowError):
+            own = infer_calendar(forecast.times, forecast.series)[0]
+            return [own] if options.aggregate else [None, own]
+    # One step tells no calendar, and neither may the actuals.
+    step = "D" if forecast.times.dtype.kind == "M" else "1"
+    return [None, infer_calendar(forecast.times[:1], freq=step)[0]]
 
 
 def _spelt(name: str, columns: list[str]) -> str | None:
@@ -112,6 +122,10 @@ def _matched(history: History, forecast: ForecastRows, options: ReadOptions) -> 
     held = history.layout.keys(panel, ends.item, ends.channel)
     theirs = {str(name): texts(column) for name, column in held.items()}
     pairs = {name: own for name in ours if name != "variable" and (own := _spelt(name, list(theirs)[:-1]))}
+    for name, own in pairs.items():
+        if panel.grid and held[own].dtype.kind == "f":  # coordinates pass through float32 and text
+            ours = ours.assign(**{name: texts(pd.to_numeric(ours[name], errors="coerce").astype(np.float32))})
+            theirs[own] = texts(held[own].astype(np.float32))
     for name in [name for name in ours if name not in pairs][::-1]:
         for own in [own for own in theirs if own not in pairs.values()][::-1]:
             if own == "variable" and name == "variable":
@@ -127,7 +141,7 @@ def _matched(history: History, forecast: ForecastRows, options: ReadOptions) -> 
         if len(targets) > 1 or not unnamed:
             wanted = listed(list(ours["variable"].unique())) if "variable" in ours else "one column"
             raise MorrowError(
-                f"The forecast is of {wanted}, but the table has {listed(targets)}. "
+                f"The forecast is of {wanted}, but these are of {listed(targets)}. "
                 "Name the column of actual values as target (--target)."
             )
     left = pd.DataFrame({name: ours[name] for name in pairs}, index=ours.index)
@@ -135,8 +149,8 @@ def _matched(history: History, forecast: ForecastRows, options: ReadOptions) -> 
     wanted_groups, groups = id_groups(left, right)
     if len(set(wanted_groups)) < len(wanted_groups):
         lacking = listed([name for name in ours if name not in pairs and ours[name].nunique() > 1])
-        raise MorrowError(f"The forecast's series differ in {lacking}, which the table lacks. Add it.")
+        raise MorrowError(f"The forecast's series differ in {lacking}, which these lack. Add it.")
     if len(set(groups)) < len(groups):
         extra = listed([own for own in list(theirs)[:-1] if own not in pairs.values()])
-        raise MorrowError(f"The table's series differ in {extra}, which the forecast lacks. Sum them first.")
+        raise MorrowError(f"The series differ in {extra}, which the forecast lacks. Sum them first.")
     return np.asarray(pd.Index(groups).get_indexer(wanted_groups))

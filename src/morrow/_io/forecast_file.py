@@ -1,4 +1,4 @@
-"""A table forecast as Morrow wrote it, read back."""
+"""A forecast as Morrow wrote it, read back."""
 
 import re
 from dataclasses import dataclass, replace
@@ -48,10 +48,8 @@ def rollup_column(frame: pd.DataFrame) -> str | None:
 
 def read_forecast(data: object, options: ReadOptions) -> ForecastRows:
     """Of a hierarchy, only the bottom series. Of the `options`, only those about times apply."""
-    if is_grid(data):
-        raise MorrowError("score takes tables, and the forecast is a grid. Judge its model with backtest.")
     options, notes = ReadOptions(timezone=options.timezone, dayfirst=options.dayfirst), list[Note]()
-    raw = read_raw(data, replace(options, sheet=0), [])
+    raw = _raw(_flattened(data) if is_grid(data) else data, options)
     if rollup := rollup_column(raw.frame):
         bottom = (raw.frame[rollup] == BOTTOM).to_numpy(bool)
         if not bottom.any():
@@ -86,6 +84,30 @@ def read_forecast(data: object, options: ReadOptions) -> ForecastRows:
             "Score one forecast at a time."
         )
     return found
+
+
+def _flattened(data: object) -> pd.DataFrame:
+    from morrow._io.grids.files import flattened, opened, reading
+    from morrow._io.grids.layout import QUANTILE
+    from morrow._io.grids.reading import clean_dataset
+
+    with opened(data, ReadOptions()) as parts, reading("The forecast"):
+        grid, _ = clean_dataset(parts, ReadOptions(), [])
+        names = [name for name, field in grid.data_vars.items() if QUANTILE in field.dims]
+        if not names or not all(f"{name}_mean" in grid for name in names):
+            raise MorrowError(
+                "This grid is not a forecast as Morrow writes one, with quantiles and a mean. Give the "
+                "whole forecast first, and then the actuals."
+            )
+        return flattened(grid).dropna(subset="mean")
+
+
+def _raw(data: object, options: ReadOptions) -> RawTable:
+    """A header of quantiles looks like a row of numbers, so the first line is tried before any guess."""
+    raw = read_raw(data, replace(options, sheet=0, header=1), [])
+    if {"mean", "morrow"} & set(raw.frame) or str(data) == "-":
+        return raw
+    return read_raw(data, replace(options, sheet=0), [])
 
 
 def _with_own_decimal(raw: RawTable, options: ReadOptions) -> ReadOptions:

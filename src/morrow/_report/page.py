@@ -53,13 +53,13 @@ def backtest_page(assessment: Assessment) -> str:
 
 def score_page(assessment: Assessment) -> str:
     """For an earlier forecast, whose model is not at hand."""
-    past = assessment.past
+    past, behind = assessment.past, backtest_view(assessment)
     table = score_table(past, "series")[: len(past.windows)]
     worst = table.set_axis(past.windows.series).sort_values("wape", ascending=False)[:_WORST_LISTED]
     context = {
         "title": f"{_subject(past.history)}: an earlier forecast, scored",
         "assessment": assessment,
-        "behind": _drawn(backtest_view(assessment), 0),
+        "behind": _drawn(behind, len(behind.maps)),
         "worst": worst.set_axis(assessment.names(worst.index.to_numpy())),
         "notes": sorted(past.history.notes, key=lambda note: not note.warning)[:_MOST_NOTES],
     }
