@@ -101,8 +101,8 @@ def _aligned(rows: ForecastRows, actuals: Actuals) -> tuple[Windows, Forecast, n
             f"The forecast runs from {rows.times.min()} to {rows.times.max()}, and the actuals, from {start} "
             f"to {end}, have no value at any of its times. Give actuals that overlap it."
         )
-    kept, steps = scored.any(axis=1), int(np.flatnonzero(scored.any(axis=0))[-1]) + 1
-    return windows[np.flatnonzero(kept)], Forecast(mean, quantiles, levels)[kept, :steps], actual[kept, :steps]
+    kept, steps = np.flatnonzero(scored.any(axis=1)), int(np.flatnonzero(scored.any(axis=0))[-1]) + 1
+    return windows[kept], Forecast(mean, quantiles, levels)[kept, :steps], actual[kept, :steps]
 
 
 def _extent_notes(

@@ -1,6 +1,7 @@
 """A forecast as Morrow wrote it, read back."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -104,9 +105,12 @@ def _flattened(data: object) -> pd.DataFrame:
 
 def _raw(data: object, options: ReadOptions) -> RawTable:
     """A header of quantiles looks like a row of numbers, so the first line is tried before any guess."""
-    raw = read_raw(data, replace(options, sheet=0, header=1), [])
-    if {"mean", "morrow"} & set(raw.frame) or str(data) == "-":
-        return raw
+    as_written = replace(options, sheet=0, header=1)
+    if isinstance(data, str) and data == "-":  # it can be read only once
+        return read_raw(data, as_written, [])
+    with suppress(MorrowError):
+        if {"mean", "morrow"} & set((raw := read_raw(data, as_written, [])).frame):
+            return raw
     return read_raw(data, replace(options, sheet=0), [])
 
 
