@@ -1,7 +1,7 @@
 """The object that `fit` and `load` return."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from morrow._api.arguments import Horizon, check_destinations, split, takes
 from morrow._api.delivery import Order, deliver, history_for
 from morrow._api.imputing import impute_with
 from morrow._api.sampling import sample_with
+from morrow._api.updating import updated
 from morrow._core.files import Location, files_of
 from morrow._core.messages import MorrowError
 from morrow._core.options import ReadOptions, RunOptions
@@ -63,6 +64,7 @@ class FittedModel:
         future: Any = None,
         override: Any = None,
         events: Any = None,
+        like: Mapping[Any, Any] | None = None,
         total: int | str | None = None,
         level: float | Sequence[float] | None = None,
         device: str | None = None,
@@ -84,6 +86,7 @@ class FittedModel:
             future: The known covariates of the horizon: a path or a frame.
             events: Further rows, for this forecast, of events whose names the model knows.
             override: A table of ids, times and the target. These means are imposed, and sums follow them.
+            like: Such as {"new": "old"}: a series with little or no history borrows another's pattern.
             total: Forecast sums over blocks of this many steps, or over calendar periods such as "MS".
             level: Give Nixtla-style columns for these percentages (`morrow`, `morrow-lo-80`, `morrow-hi-80`)
                 in place of the mean and the quantiles.
@@ -105,7 +108,7 @@ class FittedModel:
         order = Order(
             horizon=horizon, gap=gap, quantiles=quantiles, ids=ids, future=future, total=total, level=level,
             device=device, output=output, plot=plot, report=report, stream=stream, progress=progress,
-            override=override,
+            override=override, like=like,
         )  # fmt: skip
         (reading,) = split(options, ReadOptions)
         return deliver(self._state, history_for(self._state, data, reading, events), order)
@@ -142,6 +145,16 @@ class FittedModel:
         )
         (reading,) = split(options, ReadOptions)
         return sample_with(self._state, history_for(self._state, data, reading, events), order, paths, seed)
+
+    @takes(ReadOptions)
+    def update(self, data: Any, *, progress: bool | None = None, **options: Any) -> "FittedModel":
+        """A new model whose stored history is extended by the rows of `data`. Nothing is trained.
+
+        The rows are read with the model's roles, and may hold new ids. A value that restates a stored one
+        replaces it, with a note. Steps between the stored rows and the new ones are missing values.
+        """
+        state = updated(self._state, data, options, progress)
+        return FittedModel(state, [*self._inputs, *files_of(data)], self._file)
 
     @takes(ReadOptions, RunOptions)
     def impute(self, data: Any = None, *, output: Location | None = None, **options: Any) -> Any:
