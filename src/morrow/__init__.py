@@ -20,6 +20,7 @@ __all__ = [
     "backtest",
     "benchmark",
     "example",
+    "explain",
     "export",
     "fit",
     "forecast",

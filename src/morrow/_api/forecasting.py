@@ -1,4 +1,4 @@
-"""`forecast`: fit and forecast in one call."""
+"""`forecast` and `explain`: fit and ask in one call."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,6 +6,7 @@ from typing import Any
 
 from morrow._api.arguments import Horizon, check_destinations, steps_in, tables_in, takes
 from morrow._api.delivery import Order, deliver, planned
+from morrow._api.explaining import deliver_explanation, steps_back
 from morrow._api.fitting import Job, Settings
 from morrow._api.model import FittedModel, files_behind
 from morrow._core.files import Location
@@ -51,3 +52,33 @@ def forecast(
     )  # refused now, not after the fit
     job = replace(job, request=replace(job.request, horizon=reach))
     return deliver(job.run(), history, order, refit=job.request)
+
+
+@takes(ReadOptions, FitOptions)
+def explain(
+    data: Any,
+    horizon: Horizon,
+    *,
+    model: str | Model | None = None,
+    settings: Settings = None,
+    init: FittedModel | Location | None = None,
+    freeze: str | Sequence[str] = (),
+    future: Any = None,
+    back: Horizon = 0,
+    ids: Any = None,
+    output: Location | None = None,
+    plot: Location | None = None,
+    report: Location | None = None,
+    **options: Any,
+) -> Any:
+    """Fit a model and split its forecast into components. See `fit` and `FittedModel.explain`."""
+    inputs = [data, future, *tables_in(options), *files_behind(init)]
+    check_destinations(inputs, output=output, plot=plot, report=report, logs=options.get("logs"))
+    job = Job.of(data, horizon, options, model, settings, init, freeze)
+    history, reach = replace(job.histories[0], notes=[]), job.request.horizon
+    order = Order(
+        ids=ids, future=future, output=output, plot=plot, report=report, progress=job.request.progress
+    )
+    steps = steps_back(history, back, order)  # refused now, like the plan, and not after the fit
+    planned(history, future, order.request(history, reach), reach, job.reading)
+    return deliver_explanation(job.run(), history, order, steps, refit=job.request)

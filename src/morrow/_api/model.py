@@ -10,6 +10,7 @@ import pandas as pd
 
 from morrow._api.arguments import Horizon, check_destinations, split, takes
 from morrow._api.delivery import Order, deliver, history_for
+from morrow._api.explaining import deliver_explanation
 from morrow._api.imputing import impute_with
 from morrow._core.files import Location, files_of
 from morrow._core.messages import MorrowError
@@ -111,6 +112,46 @@ class FittedModel:
         """As `morrow.impute`, for the model's own history, or for `data` read with its roles and calendar."""
         check_destinations([data, *files_behind(self)], output=output)
         return impute_with(self._state, data, options, output)
+
+    @takes(ReadOptions)
+    def explain(
+        self,
+        data: Any = None,
+        *,
+        future: Any = None,
+        back: Horizon = 0,
+        ids: Any = None,
+        horizon: Horizon | None = None,
+        events: Any = None,
+        output: Location | None = None,
+        plot: Location | None = None,
+        report: Location | None = None,
+        progress: bool | None = None,
+        **options: Any,
+    ) -> Any:
+        """Split the forecast's mean into level, trend, seasons, and each holiday, event and covariate.
+
+        The parts are what the model associates with each, and need not be causes. `back` adds that many
+        steps of history, or a duration, whose parts add up to the observed values. `plot` draws the
+        components. The other arguments are those of `forecast`.
+
+        Returns:
+            A long frame of the caller's kind: the ids or a grid's coordinates, the time, `variable`,
+            `component` and `value`. A component that is zero throughout is left out.
+        """
+        inputs = [data, future, events, *files_behind(self)]
+        check_destinations(inputs, output=output, plot=plot, report=report)
+        order = Order(
+            horizon=horizon,
+            ids=ids,
+            future=future,
+            output=output,
+            plot=plot,
+            report=report,
+            progress=progress,
+        )
+        (reading,) = split(options, ReadOptions)
+        return deliver_explanation(self._state, history_for(self._state, data, reading, events), order, back)
 
     def importance(self) -> pd.DataFrame:
         """For each `covariate`, the share by which the validation loss rises without it: 0.05 is 5 %."""

@@ -34,10 +34,10 @@ def plot(
     total: int | str | None = None,
     **options: Any,
 ) -> "Figure":
-    """Draw a forecast, a fitted model's forecast, a backtest or a grid, as a matplotlib Figure.
+    """Draw a forecast, a model's forecast, an explanation, a backtest or a grid, as a matplotlib Figure.
 
     Args:
-        result: A forecast as Morrow returned it, a `FittedModel`, a `Backtest`, or an xarray grid.
+        result: A forecast or an explanation as Morrow returned it, a `FittedModel`, a `Backtest`, or a grid.
         history: The data that the forecast was made from, to draw before it; for a model, to forecast from.
         series: An id or a variable to draw, or a list of them. Default: the largest few.
         future: For a model, the known covariates of the horizon.
@@ -61,8 +61,15 @@ def plot(
         assessment = Assessment(result._hindcasts)
         return figure(backtest_view(assessment, wanted), assessment.headline)
     from morrow._report.results import result_view
+    from morrow._report.stacks import frame_view, is_explanation
 
     made = _plain(result)
+    if is_explanation(made):
+        from morrow._report.stack_figures import stack_figure
+
+        if history is not None or total is not None:
+            raise MorrowError("An explanation is drawn as it was made. Leave out history and total.")
+        return stack_figure(frame_view(made, wanted))
     if history is None:
         return figure(result_view(made, None, total, wanted))
     if not isinstance(steps := whole_number(total), str):

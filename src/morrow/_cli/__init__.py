@@ -23,6 +23,7 @@ for _name in (
     "forecast",
     "fit",
     "backtest",
+    "explain",
     "pretrain",
     "inspect",
     "grid",

@@ -75,13 +75,7 @@ def forecast(
         "output": output or "-", "plot": plot, "report": report, "stream": True,
     }  # fmt: skip
     if saved:
-        training = {"model": model, "set": settings, "init": init, "freeze": freeze}
-        unused = [name for name, given in training.items() if given]
-        unused += [f.name for f in fields(FitOptions) if f.name in options and f.name not in _WHEN_PREDICTING]
-        if unused:
-            raise MorrowError(
-                f"--from uses a model as it was fitted. Leave out --{unused[0].replace('_', '-')}."
-            )
+        _refuse_training(options, _WHEN_PREDICTING, model=model, set=settings, init=init, freeze=freeze)
         morrow.load(saved).forecast(file, horizon=horizon, **order, **options)
     elif file and horizon:
         morrow.forecast(
@@ -153,6 +147,54 @@ def backtest(
     scores = json.loads(result.scores.to_json(orient="records", double_precision=15))
     document = {"scores": scores, "skipped": result.skipped, "notes": result.notes}
     _say(json.dumps(document, indent=2) if as_json else result)
+
+
+@shared_flags(ReadOptions, FitOptions)
+def explain(
+    options: dict[str, Any],
+    file: Annotated[
+        str | None, Argument(metavar="FILE", help="A table or a grid; - is standard input.")
+    ] = None,
+    horizon: Annotated[str | None, Option(metavar="N", help="Steps, or a duration such as 2d.")] = None,
+    output: TableOutput = None,
+    saved: Annotated[
+        Path | None, Option("--from", metavar="MODEL", help="Use this model; do not train.")
+    ] = None,
+    future: Future = None,
+    back: Annotated[str, Option(metavar="N", help="Steps of history to explain as well.")] = "0",
+    ids: Annotated[
+        list[str] | None, Option(metavar="A,B", help="Only these series; north/7 for two ids.")
+    ] = None,
+    report: Report = None,
+    plot: Plot = None,
+    model: ModelName = None,
+    settings: Settings = None,
+    init: Init = None,
+    freeze: Freeze = None,
+) -> None:
+    """Split a forecast into level, trend, seasons, holidays, events and covariates."""
+    order: dict[str, Any] = {
+        "future": future, "back": back, "ids": names(ids) or None,
+        "output": output or "-", "plot": plot, "report": report,
+    }  # fmt: skip
+    if saved:
+        _refuse_training(options, ("progress", "events"), model=model, set=settings, init=init, freeze=freeze)
+        morrow.load(saved).explain(file, horizon=horizon, **order, **options)
+    elif file and horizon:
+        morrow.explain(
+            file, horizon, model=model, settings=model_options(settings), init=init, freeze=names(freeze),
+            **order, **options,
+        )  # fmt: skip
+    else:
+        raise MorrowError("Give a FILE and --horizon N to fit a model, or --from MODEL to use a saved one.")
+
+
+def _refuse_training(options: dict[str, Any], allowed: tuple[str, ...], **training: object) -> None:
+    """With --from, any option of a fit but those `allowed` would have no effect."""
+    unused = [name for name, given in training.items() if given]
+    unused += [f.name for f in fields(FitOptions) if f.name in options and f.name not in allowed]
+    if unused:
+        raise MorrowError(f"--from uses a model as it was fitted. Leave out --{unused[0].replace('_', '-')}.")
 
 
 @shared_flags(ReadOptions, FitOptions)

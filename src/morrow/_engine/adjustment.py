@@ -34,12 +34,14 @@ class Adjusted:
     Attributes:
         history, discounted: [n, steps]; as a model should read it, and which of its values were replaced.
         origin, factor: [n, 1] and [n, horizon]; the occasions ahead multiply the distance from `origin`.
+        effects: Each occasion, with the share [n, keys] that it adds. Explanations read them.
     """
 
     history: Array
     discounted: Array
     origin: Array
     factor: Array | None
+    effects: tuple[tuple[Occasion, Array], ...] = ()
 
     def restore(self, forecast: Forecast) -> Forecast:
         if self.factor is None:
@@ -133,9 +135,10 @@ class Adjustment:
         ]
         explained = _unusual(known[..., np.array(others)]) if known is not None and others else None
 
+        shares: list[Array] = []
         if found := list(self._occasions(windows, known, explained, context, horizon)):
             ordinary = xp.where(outliers.odd, float("nan"), history - origin)
-            plain, factor, means = occasions.without_effects(
+            plain, factor, means, shares = occasions.without_effects(
                 found, history - origin, ordinary, double(origin != 0), calendar, pooled
             )
             adjusted, factor = (
@@ -145,7 +148,8 @@ class Adjustment:
         discounted = outliers.wild & (xp.abs(adjusted - outliers.tame) > outliers.limit) & self.outliers
         if explained is not None:
             discounted = discounted & ~explained[:, :context]
-        return Adjusted(xp.where(discounted, outliers.tame, adjusted), discounted, origin, factor), means
+        adjusted, effects = xp.where(discounted, outliers.tame, adjusted), zip(found, shares, strict=True)
+        return Adjusted(adjusted, discounted, origin, factor, tuple(effects)), means
 
     def _occasions(
         self, windows: Windows, known: Array, explained: Array | None, context: int, horizon: int

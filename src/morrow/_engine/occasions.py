@@ -83,9 +83,10 @@ def without_effects(
     signed: Array,
     calendar: Calendar,
     pooled: Mapping[str, np.ndarray] | None,
-) -> tuple[Array, Array, dict[str, np.ndarray]]:
+) -> tuple[Array, Array, dict[str, np.ndarray], list[Array]]:
     """`values` [n, context] as on ordinary steps; each step's factor, ahead too; and the pooled effects.
 
+    Last come the shares that make up the factor: [n, keys] for each occasion.
     Each occasion is measured on what the earlier ones leave, and pulled towards its mean over the series.
 
     Args:
@@ -103,6 +104,7 @@ def without_effects(
     level, usual = _baseline(ordinary, season)
     actual, profile, factor = ratio(values, level), ratio(usual, level), xp.ones_like(signed)
     noise = observed_mean((ratio(ordinary, level) - profile) ** 2, 1, True)
+    shares = []
     for one in occasions:
         effect, doubt = _measured(one, actual, profile * factor[:, :context], noise, calendar.steps_per_day)
         if pooled is None and one.marked is not None:
@@ -112,10 +114,11 @@ def without_effects(
         )
         prior = unsigned * (1 - signed) + additive * signed / FAR_BELOW
         effect = prior + _shrunk(effect - prior, doubt, _FOUND if one.marked is None else _DECLARED)
-        factor = factor * (1 + picked(effect.clip(-1, None), one.keys))
+        shares.append(effect.clip(-1, None))
+        factor = factor * (1 + picked(shares[-1], one.keys))
     past = factor[:, :context]
     plain = usual + (values - usual * past) / past.clip(1, None)  # a closed day cannot be divided out
-    return filled(plain, ratio(values, past)).clip(0, None), factor, means
+    return filled(plain, ratio(values, past)).clip(0, None), factor, means, shares
 
 
 def _baseline(values: Array, season: int) -> tuple[Array, Array]:

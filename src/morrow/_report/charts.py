@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from morrow._report.assessment import YARDSTICK, Assessment
+from morrow._report.stacks import Stack, StackView
 from morrow._report.traces import Trace, positions
 
 _DAY = 86_400
@@ -68,7 +69,10 @@ def _time_label(time: pd.Timestamp, unit: str) -> str:
 
 @dataclass(frozen=True)
 class Chart:
-    """`paths` pairs a CSS class with path data. Ticks are in percent, from the left and from the top."""
+    """`paths` pairs a CSS class, or a colour to fill with, with path data.
+
+    Ticks are in percent, from the left and from the top.
+    """
 
     title: str
     paths: list[tuple[str, str]]
@@ -139,6 +143,16 @@ def trace_chart(trace: Trace) -> Chart:
         under += [("cutoff", canvas.upright(x[0]))] * (len(past) > 0 and len(trace.fans) <= 12)
         over.append(("forecast", canvas.line(x, fan.mean[step])))
     return canvas.chart(trace.name, [*under, *over, ("actual", canvas.line(past, trace.values))], trace.dated)
+
+
+def stack_chart(view: StackView, stack: Stack) -> Chart:
+    edges, bands = stack.edges().repeat(2)[1:-1], list(view.bands(stack))
+    heights = _Axis.around([stack.level, *(end for *_, end in bands)], 0.06)
+    canvas = _Canvas(_Axis.around([edges]), heights)
+    paths = [(colour, canvas.band(edges, start.repeat(2), end.repeat(2))) for colour, start, end in bands]
+    paths.append(("plain", canvas.line(edges[[0, -1]], stack.level[[0, -1]])))
+    paths.append(("actual", canvas.line(positions(stack.times), stack.total)))
+    return canvas.chart(stack.name, paths, stack.dated)
 
 
 def step_chart(assessment: Assessment) -> Chart:

@@ -26,16 +26,16 @@ from morrow._report.views import View
 if TYPE_CHECKING:
     from morrow._report.maps import Maps
 
-_INK, _MUTED, _RULE, _ACCENT = "#2b3440", "#667080", "#e6e8ec", "#1f6fb2"
+INK, MUTED, _RULE, _ACCENT = "#2b3440", "#667080", "#e6e8ec", "#1f6fb2"
 _SHADE = 0.17
-_WIDTH = 9.0
+WIDTH = 9.0
 _MOST_FRAMES = 6
 # For ticks from years to seconds: the label where the next larger unit turns, and the one in the corner.
 _TURNS = ["", "%Y", "%b", "%d %b", "%H:%M", "%H:%M"]
 _CONTEXTS = ["", "%Y", "%b %Y", "%Y", "%d %b %Y", "%d %b %Y, %H:%M"]
 
 
-class _Figure(Figure):
+class PlainFigure(Figure):
     def savefig(self, *arguments: Any, **options: Any) -> None:
         with without_glyph_warnings():
             super().savefig(*arguments, **options)
@@ -54,7 +54,7 @@ def figure(view: View, title: str = "") -> Figure:
     rows = math.ceil(len(traces) / columns)
     heights = [_map_height(maps) for maps in view.maps]
     heights += [0.5 + max(1.8 * rows, 0 if view.maps else 3)] * bool(traces)
-    drawn = _Figure(figsize=(_WIDTH, sum(heights) + 0.2), dpi=110)
+    drawn = PlainFigure(figsize=(WIDTH, sum(heights) + 0.2), dpi=110)
     drawn.set_layout_engine("constrained", w_pad=0.08, h_pad=0.08)
     parts = drawn.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0]
     for part, maps in zip(parts, view.maps, strict=False):
@@ -64,7 +64,7 @@ def figure(view: View, title: str = "") -> Figure:
     if traces:
         _draw_key(parts[-1], traces, view.series)
     if heading := title or view.remark:
-        drawn.suptitle(heading, x=0.01, ha="left", color=_INK, fontsize=11, parse_math=False)
+        drawn.suptitle(heading, x=0.01, ha="left", color=INK, fontsize=11, parse_math=False)
     choose_fonts(drawn)
     return drawn
 
@@ -72,35 +72,37 @@ def figure(view: View, title: str = "") -> Figure:
 def _draw_key(part: SubFigure, traces: list[Trace], series: int) -> None:
     key: list[Line2D | Patch] = [Line2D([], [], color=_ACCENT, label="forecast (mean)")]
     if any(len(trace.values) for trace in traces):
-        key.insert(0, Line2D([], [], color=_INK, linewidth=1, label="actual"))
+        key.insert(0, Line2D([], [], color=INK, linewidth=1, label="actual"))
     for depth, label in enumerate(traces[0].fans[0].bands, start=1):
         key.append(Patch(facecolor=_ACCENT, alpha=1 - (1 - _SHADE) ** depth, label=label))
     if len(traces) < series:
         key.append(Patch(visible=False, label=f"{len(traces)} of {series:,} series"))
-    part.legend(
-        handles=key, loc="outside lower center", ncols=5, frameon=False, fontsize=9, labelcolor=_MUTED
-    )
+    part.legend(handles=key, loc="outside lower center", ncols=5, frameon=False, fontsize=9, labelcolor=MUTED)
 
 
 def _draw_trace(axes: Axes, trace: Trace) -> None:
     gaps = np.isnan(np.pad(trace.values, 1, constant_values=np.nan))
     alone = (gaps[:-2] & gaps[2:]).tolist()
-    axes.plot(positions(trace.times), trace.values, ".-", color=_INK, linewidth=1, markevery=alone or None)
+    axes.plot(positions(trace.times), trace.values, ".-", color=INK, linewidth=1, markevery=alone or None)
     for fan in trace.fans:
         x, step = trace.outline(fan)
         for low, high in fan.bands.values():
             axes.fill_between(x, low[step], high[step], color=_ACCENT, alpha=_SHADE, linewidth=0)
         axes.plot(x, fan.mean[step], color=_ACCENT, linewidth=1.5, zorder=1.5)
-    if trace.dated:
+    style_axes(axes, trace.name, trace.dated)
+
+
+def style_axes(axes: Axes, title: str, dated: bool) -> None:
+    if dated:
         locator = dates.AutoDateLocator(minticks=3, maxticks=8)
         formatter = dates.ConciseDateFormatter(locator, zero_formats=_TURNS, offset_formats=_CONTEXTS)
         axes.xaxis.set(major_locator=locator, major_formatter=formatter)
-        axes.xaxis.get_offset_text().set(color=_MUTED, fontsize=8)
+        axes.xaxis.get_offset_text().set(color=MUTED, fontsize=8)
     else:
         axes.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True))
     axes.yaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
-    axes.set_title(trace.name, loc="left", color=_INK, fontsize=10, fontweight="bold", parse_math=False)
-    axes.tick_params(length=0, labelsize=8.5, labelcolor=_MUTED)
+    axes.set_title(title, loc="left", color=INK, fontsize=10, fontweight="bold", parse_math=False)
+    axes.tick_params(length=0, labelsize=8.5, labelcolor=MUTED)
     axes.grid(axis="y", color=_RULE)
     axes.set_axisbelow(True)
     axes.spines[:].set_visible(False)
@@ -114,7 +116,7 @@ def _frames(maps: "Maps") -> np.ndarray:
 
 
 def _map_height(maps: "Maps") -> float:
-    width = (_WIDTH - 1.3) / len(_frames(maps)) - 0.16
+    width = (WIDTH - 1.3) / len(_frames(maps)) - 0.16
     return len(maps.layers) * (min(width / maps.aspect, 2.6) + 0.16) + 0.9
 
 
@@ -132,14 +134,14 @@ def _draw_maps(part: SubFigure, maps: "Maps") -> None:
             )
             axes.set(xticks=[], yticks=[], box_aspect=1 / maps.aspect)
             axes.spines[:].set_color(_RULE)
-        row[0].set_ylabel(label, color=_MUTED, fontsize=9)
+        row[0].set_ylabel(label, color=MUTED, fontsize=9)
     for axes, time in zip(grid[0], words.moments(maps.times[frames]), strict=True):
-        axes.set_title(time.replace(", ", "\n"), color=_MUTED, fontsize=8.5)
+        axes.set_title(time.replace(", ", "\n"), color=MUTED, fontsize=8.5)
     bar = part.colorbar(image, ax=grid, shrink=0.7, aspect=28, pad=0.02)
-    bar.set_label(maps.name, color=_INK, fontsize=10, parse_math=False)
-    bar.ax.tick_params(length=0, labelsize=8.5, labelcolor=_MUTED)
+    bar.set_label(maps.name, color=INK, fontsize=10, parse_math=False)
+    bar.ax.tick_params(length=0, labelsize=8.5, labelcolor=MUTED)
     bar.ax.spines[:].set_visible(False)
-    part.supxlabel(maps.extent, color=_MUTED, fontsize=8.5, parse_math=False)
+    part.supxlabel(maps.extent, color=MUTED, fontsize=8.5, parse_math=False)
 
 
 def choose_fonts(figure: Figure) -> None:

@@ -14,6 +14,7 @@ from morrow._io.layout import History
 from morrow._report import words
 from morrow._report.assessment import YARDSTICK, Assessment
 from morrow._report.charts import step_chart, trace_chart
+from morrow._report.components import Components, components
 from morrow._report.traces import Total, totals_name
 from morrow._report.views import View, backtest_view, hindcast_traces
 
@@ -40,7 +41,8 @@ def forecast_page(
         else f"the next {length}"
     )
     title = f"{_subject(history)}: {when}" + ("" if total is None else f", in {totals_name(history, total)}")
-    return _page(title, history, ahead, forecaster, assessment, notes)
+    why = components(forecaster, request, *ahead.source) if ahead.source else None
+    return _page(title, history, ahead, forecaster, assessment, notes, why)
 
 
 def backtest_page(assessment: Assessment) -> str:
@@ -62,6 +64,7 @@ def _page(
     forecaster: Forecaster,
     assessment: Assessment | str,
     notes: Sequence[Note],
+    why: Components | None = None,
 ) -> str:
     panel, tested = history.panel, isinstance(assessment, Assessment)
     behind = backtest_view(assessment) if isinstance(assessment, Assessment) else None
@@ -73,6 +76,7 @@ def _page(
         "span": _span(history),
         "model": forecaster.ensemble.model.name,
         "ahead": ahead and _drawn(ahead, maps),
+        "components": why,
         "behind": behind and _drawn(behind, maps),
         "untested": None if tested else assessment,
         "leaderboard": sorted(

@@ -61,7 +61,7 @@ class ForecastColumns:
 
     def first_times(self, frame: pd.DataFrame) -> pd.Index:
         """Those of the first series."""
-        return _times(frame[self.time][_numbered(frame[self.keys]) == 0].sort_values())
+        return times_in(frame[self.time][numbered(frame[self.keys]) == 0].sort_values())
 
 
 def result_view(
@@ -71,7 +71,7 @@ def result_view(
     if not isinstance(result, pd.DataFrame):
         return _grid_view(result, history, total, wanted)
     columns = ForecastColumns.of(result)
-    series = _numbered(result[columns.keys])
+    series = numbered(result[columns.keys])
     keys = result[columns.keys].iloc[np.unique(series, return_index=True)[1]]
     sizes = result[columns.mean].abs().groupby(series).mean().to_numpy()
     chosen = named(keys, wanted) if wanted else largest(sizes, MOST_SERIES)
@@ -80,12 +80,12 @@ def result_view(
     for name, number, window in zip(names, chosen, _histories(keys.iloc[chosen], history), strict=True):
         rows = result[series == number].sort_values(columns.time, kind="stable")
         quantiles = {level: rows[column].to_numpy(float) for level, column in columns.quantiles.items()}
-        fan = Fan.of(_times(rows[columns.time]), rows[columns.mean].to_numpy(float), quantiles)
+        fan = Fan.of(times_in(rows[columns.time]), rows[columns.mean].to_numpy(float), quantiles)
         traces.append(forecast_trace(name, fan, history, window, total))
     return View(traces, len(keys), remark=totals_remark(history, total))
 
 
-def _numbered(keys: pd.DataFrame) -> np.ndarray:
+def numbered(keys: pd.DataFrame) -> np.ndarray:
     if not keys.shape[1]:
         return np.zeros(len(keys), int)
     return keys.groupby(list(keys), sort=False, dropna=False, observed=True).ngroup().to_numpy()
@@ -107,7 +107,7 @@ def _histories(keys: pd.DataFrame, history: History | None) -> list[Windows | No
     return [ends[row[:1]] if len(row) else None for row in rows]
 
 
-def _times(column: pd.Series) -> pd.Index:
+def times_in(column: pd.Series) -> pd.Index:
     """A forecast that was read back from CSV holds its times as text; one from polars may hold dates."""
     if column.dtype.kind in "iufM" or hasattr(column.iloc[0], "calendar"):
         return pd.Index(column)

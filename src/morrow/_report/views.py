@@ -27,12 +27,16 @@ _MOST_WINDOWS = 40
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """`traces` are a few of the `series` that there are. A grid has `maps` too. `remark` is a caption."""
+    """`traces` are a few of the `series` that there are. A grid has `maps` too. `remark` is a caption.
+
+    `source` is the history of a forecast that was just made, and the numbers in it of the series shown.
+    """
 
     traces: list[Trace]
     series: int
     maps: "list[Maps]" = field(default_factory=list)
     remark: str = ""
+    source: tuple[History, list[int]] | None = None
 
 
 def forecast_view(parts: Sequence[Prediction], total: Total = None, wanted: Sequence[Any] = ()) -> View:
@@ -66,7 +70,7 @@ def forecast_view(parts: Sequence[Prediction], total: Total = None, wanted: Sequ
         own = part.forecast[row]
         fan = Fan.of(part.times_of(row), own.mean, dict(zip(own.levels, own.quantiles.T, strict=True)))
         traces.append(forecast_trace(name, fan, history, part.windows[row : row + 1], total))
-    return View(traces, len(series), maps, totals_remark(history, total))
+    return View(traces, len(series), maps, totals_remark(history, total), (history, series[chosen].tolist()))
 
 
 def backtest_view(assessment: Assessment, wanted: Sequence[Any] = ()) -> View:

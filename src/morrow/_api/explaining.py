@@ -1,0 +1,40 @@
+"""A fitted model's explanation as it was ordered: computed, then returned, written, drawn and reported."""
+
+from dataclasses import replace
+from typing import Any
+
+from morrow._api.arguments import Horizon, file_of, steps_in, write
+from morrow._api.delivery import Order, deliver, predictions, save_figure
+from morrow._engine import FitRequest
+from morrow._io.layout import History
+from morrow._io.output import check_table_path
+from morrow._storage.model_file import ModelState
+from morrow._tasks.explain import explain, long_frame
+
+
+def steps_back(history: History, back: Horizon, order: Order) -> int:
+    """It also refuses an output that cannot hold a table, which is what a grid's explanation is too."""
+    check_table_path(file_of(order.output))
+    return steps_in(back, history.panel, "back", low=0)
+
+
+def deliver_explanation(
+    state: ModelState, history: History, order: Order, back: Horizon, refit: FitRequest | None = None
+) -> Any:
+    """`refit` is as for `deliver`."""
+    steps = steps_back(history, back, order)
+    explanations = [
+        explain(state.forecaster, part, steps)
+        for parts in predictions(state, history, order)
+        for part in parts
+    ]
+    frame = long_frame(explanations)
+    write([frame], order.output)
+    if order.plot:
+        from morrow._report.stack_figures import stack_figure
+        from morrow._report.stacks import explanation_view
+
+        save_figure(stack_figure(explanation_view(explanations)), order.plot)
+    if order.report:
+        deliver(state, history, replace(order, output=None, plot=None), refit)
+    return history.layout.native(frame)

@@ -1,0 +1,54 @@
+"""An explanation as a matplotlib figure."""
+
+import math
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from morrow._report import words
+from morrow._report.figures import INK, MUTED, WIDTH, PlainFigure, choose_fonts, style_axes
+from morrow._report.stacks import Stack, StackView
+from morrow._report.traces import positions
+
+_KEY_COLUMNS = 4
+
+
+def stack_figure(view: StackView) -> Figure:
+    """A chart for each series, with one key for them all."""
+    key: list[Line2D | Patch] = [
+        Line2D([], [], color=INK, linewidth=1.2, label="their sum"),
+        Line2D([], [], color=MUTED, linewidth=0.8, linestyle="--", label="level"),
+        *(Patch(facecolor=colour, label=words.printable(name)) for name, colour in view.colours().items()),
+    ]
+    if len(view.stacks) < view.series:
+        key.append(Patch(visible=False, label=f"{len(view.stacks)} of {view.series:,} series"))
+    columns = 2 if len(view.stacks) > 3 else 1
+    rows = math.ceil(len(view.stacks) / columns)
+    height = max(2.3 * rows, 3.4) + 0.25 * math.ceil(len(key) / _KEY_COLUMNS) + 0.3
+    drawn = PlainFigure(figsize=(WIDTH, height), dpi=110)
+    drawn.set_layout_engine("constrained", w_pad=0.08, h_pad=0.08)
+    for place, stack in enumerate(view.stacks, start=1):
+        _draw(drawn.add_subplot(rows, columns, place), view, stack)
+    blanks = [""] * len(key)  # matplotlib may hide a label that starts with an underscore
+    legend = drawn.legend(
+        key, blanks, loc="outside lower center", ncols=_KEY_COLUMNS, frameon=False, fontsize=9
+    )
+    for text, handle in zip(legend.get_texts(), key, strict=True):
+        text.set(text=handle.get_label(), color=MUTED, parse_math=False)
+    choose_fonts(drawn)
+    return drawn
+
+
+def _draw(axes: Axes, view: StackView, stack: Stack) -> None:
+    edges = stack.edges()
+    for colour, start, end in view.bands(stack):
+        axes.fill_between(edges.repeat(2)[1:-1], start.repeat(2), end.repeat(2), color=colour, linewidth=0)
+    axes.plot(edges, np.append(stack.level, stack.level[-1]), "--", color=MUTED, linewidth=0.8)
+    marker = "." if len(stack.times) < 40 else None
+    axes.plot(positions(stack.times), stack.total, color=INK, linewidth=1.1, marker=marker, markersize=4)
+    if stack.back:
+        axes.axvline(edges[stack.back], color=MUTED, linewidth=0.8, linestyle=":")
+    style_axes(axes, stack.name, stack.dated)

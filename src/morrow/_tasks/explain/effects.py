@@ -1,0 +1,139 @@
+"""The effects of holidays, events, covariates and recurring dates, as the model itself sees them.
+
+Each is taken away in turn and the forecast is made again, so the differences add up whatever the model is.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+
+from morrow._core.arrays import filled, observed_mean, ratio
+from morrow._core.files import missing_array
+from morrow._core.panel import Panel
+from morrow._core.windows import Windows
+from morrow._engine import Forecaster, Prediction, PredictRequest, predict
+from morrow._engine.adjustment import Adjusted, Adjustment
+from morrow._io.future import supplied
+from morrow._tasks.explain.names import Names
+
+_USUALLY_ON = 0.75  # a flag that is raised this often, such as "open", is measured from 1
+_RECENT = 28  # steps, at least
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _WithoutDates(Adjustment):
+    """Adjusts the history as ever, but puts nothing back into the forecast."""
+
+    def of_windows(self, windows: Windows, context: int, horizon: int) -> Adjusted:
+        return replace(super().of_windows(windows, context, horizon), factor=None)
+
+
+class Counterfactual:
+    """A forecast from which causes are taken away, one after another. `mean` [n, steps] is what is left."""
+
+    def __init__(self, forecaster: Forecaster, prediction: Prediction) -> None:
+        self.forecaster, self.mean = forecaster, np.asarray(prediction.forecast.mean, float)
+        self._request = PredictRequest(horizon=self.mean.shape[1], items=tuple(prediction.items.tolist()))
+        self._history, self._items = prediction.history, prediction.items
+        panel = prediction.history.panel
+        changed = {role: _copy(getattr(panel, role)) for role in read_roles(forecaster)}
+        self.panel = replace(panel, **changed)
+
+    def known_effects(self) -> Iterator[tuple[str, np.ndarray]]:
+        """Each column's, against its reference over the horizon. Holidays go first, and then events."""
+        panel, schema = self.panel, self.panel.schema
+        items = np.flatnonzero(np.isin(panel.group, panel.group[self._items]))
+        ahead = int((np.diff(panel.offsets) - panel.lengths)[items].min())
+        rows = (panel.offsets[items] + panel.lengths[items])[:, None] + np.arange(ahead)
+        for k in reversed(read_columns(self.forecaster, panel)):
+            usual = reference(self.forecaster, panel, items, k)[:, None].astype(panel.known.dtype)
+            planned = panel.known[rows, :, k]
+            if not np.array_equal(planned, usual := np.where(np.isnan(usual), planned, usual), True):
+                panel.known[rows, :, k] = usual
+                yield schema.known[k], self._drop()
+
+    def muted_effects(self) -> Iterator[tuple[str, np.ndarray]]:
+        """Each past and static column's, against not knowing it."""
+        for role in read_roles(self.forecaster):
+            for k, name in enumerate(getattr(self.panel.schema, role) if role != "known" else ()):
+                getattr(self.panel, role)[..., k] = np.nan
+                yield name, self._drop()
+
+    def date_effects(self) -> np.ndarray:
+        """Of all the recurring dates together. They are what the adjustment still puts back."""
+        adjustment = self.forecaster.adjustment
+        assert adjustment is not None
+        plain = _WithoutDates(**{entry.name: getattr(adjustment, entry.name) for entry in fields(adjustment)})
+        self.forecaster = replace(self.forecaster, adjustment=plain)
+        return self._drop()
+
+    def _drop(self) -> np.ndarray:
+        history, before = replace(self._history, panel=self.panel), self.mean
+        self.mean = np.asarray(predict(self.forecaster, history, self._request).forecast.mean, float)
+        return before - self.mean
+
+
+def _copy(array: np.ndarray) -> np.ndarray:
+    copy = missing_array(array.shape, array.dtype)
+    copy[:] = array
+    return copy
+
+
+def read_roles(forecaster: Forecaster) -> list[str]:
+    """Those whose covariates can change a forecast. The stages around the members read the known ones."""
+    return ["known", *(role for role in ("past", "static") if forecaster.reads(role))]
+
+
+def read_columns(forecaster: Forecaster, panel: Panel) -> list[int]:
+    """The known covariates that a member reads, or that the history is adjusted for."""
+    adjusted = adjusted_columns(forecaster, panel)
+    return [k for k in range(len(panel.schema.known)) if k in adjusted or forecaster.reads("known")]
+
+
+def adjusted_columns(forecaster: Forecaster, panel: Panel) -> list[int]:
+    adjustment, known = forecaster.adjustment, panel.schema.known
+    if not adjustment:
+        return []
+    return [*map(known.index, adjustment.flags), *[len(known) - 1] * adjustment.holidays]
+
+
+def reference(forecaster: Forecaster, panel: Panel, items: np.ndarray, column: int) -> np.ndarray:
+    """[items, sites or 1]: the ordinary value of a known covariate; NaN where the history has none."""
+    name, shape = panel.schema.known[column], (len(items), panel.known.shape[1])
+    if forecaster.adjustment and name in forecaster.adjustment.flags:
+        return np.full(shape, 1.0 - forecaster.adjustment.flags[name])
+    if name not in supplied(panel.schema):
+        return np.zeros(shape)
+    span = min(max([_RECENT, 4 * forecaster.horizon, *panel.calendar.seasons]), forecaster.context)
+    steps = panel.lengths[items, None] - np.arange(1, span + 1)
+    values = panel.known[panel.offsets[items, None] + steps.clip(0), :, column].astype(float)
+    values[steps < 0] = np.nan
+
+    def share(value: float) -> np.ndarray:
+        return ratio((values == value).sum(axis=1), np.isfinite(values).sum(axis=1))
+
+    if name in panel.schema.categories:
+        commonest, most = np.full(shape, np.nan), np.zeros(shape)
+        for code in np.unique(values[np.isfinite(values)]):
+            own = filled(share(code))
+            commonest, most = np.where(own > most, code, commonest), np.maximum(own, most)
+        return commonest
+    low, high, zeros, ones = np.fmin.reduce(values, 1), np.fmax.reduce(values, 1), share(0), share(1)
+    usual = np.where(zeros > 0.5, 0.0, observed_mean(values, 1).clip(low, high))
+    return np.where(zeros + ones > 1 - 1e-9, ones > _USUALLY_ON, usual)
+
+
+def occasion_shares(
+    forecaster: Forecaster, adjusted: Adjusted | None, names: Names
+) -> Iterator[tuple[str | None, np.ndarray]]:
+    """Each occasion's component, or None for the holidays, and the share [n, steps] that it adds."""
+    flags = list(forecaster.adjustment.flags) if forecaster.adjustment else []
+    for occasion, effect in adjusted.effects if adjusted else ():
+        share = np.take_along_axis(effect, occasion.keys, 1)
+        if occasion.marked is None:
+            yield "monthly" if occasion.name in ("month ends", "days") else "yearly", share
+        elif occasion.name.startswith("flag "):
+            yield names.covariates[flags[int(occasion.name.removeprefix("flag "))]], share
+        else:
+            yield None, share

@@ -1,0 +1,76 @@
+"""Components as arrays, and as the long frame that a user gets."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from morrow._core.windows import Windows
+from morrow._io.layout import History
+from morrow._tasks.explain.names import LEVEL, OTHER, Names
+
+COMPONENT, VALUE = "component", "value"
+_ROUNDING = 1e-13  # of a step's largest component
+
+
+@dataclass(frozen=True, eq=False)
+class Explanation:
+    """Of the series `windows`, over `back` steps of history and then the horizon.
+
+    Attributes:
+        times: [n * steps].
+        total: [n, steps]; the observed values and then the forecast's mean. NaN where there is neither.
+        parts: [n, steps] for each component but `other`, which is what they leave of `total`.
+    """
+
+    history: History
+    windows: Windows
+    times: pd.Index
+    back: int
+    total: np.ndarray
+    parts: dict[str, np.ndarray]
+
+    def reaching(self, mean: np.ndarray, component: str) -> "Explanation":
+        """Of a forecast whose mean was changed to `mean` [n, horizon], with the change as `component`."""
+        total = np.concatenate([self.total[:, : self.back], mean], axis=1)
+        change = self.parts.get(component, 0) + total - self.total
+        return replace(self, total=total, parts=self.parts | {component: change})
+
+    def components(self) -> dict[str, np.ndarray]:
+        """In their order, with `other`, and without those that are zero throughout."""
+        size = np.abs(self.total)
+        for part in self.parts.values():
+            size = np.maximum(size, np.abs(part))
+
+        def shown(part: np.ndarray) -> np.ndarray:
+            return np.where(np.abs(part) > _ROUNDING * size, part, 0.0)
+
+        parts = {name: shown(part) for name, part in self.parts.items()}
+        parts[OTHER] = shown(self.total - sum(parts.values()))
+        return {name: parts[name] for name in _ordered(self.history, list(parts)) if parts[name].any()}
+
+
+def long_frame(explanations: Sequence[Explanation]) -> pd.DataFrame:
+    """A row for each series, step and component. Every step has the same components."""
+    history, found = explanations[0].history, [one.components() for one in explanations]
+    # A forecast of nothing but zeros still has its rows.
+    names = _ordered(history, [name for own in found for name in own]) or [LEVEL]
+    layout, panel, frames = history.layout, history.panel, []
+    for one, parts in zip(explanations, found, strict=True):
+        row, step = np.nonzero(np.isfinite(one.total))
+        values = np.stack([parts[name][row, step] if name in parts else 0.0 * row for name in names], axis=1)
+        keys = layout.keys(panel, one.windows.item, one.windows.channel, (COMPONENT, VALUE))
+        frame = keys.take(row.repeat(len(names))).reset_index(drop=True)
+        times = one.times[(row * one.total.shape[1] + step).repeat(len(names))]
+        frame.insert(frame.shape[1] - 1, layout.time_column(panel, (COMPONENT, VALUE)), times)
+        frame[COMPONENT] = pd.Index(names).array.take(np.tile(np.arange(len(names)), len(row)))
+        frame[VALUE] = values.ravel()
+        frames.append(frame)
+    return pd.concat(frames, ignore_index=True)
+
+
+def _ordered(history: History, names: Sequence[str]) -> list[str]:
+    """Any that `Names` does not list come just before `other`."""
+    place = {name: float(k) for k, name in enumerate(Names.of(history.panel).order)}
+    return sorted(dict.fromkeys(names), key=lambda name: place.get(name, place[OTHER] - 0.5))
