@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from morrow._core.arrays import filled, ratio
+from morrow._core.arrays import delayed, filled, ratio
 from morrow._core.windows import Windows
 from morrow._engine import Forecaster, Prediction
 from morrow._tasks.explain import effects
@@ -51,7 +51,8 @@ def explain(
     if any(share.any() for share in dates.values()):
         _add(ahead, _shared_out(without.date_effects()[rows], dates))
 
-    path, seasons = _by_tick(filled(without.mean[rows]), ticks), seasons_of(panel.calendar)
+    path = _by_tick(filled(without.mean[rows]), ticks, panel.calendar.season)
+    seasons = seasons_of(panel.calendar)
     underlying, shapes = split_path(path, Patterns.joined([past.patterns for past in pasts]), seasons)
     level = np.take_along_axis(underlying, ticks[:, :1], 1)
     for name, shape in zip(
@@ -189,11 +190,14 @@ def _shared_out(effect: np.ndarray, shares: Parts) -> Parts:
     return {name: effect * ratio(np.abs(share), size, 0.0) for name, share in shares.items()}
 
 
-def _by_tick(values: np.ndarray, ticks: np.ndarray) -> np.ndarray:
-    """`values` [n, steps] at their `ticks`. A tick with no row takes the value before it."""
-    source = np.zeros((len(values), int(ticks.max()) + 1), np.int64)
-    np.put_along_axis(source, ticks, np.arange(ticks.shape[1])[None], 1)
-    return np.take_along_axis(values, np.maximum.accumulate(source, axis=1), 1)
+def _by_tick(values: np.ndarray, ticks: np.ndarray, season: int) -> np.ndarray:
+    """`values` [n, steps] at their `ticks`. One with no row takes the value a season away, or else the last."""
+    path = np.full((len(values), int(ticks.max()) + 1), np.nan)
+    np.put_along_axis(path, ticks, values, 1)
+    for lag in (season, -season, 1, -1):
+        while np.isnan(path).sum() > np.isnan(fuller := filled(path, delayed(path, lag))).sum():
+            path = fuller
+    return path
 
 
 def _times(prediction: Prediction, rows: np.ndarray, back: int) -> pd.Index:

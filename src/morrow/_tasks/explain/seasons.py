@@ -20,6 +20,7 @@ _FEWEST_CYCLES, _FEWEST_YEARS = 2.0, 1.5  # with fewer, a season cannot be told 
 _HISTORY_CYCLES, _PATH_CYCLES = 9, 3  # over which a step of a season is averaged
 _STIFFNESS = 2.0  # the noise's variance, over that of the level's move from one knot to the next
 _NOISE = 3.0  # a wave must have this many times the power that noise would give it
+_WANDERING = 3.0  # how much of the level's wandering there is, for each part that the knots show
 _OWN_SLOPE = 0.01  # the cost of a slope that the history does not suggest, as a share of its size
 _STRONGEST = 1.5  # times the history's season
 
@@ -128,12 +129,13 @@ class _Regression:
         ]
         columns = [np.ones(len(time)), time / context, *ramps]
         owner, penalty = [-1] * len(columns), [1e-9, 1e-6, *[_STIFFNESS] * len(ramps)]
+        self.ramps, speeds = slice(2, len(columns)), list[float]()
         for k, season in enumerate(seasons):
             for harmonic in range(1, _HARMONICS + 1) if season.smooth else ():
-                angle = 2 * np.pi * harmonic * time / season.period
-                columns += [np.sin(angle), np.cos(angle)]
+                speeds += [speed := 2 * np.pi * harmonic / season.period] * 2
+                columns += [np.sin(speed * time), np.cos(speed * time)]
                 owner, penalty = [*owner, k, k], [*penalty, *[0.02 * harmonic**2] * 2]
-        self.columns, self.owner = np.stack(columns, axis=1), np.array(owner)
+        self.columns, self.owner, self.speeds = np.stack(columns, axis=1), np.array(owner), np.array(speeds)
         self.present, self.count = present, present.sum(axis=1, keepdims=True)
 
         # What the seasons share with a covariate says nothing of its effect.
@@ -158,6 +160,9 @@ class _Regression:
         self._solve(moment, self.shown.astype(float))
         if len(waves := np.flatnonzero(self.owner >= 0)):
             noise = filled(observed_mean((values - self.fitted()) ** 2, 1, True))
+            # A level that wanders makes slow waves by chance. One large shift does not count.
+            moves = np.sort(self.weights[:, self.ramps] ** 2, axis=1)[:, :-2].sum(axis=1, keepdims=True)
+            noise = noise + _WANDERING * moves / self.count.clip(1) / self.speeds**2
             power = (self.weights[:, waves] ** 2).reshape(len(values), -1, 2).sum(axis=2).repeat(2, axis=1)
             kept = self.shown.astype(float)
             kept[:, waves] *= (1 - _NOISE * ratio(4 * noise, self.count * power, 1.0)).clip(0, 1)
@@ -250,7 +255,7 @@ def _smoothed(values: np.ndarray, period: int) -> np.ndarray:
     time, half = np.arange(steps), period // 2
     if steps <= 2 * half + 1:
         centred = time - time.mean()
-        slope = (values @ centred)[:, None] / max(centred @ centred, 1)
+        slope = (values @ centred)[:, None] / (centred @ centred or 1)
         return values.mean(axis=1, keepdims=True) + slope * centred
     means, first, last = moving_sum(values, period) / period, half, steps - 1 - half
     reach = min(period, last - first)
