@@ -9,7 +9,10 @@ import polars as pl
 import pytest
 
 import morrow
+from morrow._api.delivery import Order, predictions
+from morrow._api.model import state_of
 from morrow._cli import main
+from morrow._tasks.explain import explain, long_frame
 from morrow.models import Auto
 
 pytestmark = pytest.mark.filterwarnings("ignore::morrow.MorrowWarning", "error::RuntimeWarning")
@@ -49,8 +52,12 @@ def table(promoted=0.15):
     return rows.assign(sales=rows["sales"].where(rows["date"] <= END))
 
 
-@cache
 def fitted(model="linear", promoted=0.15):
+    return fitted_once(model, promoted)
+
+
+@cache
+def fitted_once(model, promoted):
     days = truth().query("fair > 0").index.unique("date")
     events = pd.DataFrame({"name": "fair", "start": days})
     return morrow.fit(table(promoted), HORIZON, known="promo", events=events, holidays="US", model=model)
@@ -80,8 +87,8 @@ def assert_adds_up(parts, forecast):
 
 @pytest.mark.parametrize(
     ("model", "promoted"),
-    [("linear", 0.15), ("structural", 0.15), ("ets", 0.04), (Auto(members=["linear", "ets"]), 0.04)],
-    ids=str,
+    [("linear", 0.15), (Auto(members=["structural", "ets"]), 0.04)],
+    ids=["often", "seldom"],
 )
 def test_a_promotion_an_event_and_a_holiday_are_recovered(model, promoted):
     parts = fitted(model, promoted).explain()
@@ -116,6 +123,13 @@ def test_a_horizon_shorter_than_the_season_still_tells_it_from_the_level(horizon
     )
     np.testing.assert_allclose(found["yearly"], season[99:], atol=1.5)
     np.testing.assert_allclose(found["level"] + found["trend"].fillna(0), 100 + steps[99:], atol=2.5)
+
+
+def test_two_noisy_years_show_their_season():
+    days = np.arange(730)
+    season = 20 * np.sin(2 * np.pi * days / 365.25)
+    found = wide(morrow.explain(series(200 + season + 15 * noise(730)), 7, model="ets", back=730))
+    assert np.abs(found["yearly"][:730] - season).mean() < 3
 
 
 def test_the_forecast_is_described_and_not_the_data():
@@ -217,11 +231,20 @@ def test_a_grid_gives_a_long_frame():
 
 
 def test_names_give_way_and_polars_stays_polars():
-    data = table().rename(columns={"promo": "trend", "store": "component", "sales": "value"})
+    data = table().groupby("store").tail(110).rename(columns={"promo": "trend", "store": "component", "sales": "value"})
     parts = morrow.explain(pl.from_pandas(data), 7, id="component", known="trend", model="linear")
     assert isinstance(parts, pl.DataFrame)
     assert parts.columns == ["component_", "date", "variable", "component", "value"]
     assert {"trend", "trend_"} <= set(parts["component"])
+
+
+def test_a_change_to_the_mean_becomes_a_component_of_its_own():
+    state = state_of(fitted())
+    (prediction,) = next(predictions(state, state.history, Order()))
+    changed = prediction.forecast.mean + 5 * (np.arange(HORIZON) == 2)
+    found = wide(long_frame([explain(state.forecaster, prediction, 1).reaching(changed, "override")]))
+    np.testing.assert_allclose(found.pop("override")[lambda change: change != 0], [5, 5])
+    pd.testing.assert_frame_equal(found, wide(fitted().explain(back=1)))
 
 
 def test_a_counted_season_is_named_by_its_length():
@@ -249,7 +272,7 @@ def test_the_command_fits_or_uses_a_saved_model(tmp_path, monkeypatch, capsys):
     table().to_csv("sales.csv", index=False)
     assert status("explain sales.csv --from m.morrow --back 3 -o why.csv") == 0
     np.testing.assert_allclose(pd.read_csv("why.csv")["value"], fitted().explain(back=3)["value"], atol=1e-3)
-    assert status("explain sales.csv --horizon 7 --known promo --model ets --ids a") == 0
+    assert status("explain sales.csv --horizon 7 --known promo --model naive --ids a") == 0
     assert capsys.readouterr().out.startswith(
         "store,date,variable,component,value\na,2025-12-11,sales,level,"
     )

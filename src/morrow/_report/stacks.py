@@ -81,7 +81,7 @@ class StackView:
 def explanation_view(explanations: Sequence[Explanation]) -> StackView:
     """The largest series."""
     sizes = [typical_size(one.total, 1) for one in explanations]
-    chosen, stacks, start = largest(np.concatenate(sizes), MOST_SERIES), [], 0
+    chosen, stacks, start = largest(np.concatenate(sizes), MOST_SERIES), list[Stack](), 0
     for one in explanations:
         rows = chosen[(chosen >= start) & (chosen < start + len(one.total))] - start
         stacks += _stacks(one, rows[np.isfinite(one.total[rows]).any(axis=1)]) if len(rows) else []

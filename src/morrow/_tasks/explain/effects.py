@@ -5,6 +5,7 @@ Each is taken away in turn and the forecast is made again, so the differences ad
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 
@@ -37,7 +38,7 @@ class Counterfactual:
         self._request = PredictRequest(horizon=self.mean.shape[1], items=tuple(prediction.items.tolist()))
         self._history, self._items = prediction.history, prediction.items
         panel = prediction.history.panel
-        changed = {role: _copy(getattr(panel, role)) for role in read_roles(forecaster)}
+        changed: dict[str, Any] = {role: _copy(getattr(panel, role)) for role in read_roles(forecaster)}
         self.panel = replace(panel, **changed)
 
     def known_effects(self) -> Iterator[tuple[str, np.ndarray]]:

@@ -155,24 +155,24 @@ class _Regression:
         self.weights = np.zeros(self.shown.shape)
 
     def fit(self, values: np.ndarray) -> None:
-        """A second solution shrinks the waves that noise would explain, by the non-negative garrote."""
+        """The non-negative garrote shrinks waves that noise would explain. The rest is then fitted again."""
         moment = (filled(values)[:, None] @ self.design)[:, 0]
-        self._solve(moment, self.shown.astype(float))
+        self.weights = self._solved(moment, self.shown)
         if len(waves := np.flatnonzero(self.owner >= 0)):
             noise = filled(observed_mean((values - self.fitted()) ** 2, 1, True))
             # A level that wanders makes slow waves by chance. One large shift does not count.
             moves = np.sort(self.weights[:, self.ramps] ** 2, axis=1)[:, :-2].sum(axis=1, keepdims=True)
             noise = noise + _WANDERING * moves / self.count.clip(1) / self.speeds**2
             power = (self.weights[:, waves] ** 2).reshape(len(values), -1, 2).sum(axis=2).repeat(2, axis=1)
-            kept = self.shown.astype(float)
-            kept[:, waves] *= (1 - _NOISE * ratio(4 * noise, self.count * power, 1.0)).clip(0, 1)
-            self._solve(moment, kept)
+            fixed, free = np.zeros_like(self.weights), self.shown.copy()
+            kept = (1 - _NOISE * ratio(4 * noise, self.count * power, 1.0)).clip(0, 1)
+            fixed[:, waves], free[:, waves] = kept * self.weights[:, waves], False
+            self.weights = fixed + self._solved(moment - (self.gram @ fixed[..., None])[..., 0], free)
 
-    def _solve(self, moment: np.ndarray, kept: np.ndarray) -> None:
-        """`kept` [n, columns] is the share of each coefficient to keep."""
-        penalty = self.penalty + self.count / 2 * (1 / kept.clip(1e-12) - 1)
-        matrix = self.gram + np.eye(len(self.penalty)) * penalty[:, None]
-        self.weights = np.linalg.solve(matrix, moment[..., None])[..., 0] * (kept > 0)
+    def _solved(self, moment: np.ndarray, free: np.ndarray) -> np.ndarray:
+        """[n, columns]: the coefficients, of which those that are not `free` are zero."""
+        matrix = self.gram * (free[:, None] & free[..., None]) + np.diag(self.penalty)
+        return np.linalg.solve(matrix, (moment * free)[..., None])[..., 0]
 
     def fitted(self) -> np.ndarray:
         """[n, context]"""
