@@ -9,10 +9,10 @@ import polars as pl
 import pytest
 
 import morrow
-from morrow._api.delivery import Order, predictions
+from morrow._api.delivery import Order
+from morrow._api.explaining import deliver_explanation
 from morrow._api.model import state_of
 from morrow._cli import main
-from morrow._tasks.explain import explain, long_frame
 from morrow.models import Auto
 
 pytestmark = pytest.mark.filterwarnings("ignore::morrow.MorrowWarning", "error::RuntimeWarning")
@@ -80,7 +80,7 @@ def wide(parts):
 
 def assert_adds_up(parts, forecast):
     keys = list(parts.columns[:-2])
-    sums = parts.groupby(keys, sort=False)["value"].sum().reset_index()
+    sums = parts.groupby(keys, sort=False, dropna=False)["value"].sum().reset_index()
     pd.testing.assert_frame_equal(sums[keys], forecast[keys])
     np.testing.assert_allclose(sums["value"], forecast["mean"], rtol=1e-9, atol=1e-12)
 
@@ -231,20 +231,35 @@ def test_a_grid_gives_a_long_frame():
 
 
 def test_names_give_way_and_polars_stays_polars():
-    data = table().groupby("store").tail(110).rename(columns={"promo": "trend", "store": "component", "sales": "value"})
+    data = (
+        table()
+        .groupby("store")
+        .tail(110)
+        .rename(columns={"promo": "trend", "store": "component", "sales": "value"})
+    )
     parts = morrow.explain(pl.from_pandas(data), 7, id="component", known="trend", model="linear")
     assert isinstance(parts, pl.DataFrame)
     assert parts.columns == ["component_", "date", "variable", "component", "value"]
     assert {"trend", "trend_"} <= set(parts["component"])
 
 
-def test_a_change_to_the_mean_becomes_a_component_of_its_own():
-    state = state_of(fitted())
-    (prediction,) = next(predictions(state, state.history, Order()))
-    changed = prediction.forecast.mean + 5 * (np.arange(HORIZON) == 2)
-    found = wide(long_frame([explain(state.forecaster, prediction, 1).reaching(changed, "override")]))
-    np.testing.assert_allclose(found.pop("override")[lambda change: change != 0], [5, 5])
-    pd.testing.assert_frame_equal(found, wide(fitted().explain(back=1)))
+def test_an_override_is_a_component_of_its_own():
+    state, plan = state_of(fitted()), pd.DataFrame({"store": ["b"], "date": ["2025-12-13"], "sales": [900]})
+    parts = deliver_explanation(state, state.history, Order(override=plan), 0)
+    assert_adds_up(parts, fitted().forecast(override=plan))
+    found = wide(parts)
+    assert np.count_nonzero(found.pop("override")) == 1
+    pd.testing.assert_frame_equal(found, wide(fitted().explain()))
+
+
+def test_a_hierarchy_is_explained_at_every_level():
+    data = table().groupby("store").tail(200)
+    model = morrow.fit(data, 14, known="promo", hierarchy="store", model="linear")
+    assert_adds_up(parts := model.explain(), model.forecast())
+    promo = parts.query("component == 'promo'").groupby("rollup")["value"].sum()
+    assert promo["total"] == pytest.approx(promo["series"]) != 0
+    own = model.explain(ids="b")
+    np.testing.assert_allclose(own["value"], parts.query("store == 'b'")["value"], atol=1e-9)
 
 
 def test_a_counted_season_is_named_by_its_length():

@@ -54,3 +54,12 @@ def test_components_beyond_the_colours_share_one():
     parts = pd.DataFrame({"step": 1, "variable": "y", "component": names, "value": np.arange(13.0)})
     labels = [text.get_text() for text in morrow.plot(parts).legends[0].get_texts()]
     assert labels[2:] == [*"efghijkl", "all the rest"]
+
+
+def test_the_report_shows_an_override_in_a_hierarchy(shops, report, said):
+    model = morrow.fit(shops(days=60), 7, hierarchy="shop", model="seasonal-naive")
+    plan = pd.DataFrame({"shop": ["a"], "date": ["2024-03-03"], "sales": [2000]})
+    mean = model.forecast(override=plan, report=report).query("shop == 'a'")["mean"].mean()
+    assert " override " in said()
+    assert f"The forecast {mean:.1f} " in said()
+    assert len(morrow.plot(model.explain(back=3)).axes) == 3

@@ -12,7 +12,7 @@ from morrow._report.charts import Chart, stack_chart
 from morrow._report.stacks import Stack, StackView, explanation_view
 from morrow._tasks.explain import LEVEL, explain
 
-_MOST_FORECASTS = 5000  # series times covariates, since a wide table or a grid is forecast whole
+_MOST_FORECASTS = 5000  # series times covariates, since a wide table, a grid or a hierarchy is forecast whole
 _MOST_ROWS = 30
 
 
@@ -35,7 +35,8 @@ def components(
     """Of these `series` alone; None if that would take long. `history` holds the covariates ahead."""
     panel = history.panel
     items = np.unique(np.array(series) // panel.channels)
-    if len(items) * panel.channels * (1 + len(panel.schema.covariates)) > _MOST_FORECASTS:
+    forecast = (panel.items if panel.rollup else len(items)) * panel.channels
+    if forecast * (1 + len(panel.schema.covariates)) > _MOST_FORECASTS:
         return None
     whole = replace(request, gap=0, horizon=request.reach(forecaster.horizon), items=tuple(items.tolist()))
     prediction = predict(forecaster, history, whole)

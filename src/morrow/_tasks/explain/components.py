@@ -8,10 +8,10 @@ import pandas as pd
 
 from morrow._core.arrays import delayed, filled, ratio
 from morrow._core.windows import Windows
-from morrow._engine import Forecaster, Prediction
+from morrow._engine import Forecaster, Prediction, PredictRequest, predict
 from morrow._tasks.explain import effects
 from morrow._tasks.explain.explanation import Explanation
-from morrow._tasks.explain.names import LEVEL, TREND, Names
+from morrow._tasks.explain.names import LEVEL, OVERRIDE, TREND, Names
 from morrow._tasks.explain.seasons import Patterns, patterns_of, regression_width, seasons_of, split_path
 
 _VALUES_AT_ONCE = 1 << 22
@@ -25,6 +25,10 @@ def explain(
     forecaster: Forecaster, prediction: Prediction, back: int = 0, rows: np.ndarray | None = None
 ) -> Explanation:
     """`prediction` is the engine's, with no gap. `rows` picks some of its series."""
+    if prediction.imposed is not None:
+        request = PredictRequest(horizon=prediction.imposed.shape[1], items=tuple(prediction.items.tolist()))
+        own = explain(forecaster, predict(forecaster, prediction.history, request), back, rows)
+        return own.reaching(prediction.forecast.mean[slice(None) if rows is None else rows], OVERRIDE)
     history, panel = prediction.history, prediction.history.panel
     rows = np.arange(len(prediction.forecast.mean)) if rows is None else rows
     windows, names, horizon = prediction.windows[rows], Names.of(panel), prediction.forecast.mean.shape[1]
@@ -191,7 +195,7 @@ def _shared_out(effect: np.ndarray, shares: Parts) -> Parts:
 
 
 def _by_tick(values: np.ndarray, ticks: np.ndarray, season: int) -> np.ndarray:
-    """`values` [n, steps] at their `ticks`. One with no row takes the value a season away, or else the last."""
+    """`values` [n, steps] at their `ticks`. One with no row takes the value a season away, or a step."""
     path = np.full((len(values), int(ticks.max()) + 1), np.nan)
     np.put_along_axis(path, ticks, values, 1)
     for lag in (season, -season, 1, -1):

@@ -44,7 +44,7 @@ class Counterfactual:
     def known_effects(self) -> Iterator[tuple[str, np.ndarray]]:
         """Each column's, against its reference over the horizon. Holidays go first, and then events."""
         panel, schema = self.panel, self.panel.schema
-        items = np.flatnonzero(np.isin(panel.group, panel.group[self._items]))
+        items = np.flatnonzero(np.isin(panel.group, panel.group[self._items]) | bool(panel.rollup))
         ahead = int((np.diff(panel.offsets) - panel.lengths)[items].min())
         rows = (panel.offsets[items] + panel.lengths[items])[:, None] + np.arange(ahead)
         for k in reversed(read_columns(self.forecaster, panel)):

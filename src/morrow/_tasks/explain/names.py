@@ -9,7 +9,7 @@ from morrow._core.panel import Panel
 from morrow._io.layout import free_name
 from morrow._tasks.explain.seasons import seasons_of
 
-LEVEL, TREND, OTHER = "level", "trend", "other"
+LEVEL, TREND, OVERRIDE, OTHER = "level", "trend", "override", "other"
 _ALWAYS = ("daily", "weekly", "monthly", "yearly")
 
 
@@ -31,7 +31,7 @@ class Names:
         schema = panel.schema
         seasons = [*(season.name for season in seasons_of(panel.calendar)), *_ALWAYS]
         days = [re.sub(r"[+-]\d$", "", label) for label in schema.holiday_labels]
-        first, last = list(dict.fromkeys([LEVEL, TREND, *seasons, *sorted(days)])), ["override", OTHER]
+        first, last = list(dict.fromkeys([LEVEL, TREND, *seasons, *sorted(days)])), [OVERRIDE, OTHER]
         covariates: dict[str, str] = {}
         for name in schema.covariates:
             others = {*schema.covariates, *covariates.values()} - {name}
