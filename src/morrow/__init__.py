@@ -32,6 +32,7 @@ __all__ = [
     "plot",
     "pretrain",
     "read",
+    "score",
 ]
 
 if _TYPE_CHECKING:

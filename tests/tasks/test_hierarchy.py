@@ -153,7 +153,7 @@ def test_the_projection_is_hierarchicalforecasts(method):
     residuals = whole @ rng.normal(size=(5, 60)) + rng.normal(size=(9, 60))
     residuals -= residuals.mean(axis=1, keepdims=True)
     theirs = methods.MinTrace(method).fit_predict(
-        S=whole, y_hat=base, y_insample=residuals, y_hat_insample=0 * residuals
+        S=whole, y_hat=base, y_insample=residuals + 1, y_hat_insample=0 * residuals
     )["mean"]
 
     variance, factors = {"ols": np.ones(9), "wls_struct": whole.sum(axis=1)}.get(method), np.zeros((9, 0))

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from morrow._api.arguments import file_of, tell, write
 from morrow._api.delivery import Order, prepared
@@ -13,10 +12,9 @@ from morrow._core.forecast import Forecast
 from morrow._core.messages import MorrowError
 from morrow._core.options import ReadOptions, at_least
 from morrow._engine import Prediction, predict
-from morrow._io.columns import id_groups
 from morrow._io.layout import History, free_name
+from morrow._io.merging import positions_in
 from morrow._io.output import check_holds
-from morrow._io.table_panel import TableLayout
 from morrow._storage.model_file import ModelState
 from morrow._tasks.paths import KNOTS, Dependence, at_knots, evenly_spread, values_at
 
@@ -27,7 +25,7 @@ _VALUES_AT_ONCE = 1 << 21
 def sample_with(state: ModelState, history: History, order: Order, paths: int, seed: int) -> Any:
     at_least("paths", paths, 1)
     at_least("seed", seed, 0)
-    fitted = _fitted_series(state, history)
+    fitted = positions_in(None if state.forecaster.general else state.history, history)
     history, request = prepared(history, order, state.forecaster.horizon, state.reading_with(ReadOptions()))
     tell(history.notes, progress=False)
     panel, steps = history.panel, request.reach(state.forecaster.horizon) - request.gap
@@ -46,20 +44,6 @@ def sample_with(state: ModelState, history: History, order: Order, paths: int, s
     result = _arranged(prediction, values)
     write([result], order.output)
     return history.layout.native(result)
-
-
-def _fitted_series(state: ModelState, history: History) -> np.ndarray:
-    """[series]: each one's number in the fitted data, or −1."""
-    panel, layout, known = history.panel, history.layout, state.history
-    items = np.full(panel.items, -1)
-    if known and not state.forecaster.general:
-        if isinstance(layout, TableLayout) and isinstance(known.layout, TableLayout):
-            own, theirs = id_groups(layout.ids, known.layout.ids)
-            items = pd.Index(theirs).get_indexer(own)
-        elif panel.grid == known.panel.grid:
-            items[:] = 0
-    series = items[:, None] * panel.channels + np.arange(panel.channels)
-    return np.where(items[:, None] < 0, -1, series).ravel()
 
 
 def _drawn(

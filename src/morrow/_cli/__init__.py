@@ -24,6 +24,8 @@ for _name in (
     "fit",
     "backtest",
     "explain",
+    "score",
+    "update",
     "pretrain",
     "inspect",
     "grid",

@@ -1,6 +1,6 @@
 """From a predictor's deciles to intervals that held on validation windows, at any levels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -52,6 +52,17 @@ class Calibration:
         calibrated = cls(prior.levels, stretch, prior.covariance).apply(forecast, floor == 0)
         covariance = _covariance(calibrated, validation.actual)
         return cls(prior.levels, stretch, trust * covariance + (1 - trust) * prior.covariance)
+
+    def allowing_for_ignorance(self, length: int, evidence: float) -> "Calibration":
+        """Wider where the horizon is long beside the `length` of the history, and `evidence` is thin.
+
+        Members give the errors of a model that is known. A trend or a season from so few steps is not.
+        """
+        doubt = policy.CALIBRATION_DOUBT / (evidence + policy.CALIBRATION_DOUBT)
+        reach = np.sqrt(np.arange(1, len(self.stretch) + 1) * len(self.stretch)) / max(length, 1)
+        return replace(
+            self, stretch=self.stretch * (1 + policy.IGNORANCE * doubt * reach.clip(0, 0.4))[:, None]
+        )
 
     def including(self, levels: tuple[float, ...]) -> "Calibration":
         """With more levels, each stretched like its neighbours."""

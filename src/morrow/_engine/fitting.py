@@ -221,6 +221,10 @@ def _calibrated(selection: Selection, panel: Panel, request: FitRequest) -> Fore
         errors = ValidationErrors.of(selection.forecast, validation, calibration)
         if len(ensemble.members) > 1:
             calibration = replace(calibration, stretch=policy.OPTIMISM * calibration.stretch)
+    if request.model.traits.blend:
+        calibration = calibration.allowing_for_ignorance(
+            panel.typical_length, validation.evidence if validation else 0
+        )
     return Forecaster(
         ensemble=ensemble,
         calibration=calibration,

@@ -24,6 +24,8 @@ from morrow.models._features import FAR_BELOW
 
 DAY = 86_400
 _DECLARED, _FOUND = 2.5, 16.0  # the squared t below which an effect is taken to be noise
+_SKEW = 40.0  # more of it for each unit of standard error, as noisy shares are far from normal
+_QUIET = 0.5  # of the mean level
 _PROFILE_CYCLES = 13
 _MONTH_DAYS = np.array([0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
 
@@ -102,8 +104,9 @@ def without_effects(
     # A year is no whole number of weeks, so on weekly data the level alone is the baseline.
     season = 1 if calendar.step_seconds == 7 * DAY else min(reference_season(calendar, context), context)
     level, usual = _baseline(ordinary, season)
-    actual, profile, factor = ratio(values, level), ratio(usual, level), xp.ones_like(signed)
-    noise = observed_mean((ratio(ordinary, level) - profile) ** 2, 1, True)
+    unit = level + _QUIET * observed_mean(level, 1, True)  # one sale in a quiet spell is no huge effect
+    actual, profile, factor = ratio(values, unit), ratio(usual, unit), xp.ones_like(signed)
+    noise = observed_mean((ratio(ordinary, unit) - profile) ** 2, 1, True)
     shares = []
     for one in occasions:
         effect, doubt = _measured(one, actual, profile * factor[:, :context], noise, calendar.steps_per_day)
@@ -168,8 +171,9 @@ def _measured(
     return effect, ratio(variance, base**2)
 
 
-def _shrunk(effect: Array, variance: Array, threshold: float) -> Array:
+def _shrunk(effect: Array, variance: Array, threshold: Array) -> Array:
     """The non-negative garrote: a large effect stays whole, and one that noise would explain goes."""
+    threshold = threshold + _SKEW * namespace(variance).sqrt(variance)
     return filled(effect * (1 - threshold * ratio(variance, effect**2)).clip(0, 1))
 
 
@@ -177,14 +181,12 @@ def _pooled(effect: np.ndarray, variance: np.ndarray, signed: np.ndarray) -> np.
     """[2, keys]: the mean effect over each kind of series. None has more say than a typical one."""
     means = []
     for kind, unit in ((0, 1.0), (1, FAR_BELOW)):
-        own, doubt = (
-            unit**power * array[signed[:, 0] == kind] for power, array in ((1, effect), (2, variance))
-        )
+        own, doubt = effect[signed[:, 0] == kind], variance[signed[:, 0] == kind]
         valid = np.isfinite(own + doubt)
-        typical = np.ma.median(np.ma.array(doubt, mask=~valid), axis=0).filled(1) + 1e-12 if len(own) else 1
+        typical = np.ma.median(np.ma.array(doubt, mask=~valid), axis=0).filled(1) + 1e-18 if len(own) else 1
         weight, own = np.where(valid, 1 / (doubt + typical), 0), np.where(valid, own, 0)
         weight = ratio(weight, weight.sum(axis=0), 0.0)
         mean = (weight * own).sum(axis=0)
         scatter = np.maximum((own - mean) ** 2, np.where(valid, doubt, 0))
-        means.append(_shrunk(mean, (weight**2 * scatter).sum(axis=0), _DECLARED))
+        means.append(unit * _shrunk(mean, (weight**2 * scatter).sum(axis=0), _DECLARED))
     return np.array(means)
