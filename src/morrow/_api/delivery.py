@@ -262,6 +262,9 @@ def _show(
             refit,
             lambda x: tell([x], order.progress),
         )
+        if order.override is not None:  # the page's components show it
+            asked = prepared(history, order, forecaster.horizon, state.reading_with(ReadOptions()))[1]
+            ahead = replace(ahead, override=asked.override)
         notes = [*state.notes, *parts[0].history.notes, *(note for part in parts for note in part.notes)]
         save_page(
             forecast_page(forecaster, history, ahead, view, order.total, assessment, notes), order.report
