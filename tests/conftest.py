@@ -1,6 +1,9 @@
+import os
 from pathlib import Path
 
 import pytest
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # there is a worker for each core already
 
 
 @pytest.fixture(scope="session")

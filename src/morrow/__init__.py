@@ -32,6 +32,7 @@ __all__ = [
     "plot",
     "pretrain",
     "read",
+    "sample",
     "score",
 ]
 

@@ -6,6 +6,7 @@ import pytest
 from dateutil.easter import easter
 
 import morrow
+from morrow.models import Auto
 
 pytestmark = pytest.mark.filterwarnings("ignore::morrow.MorrowWarning")
 
@@ -123,7 +124,7 @@ def test_overlapping_events_keep_their_effects_apart():
 def test_a_date_is_repeated_only_if_it_stood_out_every_year(years, lift):
     days, truth = weekly_pattern(1600, "2025-03-20")
     values = noisy(truth * np.where((days.strftime("%m-%d") == "03-08") & days.year.isin(years), 3, 1))
-    lifts = fitted(days, values, 20).forecast()["mean"] / truth[-20:]
+    lifts = fitted(days, values, 20, Auto(members=["theta"])).forecast()["mean"] / truth[-20:]
     assert np.allclose(lifts, np.where(days[-20:] == "2025-03-08", lift, 1), rtol=0.1)
 
 

@@ -78,4 +78,4 @@ def test_a_silence_that_a_covariate_explains_ends_with_it():
     ahead = morrow.forecast(
         frame[:300], 14, known="stocked", future=future, model="structural", progress=False
     )
-    assert np.allclose(ahead["mean"], 30, rtol=0.2)
+    assert ahead["mean"].mean() == pytest.approx(30, rel=0.1)

@@ -10,6 +10,7 @@ import torch
 import morrow
 from morrow._cli import main
 from morrow._engine.forecaster import Ensemble
+from morrow._engine.tracking import Tracking
 from morrow.extend import TorchModel
 from morrow.models import Auto, Informer, PatchTST, Transformer, UniST
 
@@ -25,6 +26,9 @@ TABLE_MODELS = [
     "linear",
     "arx",
     "gp",
+    "ets",
+    "structural",
+    "trees",
     "lagnet",
     PatchTST(layers=1),
     Informer(layers=2),
@@ -39,7 +43,11 @@ def blended(data, models, **options):
     members = [fit._state.forecaster.ensemble.members[0] for fit in fits]
     last = fits[-1]._state
     ensemble = Ensemble(Auto(), members, [1 / len(members)] * len(members))
-    return morrow.FittedModel(replace(last, forecaster=replace(last.forecaster, ensemble=ensemble)))
+    return morrow.FittedModel(
+        replace(
+            last, forecaster=replace(last.forecaster, ensemble=ensemble, tracking=Tracking((2, 6), 6.0, 1.7))
+        )
+    )
 
 
 def exported(model, path):

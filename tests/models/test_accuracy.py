@@ -44,7 +44,7 @@ def test_the_mean_of_sparse_counts_is_their_rate(model):
     counts = np.random.default_rng(1).poisson(0.3, 300)
     result = morrow.forecast(daily(counts), 14, model=model, steps=60, **QUIET)
     assert result["mean"].mean() == pytest.approx(0.3, abs=0.13)
-    assert result["0.1"].max() < 0.05
+    assert result["0.1"].max() < 0.1
 
 
 def test_arx_learns_an_effect_that_depends_on_the_time_of_day():

@@ -65,7 +65,7 @@ def test_a_model_that_has_lost_track_says_so():
     calm = 100 + np.random.default_rng(0).normal(0, 2, 300)
     model = morrow.fit(daily(calm), 7, model="lagnet", steps=50, progress=False)
     with pytest.warns(MorrowWarning, match="left all that the model knows"):
-        result = model.forecast(daily(np.exp(0.05 * np.arange(300))))
+        result = model.forecast(daily(np.exp(0.05 * np.abs(np.arange(-20, 300)))))
     np.testing.assert_allclose(result["mean"], np.exp(0.05 * 299))
 
 

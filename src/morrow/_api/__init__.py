@@ -11,6 +11,7 @@ from morrow._api.fitting import fit as fit
 from morrow._api.fitting import pretrain as pretrain
 from morrow._api.forecasting import explain as explain
 from morrow._api.forecasting import forecast as forecast
+from morrow._api.forecasting import sample as sample
 from morrow._api.imputing import impute as impute
 from morrow._api.interop import export as export
 from morrow._api.interop import import_checkpoint as import_checkpoint

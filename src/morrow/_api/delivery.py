@@ -132,7 +132,7 @@ def planned(
 def prepared(
     history: History, order: Order, fitted: int, reading: ReadOptions
 ) -> tuple[History, PredictRequest]:
-    """What the engine takes: the history with its future and its aggregates, and the request with any override."""
+    """For the engine: the history with its future and its aggregates, and the request with any override."""
     request = order.request(history, fitted)
     ahead = planned(history, order.future, request, fitted, reading)
     if order.override is not None:

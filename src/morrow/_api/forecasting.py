@@ -9,8 +9,9 @@ from morrow._api.delivery import Order, deliver, prepared
 from morrow._api.explaining import deliver_explanation, steps_back
 from morrow._api.fitting import Job, Settings
 from morrow._api.model import FittedModel, files_behind
+from morrow._api.sampling import sample_with
 from morrow._core.files import Location
-from morrow._core.options import FitOptions, ReadOptions
+from morrow._core.options import FitOptions, ReadOptions, at_least
 from morrow._tasks.like import borrowed
 from morrow.models import Model
 
@@ -66,6 +67,7 @@ def explain(
     init: FittedModel | Location | None = None,
     freeze: str | Sequence[str] = (),
     future: Any = None,
+    override: Any = None,
     back: Horizon = 0,
     ids: Any = None,
     output: Location | None = None,
@@ -74,13 +76,38 @@ def explain(
     **options: Any,
 ) -> Any:
     """Fit a model and split its forecast into components. See `fit` and `FittedModel.explain`."""
-    inputs = [data, future, *tables_in(options), *files_behind(init)]
+    inputs = [data, future, override, *tables_in(options), *files_behind(init)]
     check_destinations(inputs, output=output, plot=plot, report=report, logs=options.get("logs"))
     job = Job.of(data, horizon, options, model, settings, init, freeze)
     history, reach = replace(job.histories[0], notes=[]), job.request.horizon
     order = Order(
-        ids=ids, future=future, output=output, plot=plot, report=report, progress=job.request.progress
-    )
+        ids=ids, future=future, override=override,
+        output=output, plot=plot, report=report, progress=job.request.progress,
+    )  # fmt: skip
     steps = steps_back(history, back, order)  # refused now, like the plan, and not after the fit
     prepared(history, order, reach, job.reading)
     return deliver_explanation(job.run(), history, order, steps, refit=job.request)
+
+
+@takes(ReadOptions, FitOptions)
+def sample(
+    data: Any,
+    horizon: Horizon,
+    *,
+    paths: int = 200,
+    model: str | Model | None = None,
+    settings: Settings = None,
+    future: Any = None,
+    override: Any = None,
+    ids: Any = None,
+    output: Location | None = None,
+    **options: Any,
+) -> Any:
+    """Fit a model and draw whole futures from it, both with `seed`. See `fit` and `FittedModel.sample`."""
+    check_destinations([data, future, override, *tables_in(options)], output=output, logs=options.get("logs"))
+    at_least("paths", paths, 1)
+    job = Job.of(data, horizon, options, model, settings, None, ())
+    history = replace(job.histories[0], notes=[])
+    order = Order(ids=ids, future=future, override=override, output=output, progress=job.request.progress)
+    prepared(history, order, job.request.horizon, job.reading)  # refused now, not after the fit
+    return sample_with(job.run(), history, order, paths, job.request.seed)

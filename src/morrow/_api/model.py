@@ -169,6 +169,7 @@ class FittedModel:
         data: Any = None,
         *,
         future: Any = None,
+        override: Any = None,
         back: Horizon = 0,
         ids: Any = None,
         horizon: Horizon | None = None,
@@ -189,12 +190,13 @@ class FittedModel:
             A long frame of the caller's kind: the ids or a grid's coordinates, the time, `variable`,
             `component` and `value`. A component that is zero throughout is left out.
         """
-        inputs = [data, future, events, *files_behind(self)]
+        inputs = [data, future, override, events, *files_behind(self)]
         check_destinations(inputs, output=output, plot=plot, report=report)
         order = Order(
             horizon=horizon,
             ids=ids,
             future=future,
+            override=override,
             output=output,
             plot=plot,
             report=report,

@@ -24,6 +24,7 @@ for _name in (
     "fit",
     "backtest",
     "explain",
+    "sample",
     "score",
     "update",
     "pretrain",

@@ -13,18 +13,22 @@ import morrow
 from morrow._cli.flags import (
     AsJson,
     File,
+    FileOrModel,
     Freeze,
     Future,
     Gap,
     Horizon,
+    Ids,
     Init,
     KeepHistory,
     ModelName,
     ModelOutput,
+    OptionalHorizon,
     Overrides,
     Plot,
     Report,
     Resume,
+    Saved,
     Settings,
     TableOutput,
     lenders,
@@ -39,26 +43,21 @@ from morrow._core.options import FitOptions, ReadOptions, RunOptions
 from morrow._training.run import World
 
 _LISTED = 12
+_FILE_OR_MODEL = "Give a FILE and --horizon N to fit a model, or --from MODEL to use a saved one."
 _WHEN_PREDICTING = ("progress", "device", "quantiles", "events")
 
 
 @shared_flags(ReadOptions, FitOptions)
 def forecast(
     options: dict[str, Any],
-    file: Annotated[
-        str | None, Argument(metavar="FILE", help="A table or a grid; - is standard input.")
-    ] = None,
-    horizon: Annotated[str | None, Option(metavar="N", help="Steps, or a duration such as 2d.")] = None,
+    file: FileOrModel = None,
+    horizon: OptionalHorizon = None,
     output: TableOutput = None,
-    saved: Annotated[
-        Path | None, Option("--from", metavar="MODEL", help="Use this model; do not train.")
-    ] = None,
+    saved: Saved = None,
     future: Future = None,
     override: Overrides = None,
     gap: Gap = "0",
-    ids: Annotated[
-        list[str] | None, Option(metavar="A,B", help="Only these series; north/7 for two ids.")
-    ] = None,
+    ids: Ids = None,
     like: Annotated[
         list[str] | None, Option(metavar="NEW=OLD", help="A new series borrows an old one's pattern.")
     ] = None,
@@ -90,7 +89,7 @@ def forecast(
             **order, **options,
         )  # fmt: skip
     else:
-        raise MorrowError("Give a FILE and --horizon N to fit a model, or --from MODEL to use a saved one.")
+        raise MorrowError(_FILE_OR_MODEL)
 
 
 @shared_flags(ReadOptions, FitOptions)
@@ -191,19 +190,14 @@ def _say_scores(result: "morrow.Backtest", as_json: bool) -> None:
 @shared_flags(ReadOptions, FitOptions)
 def explain(
     options: dict[str, Any],
-    file: Annotated[
-        str | None, Argument(metavar="FILE", help="A table or a grid; - is standard input.")
-    ] = None,
-    horizon: Annotated[str | None, Option(metavar="N", help="Steps, or a duration such as 2d.")] = None,
+    file: FileOrModel = None,
+    horizon: OptionalHorizon = None,
     output: TableOutput = None,
-    saved: Annotated[
-        Path | None, Option("--from", metavar="MODEL", help="Use this model; do not train.")
-    ] = None,
+    saved: Saved = None,
     future: Future = None,
+    override: Overrides = None,
     back: Annotated[str, Option(metavar="N", help="Steps of history to explain as well.")] = "0",
-    ids: Annotated[
-        list[str] | None, Option(metavar="A,B", help="Only these series; north/7 for two ids.")
-    ] = None,
+    ids: Ids = None,
     report: Report = None,
     plot: Plot = None,
     model: ModelName = None,
@@ -213,7 +207,7 @@ def explain(
 ) -> None:
     """Split a forecast into level, trend, seasons, holidays, events and covariates."""
     order: dict[str, Any] = {
-        "future": future, "back": back, "ids": names(ids) or None,
+        "future": future, "override": override, "back": back, "ids": names(ids) or None,
         "output": output or "-", "plot": plot, "report": report,
     }  # fmt: skip
     if saved:
@@ -225,7 +219,35 @@ def explain(
             **order, **options,
         )  # fmt: skip
     else:
-        raise MorrowError("Give a FILE and --horizon N to fit a model, or --from MODEL to use a saved one.")
+        raise MorrowError(_FILE_OR_MODEL)
+
+
+@shared_flags(ReadOptions, FitOptions)
+def sample(
+    options: dict[str, Any],
+    file: FileOrModel = None,
+    horizon: OptionalHorizon = None,
+    paths: Annotated[int, Option(metavar="N", help="How many futures to draw.")] = 200,
+    output: TableOutput = None,
+    saved: Saved = None,
+    future: Future = None,
+    override: Overrides = None,
+    ids: Ids = None,
+    model: ModelName = None,
+    settings: Settings = None,
+) -> None:
+    """Draw whole futures, in which steps and series err together."""
+    order: dict[str, Any] = {
+        "paths": paths, "future": future, "override": override, "ids": names(ids) or None,
+        "output": output or "-",
+    }  # fmt: skip
+    if saved:
+        _refuse_training(options, ("progress", "events", "seed"), model=model, set=settings)
+        morrow.load(saved).sample(file, horizon=horizon, **order, **options)
+    elif file and horizon:
+        morrow.sample(file, horizon, model=model, settings=model_options(settings), **order, **options)
+    else:
+        raise MorrowError(_FILE_OR_MODEL)
 
 
 def _refuse_training(options: dict[str, Any], allowed: tuple[str, ...], **training: object) -> None:

@@ -36,6 +36,12 @@ TableOutput = Annotated[
     typer.Option("-o", "--output", help="Its ending picks the format. Default: CSV on standard output."),
 ]
 Future = Annotated[str | None, typer.Option(metavar="FILE", help="The known covariates of the horizon.")]
+FileOrModel = Annotated[
+    str | None, typer.Argument(metavar="FILE", help="A table or a grid; - is standard input.")
+]
+OptionalHorizon = Annotated[str | None, typer.Option(metavar="N", help="Steps, or a duration such as 2d.")]
+Saved = Annotated[Path | None, typer.Option("--from", metavar="MODEL", help="Use this model; do not train.")]
+Ids = Annotated[list[str] | None, typer.Option(metavar="A,B", help="Only these series; north/7 for two ids.")]
 Overrides = Annotated[
     str | None, typer.Option(metavar="FILE", help="Your own numbers to impose: ids, time and the target.")
 ]

@@ -81,7 +81,7 @@ MINT_RESIDUALS, LEAST_SHRINKAGE = (
 # Calibration.
 CALIBRATION_BUCKETS = 5  # of steps ahead, shortest first, since errors grow fastest there
 OPTIMISM = 1.05  # a blend is measured on the windows that chose it, and covered 1 to 2 points less later
-IGNORANCE = 2.5  # an interval grows by this times the horizon over the history, where there is no evidence
+IGNORANCE = 1.25  # an interval grows by this times the horizon over the history, where there is no evidence
 CALIBRATION_VALUES = 20_000
 CALIBRATION_DOUBT = 4.0  # lower than for the weights, as one stretch is easier to measure than many
 KEPT_ERRORS = 50_000  # they add 100 kB to a model file

@@ -62,6 +62,7 @@ class Adjustment:
         holidays: Whether to adjust for the schema's.
         flags: The known covariates that mark an event, each with the value that does: the schema's events,
             and any other switch that is seldom thrown, since validation windows may hold no case of it.
+        dated: Whether a holiday's effect may depend on the weekday and the hour.
         recurring: Whether to look for days of the month or the year, or weeks, that always stand out.
         pooled: By occasion, [2, keys]: the effects of series that stay above zero, and of those that do not.
     """
@@ -70,16 +71,17 @@ class Adjustment:
     outliers: bool
     holidays: bool = False
     flags: dict[str, int] = field(default_factory=dict)
+    dated: bool = False
     recurring: bool = False
     pooled: dict[str, np.ndarray] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, panel: Panel, outliers: bool, effects: bool) -> "Adjustment":
-        """Without `effects`, a history is only rid of its outliers."""
+    def of(cls, panel: Panel, outliers: bool, effects: bool, dated: bool) -> "Adjustment":
+        """Without `effects`, a history is only rid of its outliers. Unless `dated`, no clock is read."""
         step, longest = panel.calendar.step_seconds or 0, int(panel.lengths.max())
-        adjustment = cls(context=min(_SHORTEST, 2 * longest + 32), outliers=outliers)
+        adjustment = cls(context=min(_SHORTEST, 2 * longest + 32), outliers=outliers, dated=dated)
         holidays, flags = effects and bool(panel.schema.holidays), _flags(panel) if effects else {}
-        recurring = effects and panel.typical_length >= _RECURRING.get(int(step), np.inf)
+        recurring = effects and dated and panel.typical_length >= _RECURRING.get(int(step), np.inf)
         if holidays or flags or recurring:
             wanted = np.clip(_YEARS * 365.25 * DAY / (step or 1), _SHORTEST, _LONGEST)
             context = int(min(wanted, 2 * longest + 32))
@@ -160,7 +162,7 @@ class Adjustment:
         self, windows: Windows, known: Array, explained: Array | None, context: int, horizon: int
     ) -> Iterator[Occasion]:
         schema, calendar = windows.panel.schema, windows.panel.calendar
-        clock = windows.clock(context, horizon) if self.holidays or self.recurring else None
+        clock = windows.clock(context, horizon) if self.dated and (self.holidays or self.recurring) else None
         if self.holidays:
             yield from occasions.holidays(schema, calendar, known[..., -1], clock)
         for k, (name, value) in enumerate(self.flags.items()):
@@ -196,7 +198,7 @@ def _unusual(known: Array) -> Array:
 
 
 def _bridged(history: Array, season: int) -> Array:
-    """With a gap at its end filled by repeating the cycles before it, so that an ignored spell blinds no model."""
+    """With a gap at its end filled by the cycles before it, so that an ignored spell blinds no model."""
     xp, period = namespace(history), season * (_BRIDGE_CYCLES if season <= 7 else 1) if season > 1 else 1
     steps = placed_like(np.arange(history.shape[1], dtype=float), history)
     last = xp.max(xp.where(xp.isnan(history), 0.0, steps), axis=1, keepdims=True)

@@ -179,7 +179,8 @@ def _adjusted(task: Task, request: FitRequest) -> tuple[Adjustment | None, Task,
     values = int(panel.lengths.sum()) * panel.channels
     allowed = policy.ADJUSTING_SHARE * max(request.seconds or policy.UNHURRIED_SECONDS, policy.GRACE_SECONDS)
     affordable = task.run.world.least(allowed / (values * policy.ADJUSTING_SECONDS))
-    adjustment = Adjustment.of(panel, outliers, effects=affordable > policy.EFFECTS_COST)
+    # A single model that reads no calendar keeps to that, and so do the inputs of its export.
+    adjustment = Adjustment.of(panel, outliers, affordable > policy.EFFECTS_COST, request.model.traits.blend)
     if affordable < 1:
         return adjustment, task, None
     panel, discounted = adjustment.of_panel(panel)

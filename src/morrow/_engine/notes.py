@@ -66,7 +66,7 @@ def fit_notes(forecaster: Forecaster, history: History, context: int | None) -> 
 def forecast_notes(
     forecaster: Forecaster, history: History, windows: Windows, starved: np.ndarray, lost: np.ndarray
 ) -> list[Note]:
-    """`starved` and `lost` [windows] say where the last value was repeated in place of the model's forecast."""
+    """`starved` and `lost` [windows] say where the last value was repeated."""
     fitted_end = int(forecaster.template.starts[0])
     newer = windows[(windows.ticks(0, 1)[:, 0] > fitted_end) & (not forecaster.general)]
     problems = {
@@ -84,9 +84,7 @@ def forecast_notes(
     ]
     if forecaster.support and len(silent := _silent(forecaster, windows)):
         notes.append(
-            Note(
-                f"{_have(silent)} been zero for so long that little else is forecast: {history.names(silent)}."
-            )
+            Note(f"{_have(silent)} been zero so long that little is forecast: {history.names(silent)}.")
         )
     if forecaster.adjustment and forecaster.adjustment.outliers and len(newer):
         notes += _discounted(history, _new_outliers(forecaster, newer, fitted_end))
@@ -170,7 +168,7 @@ def _silent(forecaster: Forecaster, windows: Windows) -> Windows:
 
 
 def _out_of_range(forecaster: Forecaster, windows: Windows, fitted_end: int) -> Windows:
-    """Those whose level is far from their own values up to the fit or, lacking those, from all that it saw."""
+    """Those whose level is far from their own values up to the fit or, lacking those, from all of them."""
     panel, far = windows.panel, [np.zeros(0, bool)]
     ranges = np.array([forecaster.ranges.get(name, (np.nan, np.nan)) for name in panel.schema.targets])
     for batch in batches(forecaster, windows):
@@ -200,13 +198,13 @@ def _shifted_covariates(forecaster: Forecaster, history: History, windows: Windo
     for name in names:
         if len(affected := windows[np.concatenate(shifted[name])]):
             low, high = forecaster.ranges[name]
-            text = f"{name} has shifted far out of the range that the model was fitted on, {low:.6g} to {high:.6g}"
+            text = f"{name} has shifted far out of the range that was fitted on, {low:.6g} to {high:.6g}"
             yield Note(f"{text}, so its effect is a guess, in: {history.names(affected)}.", warning=True)
 
 
 def _beyond(
     values: np.ndarray, low: np.ndarray | float, high: np.ndarray | float, margin: float
 ) -> np.ndarray:
-    """[n]: whether most of `values` [n, steps] lie out of the range, by more than `margin` times its width."""
+    """[n]: whether most of `values` [n, steps] lie out of the range, by over `margin` times its width."""
     room = margin * (high - low)
     return 2 * ((values < low - room) | (values > high + room)).sum(axis=1) > np.isfinite(values).sum(axis=1)

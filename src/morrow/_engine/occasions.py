@@ -33,7 +33,7 @@ _MONTH_DAYS = np.array([0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
 class Occasion(NamedTuple):
     """Steps that share one of `keys` [n, steps], from 1 to below `size`, share an effect.
 
-    `marked` [n, steps] are the steps that it keeps out of the baseline. A date that is only searched has none.
+    `marked` [n, steps] are the steps that it keeps out of the baseline. A searched date has none.
     """
 
     name: str
@@ -42,13 +42,16 @@ class Occasion(NamedTuple):
     marked: Array | None = None
 
 
-def holidays(schema: Schema, calendar: Calendar, column: Array, clock: Array) -> Iterator[Occasion]:
-    """Each one, and then how it differs at a weekend or by the hour. `column` is as `Schema` describes."""
+def holidays(schema: Schema, calendar: Calendar, column: Array, clock: Array | None) -> Iterator[Occasion]:
+    """Each one and, given a `clock`, how it differs at a weekend or by the hour. See `Schema`."""
     xp, days = namespace(column), (calendar.step_seconds or DAY) / DAY
     code, size = xp.astype(filled(column), xp.int64), len(schema.holiday_labels) + 2
-    weekend, key = xp.astype(_field(clock, "weekday") >= 5, xp.int64), xp.abs(code)
+    key = xp.abs(code)
     marked = code > 0 if days > 1 else code != 0  # the weeks beside holidays are too many to do without
     yield Occasion("each holiday", key, size, marked)
+    if clock is None:
+        return
+    weekend = xp.astype(_field(clock, "weekday") >= 5, xp.int64)
     if days < 1:
         hours = 1 + weekend + 2 * (_field(clock, "hour") // 2)
         yield Occasion("holiday hours", xp.where(code > 0, hours, 0), 25, marked)

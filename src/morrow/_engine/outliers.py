@@ -6,7 +6,7 @@ from morrow._core.arrays import Array, delayed, double, filled, namespace, obser
 from morrow._core.calendar import Calendar
 
 _RARE_SHARE, _WILD = 0.02, 4.0  # wild is so many times the deviation that this share of the steps reach
-_COMMON_SHARE, _WILD_OF_COMMON, _ODD = 0.1, 12.0, 3.0  # or of this share: 18 and 5 deviations of a normal
+_COMMON_SHARE, _WILD_OF_COMMON, _ODD = 0.07, 10.0, 2.5  # or of this one: 18 and 5 deviations of a normal
 _UNCONFIRMED = 10.0  # times wilder still, where no other cycle can show that it is not the season
 _LONGEST_RUN, _FEWEST_VALUES = 6, 12
 
@@ -28,17 +28,18 @@ class Outliers:
 
     @classmethod
     def of(cls, history: Array, season: int) -> "Outliers":
-        """A seasonal peak has its like in other cycles, and a new level has its like in the steps beside it."""
+        """A seasonal peak has its like in other cycles, and a new level in the steps beside it."""
         xp = namespace(history)
         deviation, unrest = _from_neighbours(history, 1)
         deviation, unconfirmed, seasonal = filled(deviation), 1.0, None
+        polished = deviation
         if season > 1:  # Tukey's median polish, one sweep each way
             seasonal = _from_neighbours(history, season)[0]
             polished = _from_neighbours(seasonal, 1)[0]
             unconfirmed = 1 + (_UNCONFIRMED - 1) * (1 - seen(polished))
             unrest, polished = filled(xp.abs(seasonal - polished), unrest), filled(polished, deviation)
             deviation = xp.where(deviation * xp.sign(polished) > xp.abs(polished) / 4, polished, 0.0)
-        limit, common = _limits(history, deviation)
+        limit, common = _limits(history, polished)
         wild, odd = (
             xp.abs(deviation) > unconfirmed * xp.maximum(limit, _WILD * unrest),
             xp.abs(deviation) > common,
@@ -67,7 +68,8 @@ def _limits(history: Array, deviation: Array) -> tuple[Array, Array]:
     # Where nearly every value equals its neighbours, only the level gives a measure. A rare sale has none.
     wild = _WILD * xp.where(rare > 0, rare, height)
     wild = xp.where((common > 0) & (_WILD_OF_COMMON * common < wild), _WILD_OF_COMMON * common, wild)
-    growth = ratio(height, observed_mean(height + 0 * history, 1, True), 1.0).clip(1, None)  # as noise does
+    usual = xp.minimum(height, filled(observed_mean(height + 0 * history, 1, True))) + 0 * history
+    growth = ratio(height, observed_mean(usual, 1, True), 1.0).clip(1, None)  # noise grows with the level
     wild, odd = (
         xp.where((x > 0) & (count >= _FEWEST_VALUES), x * growth, float("inf")) for x in (wild, _ODD * common)
     )

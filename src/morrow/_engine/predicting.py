@@ -151,7 +151,7 @@ def _reconciled(forecaster: Forecaster, forecast: Forecast, windows: Windows) ->
 def _overridden(
     forecaster: Forecaster, forecast: Forecast, windows: Windows, steps: np.ndarray, override: Override
 ) -> tuple[Forecast, np.ndarray]:
-    """The forecast with the imposed means, which its aggregates follow; and where they are, [windows, steps]."""
+    """With the imposed means, which the aggregates follow; and where they are, [windows, steps]."""
     own = np.isin(override.series, windows.series)
     row = np.searchsorted(windows.series, override.series[own])
     entry, column = np.nonzero(steps[row] == override.steps[own, None])

@@ -67,7 +67,7 @@ def shrinkage(scores: np.ndarray) -> float:
 
 
 def moved(forecast: Forecast, mean: np.ndarray, floored: np.ndarray) -> Forecast:
-    """With another mean, and quantiles that follow. Those of `floored` [windows] series scale, and so keep 0."""
+    """With another mean, and quantiles that follow. Where `floored` [windows] they scale, so 0 stays."""
     share = np.where(floored[:, None], ratio(mean, forecast.mean, 1.0).clip(0, _MOST_SCALING), 1.0)
     quantiles = share[..., None] * forecast.quantiles + (mean - share * forecast.mean)[..., None]
     return Forecast(
@@ -80,7 +80,7 @@ class Reconciler:
     """
     Attributes:
         stretch: By level, what an aggregate's own interval is multiplied by.
-        shrinkage, scores: MinT's weight for the diagonal, and standardised residuals [items, variables, times].
+        shrinkage, scores: MinT's weight for the diagonal, and its residuals [items, variables, times].
         fingerprint: Of the series that `scores` belong to. Any others are reconciled by "wls".
     """
 
@@ -91,7 +91,7 @@ class Reconciler:
     scores: np.ndarray | None = None
 
     def apply(self, forecast: Forecast, windows: Windows, limits: tuple[np.ndarray, np.ndarray]) -> Forecast:
-        """`windows` are all the series of all the items at one time, and `limits` [windows, 1] their support."""
+        """`windows` are all the items at one time, and `limits` [windows, 1] their support."""
         panel, rollup = windows.panel, windows.panel.rollup
         assert rollup
         shape, count = (panel.items, panel.channels, -1), rollup.series

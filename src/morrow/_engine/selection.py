@@ -235,7 +235,7 @@ def _weights(trials: _Trials, portfolio: Portfolio) -> np.ndarray:
 
 
 def _sharpness(validation: Validation) -> float:
-    """The power of its loss that a prior weight falls with: the fewer the windows, the more even the blend."""
+    """The power of its loss that a prior weight falls with: the fewer windows, the more even."""
     return float(np.clip(policy.SHARPNESS * np.sqrt(validation.evidence), *policy.SHARPNESS_RANGE))
 
 

@@ -61,7 +61,7 @@ class Tracking:
         return [weight / total for weight in raw]
 
     def rescaled(self, forecast: Forecast, earlier: Sequence[Forecast], history: Array) -> Forecast:
-        """`forecast`, as much wider or narrower as the blend's `earlier` forecasts say, beyond the tolerance."""
+        """`forecast`, as much wider or narrower as the blend's `earlier` forecasts call for."""
         xp = namespace(history)
         then, now = (
             self._by_origin([one.quantiles[..., -1] - one.quantiles[..., 0] for one in forecasts], history)

@@ -42,7 +42,7 @@ def chains_of(given: Sequence[str]) -> Chains:
 
 
 def reading_for(options: ReadOptions, chains: Chains, ids: Sequence[str]) -> ReadOptions:
-    """The hierarchy's columns are read as further `ids`, so that they keep their types and reach the output."""
+    """The hierarchy's columns are read as further `ids`, so they keep their types in the output."""
     extra = [name for chain in chains for name in chain if _among(name, ids) is None]
     static = [name for name in options.static or () if _among(name, [*ids, *extra]) is None]
     return replace(options, id=(*ids, *extra), static=tuple(static) or None)
@@ -108,7 +108,7 @@ def _check_single(ids: pd.DataFrame, keys: list[str], column: str, fault: str, m
 
 
 def ending_together(source: History, horizon: int) -> History:
-    """A series that ends at most `horizon` steps early gets a gap up to the common end, so that dates agree."""
+    """A series that ends at most `horizon` steps early gets a gap up to the common end."""
     panel = source.panel
     early = panel.ends.max() - panel.ends
     if not panel.schema.hierarchy or not (late := (early > 0) & (early <= horizon)).any():
@@ -117,7 +117,7 @@ def ending_together(source: History, horizon: int) -> History:
 
 
 def rolled_up(source: History) -> History:
-    """With an item for each aggregate, if there is a hierarchy. A series that ends early is zero from then on."""
+    """With an item for each aggregate of a hierarchy. A series that ends early is zero from then on."""
     panel, layout, notes = source.panel, source.layout, list(source.notes)
     if not panel.schema.hierarchy or panel.rollup:
         return source

@@ -27,7 +27,7 @@ class Override:
 def read_override(
     table: object, source: History, reading: ReadOptions, gap: int, reach: int, notes: list[Note]
 ) -> Override:
-    """Every row must name one series, and a time from `gap` to `reach` steps ahead. An empty cell imposes nothing."""
+    """Every row must name one series, and a time from `gap` to `reach` steps ahead."""
     panel, layout, schema = source.panel, source.layout, source.panel.schema
     if not isinstance(layout, TableLayout):
         raise MorrowError("override names the series of a table, and this is a grid. Leave it out.")

@@ -29,7 +29,8 @@ _DAY = 86_400
 class ARX(Model):
     """Ridge regression on the last days, the day a week ago and known covariates, on an arcsinh scale.
 
-    Given 200 days, each time of day, down to quarters of an hour, at which a forecast may start has weights of its own.
+    Given 200 days, each time of day at which a forecast may start has weights of its own, if there are
+    at most 96.
     """
 
     name: ClassVar[str] = "arx"

@@ -81,11 +81,11 @@ class Smoother(Predictor):
         remainder = self.remainder(windows)
         trials, errors = _Trials(remainder.values, self.horizon), self.learned["errors"]
         centre, spread = trials.blended(self.learned["preference"])
-        # The rates that best foresee the zeros of an intermittent series lose its mean, which a slow one keeps.
+        # The rates that best foresee an intermittent series lose its mean, which a slow one keeps.
         level = centre + remainder.sparse * (trials.slow_level - centre)
-        around = level[..., None] + spread[..., None] * placed_like(
-            errors - (errors @ _SHARES)[:, None], level
-        )
+        # On logs a wide interval lifts the mean, and after a shock it is wide for no lasting reason.
+        near = namespace(spread).minimum(spread, 2 * spread[:, :1])
+        around = level[..., None] + near[..., None] * placed_like(errors - (errors @ _SHARES)[:, None], level)
         deciles = centre[..., None] + spread[..., None] * placed_like(errors[:, : len(DECILES)], centre)
         xp, around = namespace(centre), remainder.restore(around)
         mean = around[..., :1] + (around - around[..., :1]) @ placed_like(_SHARES[:, None], around)
@@ -200,7 +200,7 @@ def _travel(steps: np.ndarray) -> np.ndarray:
 
 
 def _discounted(series: list[Array], rates: tuple[float, ...], judged: int) -> list[Array]:
-    """[n, rates, judged + 1]: the discounted mean at each of the newest steps, of series with the same gaps."""
+    """[n, rates, judged + 1]: the discounted mean at the newest steps, of series with the same gaps."""
     weights = placed_like(_weights(series[0].shape[1], rates, judged), series[0])
     mass = seen(series[0]) @ weights
     return [ratio(filled(one) @ weights, mass).reshape(-1, len(rates), judged + 1) for one in series]

@@ -131,7 +131,7 @@ class _Design:
     Attributes:
         columns: [context + horizon, columns]: waves, then a constant, a slope and the level's steps.
         periods: [columns]; the season that each wave belongs to, and 0 for the rest.
-        partners: [columns]; a sine's cosine and the reverse, since a wave's size does not depend on its phase.
+        partners: [columns]; a sine's cosine and the reverse, which share one penalty.
         variance, least: [columns]; the prior's at first, and its floor as a share of the noise's.
     """
 

@@ -73,7 +73,7 @@ class Trees(Model):
 
 
 class _Features:
-    """What the trees see of a window and a step ahead. Values are on an arcsinh scale of the recent history."""
+    """What the trees see of a window and a step ahead. Values are on an arcsinh scale."""
 
     def __init__(self, shape: Shape) -> None:
         self.shape, context = shape, shape.context
@@ -154,7 +154,7 @@ class _Features:
         return columns
 
     def _known(self, windows: Windows, recent: Array, steps: np.ndarray) -> list[Array]:
-        """Each covariate, beside its usual value and its neighbours; and what it has meant for this series."""
+        """Each covariate, beside its usual value and its neighbours; and its effect on this series."""
         known = self.shape.known.encode(windows.known(self.recent, self.shape.horizon))
         xp, at = namespace(known), self.recent + steps
         usual = observed_mean(known[:, : self.recent], 1, True)
