@@ -138,3 +138,10 @@ def test_a_backtest_learns_no_effect_from_after_its_cutoff():
         return result.forecasts["mean"].to_numpy()
 
     assert np.array_equal(forecasts(1), forecasts(50))
+
+
+def test_one_closure_is_enough_however_noisy_the_series():
+    days, truth = weekly_pattern(500, "2024-12-31")
+    values = noisy(truth, 0.25) * (days.strftime("%m-%d") != "12-25")
+    ahead = fitted(days, values, 14, holidays="US").forecast().set_index("ds")
+    assert ahead.loc["2024-12-25", ["mean", "0.9"]].tolist() == [0, 0]

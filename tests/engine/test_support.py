@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import morrow
+from morrow.models import Auto
 
 pytestmark = pytest.mark.filterwarnings("ignore::morrow.MorrowWarning")
 
@@ -79,3 +80,15 @@ def test_a_silence_that_a_covariate_explains_ends_with_it():
         frame[:300], 14, known="stocked", future=future, model="structural", progress=False
     )
     assert ahead["mean"].mean() == pytest.approx(30, rel=0.1)
+
+
+def test_a_product_with_one_season_a_year_is_not_given_up_before_it():
+    days = pd.date_range("2020-01-01", "2024-10-25")
+    frame = pd.DataFrame({"ds": days, "y": np.random.default_rng(0).poisson(40 * (days.month > 10))})
+    blend = Auto(members=["ets", "linear"])
+    ahead = morrow.forecast(frame, 45, model=blend, time_limit=None, progress=False)
+    assert ahead["mean"][-30:].mean() == pytest.approx(40, rel=0.4)
+
+
+def test_a_launch_is_no_running_total():
+    assert numbers(fitted(np.append(np.zeros(296), [1, 3, 7, 12]), "theta")).min() < 12

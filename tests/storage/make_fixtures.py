@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 import morrow
-from morrow.models import Informer, LagNet, PatchTST, Transformer, UniST
+from morrow.models import Auto, Informer, LagNet, PatchTST, Transformer, UniST
 
 FORMATS = Path(__file__).parent / "formats"
 HORIZON = 4
@@ -91,6 +91,16 @@ def fixtures():
     yield "covariates", morrow.fit(shops(91), HORIZON, model=LagNet(width=8), **roles, **QUICK), shops(124)
     spring = morrow.fit(zoned("2024-03-30 23:00"), HORIZON, model="linear", **QUICK)
     yield "zone", spring, zoned("2024-10-27 00:00")
+    for name in ("ets", "structural", "trees"):
+        yield name, morrow.fit(sales(130), HORIZON, model=name, **QUICK), sales(140)
+    fairs = pd.DataFrame({"name": "fair", "start": ["2023-02-01", "2024-02-01", "2024-03-29"]})
+    told = {"holidays": ["DE", "AT"], "events": fairs, "ignore": "2024-01-10/2024-01-14", "bounds": (0, 5000)}
+    blend = Auto(members=["ets", "linear"])
+    yield "told", morrow.fit(sales(87), HORIZON, model=blend, **told, **QUICK), sales(124)
+    summed = morrow.fit(
+        shops(130), HORIZON, target="sales", known="promo", hierarchy="store", model="ets", **QUICK
+    )
+    yield "hierarchy", summed, shops(140)
     yield "counted", morrow.fit(counted(100), HORIZON, model="theta", **QUICK), counted(110)
 
 

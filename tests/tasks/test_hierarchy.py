@@ -162,3 +162,22 @@ def test_the_projection_is_hierarchicalforecasts(method):
         variance, factors = weight * residuals.var(axis=1), np.sqrt((1 - weight) / 60) * residuals
     ours = projected(np.roll(base, 5, 0), csr_array(sums), np.roll(variance, 5), np.roll(factors, 5, 0))
     np.testing.assert_allclose(whole @ ours, theirs, rtol=1e-6)
+
+
+def test_new_rows_and_likenesses_keep_each_series_in_one_place(model):
+    moved = TABLE[(TABLE["ds"] == DAYS[200]) & (TABLE["store"] == 1)].assign(state="south")
+    with pytest.raises(morrow.MorrowError, match="'state' changes within store '1'"):
+        model.update(moved)
+    young = PAST[(PAST["store"] < 4) | (PAST["ds"] > DAYS[195])]
+    forecast = model.forecast(young, like={4: 0})
+    assert forecast.query("store == 4")["state"].unique().tolist() == ["south"]
+    assert len(forecast) == len(model.forecast(young))
+
+
+def test_reconciling_opens_no_shop_that_is_shut_and_months_add_up_over_gaps():
+    table = PAST.assign(y=PAST["y"] * ((PAST["store"] > 0) | (PAST["ds"].dt.day_of_week < 6)))
+    model = morrow.fit(table.drop(index=PAST.index[-3]), 14, hierarchy=HIERARCHY, **QUICK)
+    object.__setattr__(model._state.forecaster.reconciler, "method", "wls")
+    shop = model.forecast().query("store == 0 and product == 'bread'")
+    assert ((shop["mean"] == 0) == (shop["ds"].dt.day_of_week == 6)).all()
+    assert_adds_up(model.forecast(total="MS"))

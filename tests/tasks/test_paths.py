@@ -129,3 +129,14 @@ def test_aggregates_follow_an_override():
 def test_a_bad_override_is_refused_with_its_row(pairs, change, message):
     with pytest.raises(morrow.MorrowError, match=message):
         pairs.forecast(override=PLAN.assign(**change).dropna(axis=1))
+
+
+def test_an_override_of_some_ids_is_dated_from_where_the_plan_begins():
+    table = pd.DataFrame(
+        {"key": np.repeat(["a", "b"], 1500), "ds": np.tile(DAYS, 2), "y": 5.0, "x": np.arange(3000) % 3}
+    )
+    table.loc[table["ds"] > DAYS[-3], "y"] = np.nan
+    future = pd.DataFrame({"ds": pd.date_range("2024-02-09", periods=8), "x": 1})
+    model = morrow.fit(table, 8, target="y", known="x", model="linear", progress=False)
+    ahead = model.forecast(future=future, override=PLAN, ids="b")
+    assert ahead[ahead["imposed"]]["ds"].astype(str).tolist() == PLAN["ds"].tolist()

@@ -136,7 +136,11 @@ def prepared(
     request = order.request(history, fitted)
     ahead = planned(history, order.future, request, fitted, reading)
     if order.override is not None:
-        whole = ending_together(history, fitted) if request.items else ahead
+        # Rows are dated from where each forecast starts: also those of series that are left out, or closed.
+        panel, own = ahead.panel, history.panel.ends
+        ends = np.where(panel.lengths > 0, panel.ends, own)
+        ends = np.full_like(ends, ends.max()) if panel.schema.hierarchy else ends
+        whole = replace(ahead, panel=replace(panel, starts=ends - panel.lengths))
         override = read_override(
             order.override, whole, reading, request.gap, request.reach(fitted), ahead.notes
         )

@@ -26,6 +26,7 @@ def sample_with(state: ModelState, history: History, order: Order, paths: int, s
     at_least("paths", paths, 1)
     at_least("seed", seed, 0)
     fitted = positions_in(None if state.forecaster.general else state.history, history)
+    history = replace(history, panel=state.forecaster.grouped(history.panel))
     history, request = prepared(history, order, state.forecaster.horizon, state.reading_with(ReadOptions()))
     tell(history.notes, progress=False)
     panel, steps = history.panel, request.reach(state.forecaster.horizon) - request.gap

@@ -2,7 +2,8 @@
 
 These act while fitting, so changing one alters no saved model. Each has its reason beside it; the
 arenas of docs/benchmarks.md judge them together. A constant that acts inside a model's `predict` is
-frozen by that model's `edition`, and lives with the model.
+frozen by that model's `edition`, and lives with the model. One in a stage of `Forecaster.predict` is frozen
+by the file format, and lives with the stage.
 """
 
 # Limits: past these, one window no longer fits in a batch.
@@ -23,7 +24,7 @@ VALIDATION_WINDOWS = 5_000
 VALIDATION_ORIGINS = 400  # more than a year of daily origins
 GROUP_SERIES = 100  # read together at most; attention across them costs the square
 
-# Erratic series. Of the arenas' 13 tables with under 110 series, these set aside one: a pegged currency.
+# Erratic series. Ordinary tables, such as the arenas', lose at most one series in a hundred to these.
 ERRATIC_RANGE = 10.0  # the roughest stretch over the calmest
 ERRATIC_OVER_TYPICAL = 5.0
 LARGEST_LOSS_SHARE = 0.05  # of the validation loss for one series, which leaves a grid's busy cells their say
@@ -32,10 +33,14 @@ LEAST_LOSS_CAP = 3.0  # ordinary series that one may count for, in a table too s
 # Adjusting for outliers and occasions.
 ADJUSTING_SECONDS, EFFECTS_COST = 1.5e-7, 3.0  # for a value's outliers; and times that with the effects
 ADJUSTING_SHARE, UNHURRIED_SECONDS = 0.2, 300.0  # of the time limit, or of so long where there is none
-SUPPORT_CONTEXT = 512  # the steps in which a ceiling, a running total or a silence shows
+SUPPORT_CONTEXT = (
+    800  # steps in which a ceiling or a silence shows; of days, they hold last year's silence too
+)
 
-# Tracking each series: see `Tracking`.
-KEENNESS, TOLERANCE = 6.0, 1.7
+# Tracking each series: see `Tracking`. Before the arenas' cutoffs it lowered the loss by 2 %.
+KEENNESS, TOLERANCE = 8.0, 1.1
+MOST_TRACKED = 4000  # series; it triples the cost of a forecast
+MOST_REFITTED = 10_000  # series, for `auto` to try the members that take a millisecond for each
 
 # Drift: how far out of the fitted range, in widths of it, is worth a warning.
 TARGET_DRIFT, COVARIATE_DRIFT = 0.5, 0.25
@@ -55,7 +60,7 @@ IMPORTANCE_WINDOWS = 600  # they are forecast again for each covariate
 FEWEST_WINDOWS = 150  # with fewer to learn from, a network cannot beat the closed forms
 FEW_SEASONS, LITTLE_EVIDENCE = 100, 16  # evidence counts independent validation windows
 MOST_HEDGE = 0.3  # of the weight, for the adaptive members when there is no evidence at all
-LEAST_HEDGE = 0.06  # however much evidence there is
+LEAST_HEDGE = 0.12  # however much evidence there is
 
 # Weighting, by bagged greedy selection (Caruana et al., 2004).
 WEIGHTING_VALUES = 12_000
@@ -73,14 +78,12 @@ LEAST_WEIGHT = 0.04  # a member with less is not worth running
 # Reconciling a hierarchy.
 RECONCILING_SHARE, RECONCILING_ORIGINS = 0.12, 12  # of the time, to forecast all the items from so many
 RECONCILING_GAIN = 0.995  # the loss that a method must reach, over that of the next simpler one
-MINT_RESIDUALS, LEAST_SHRINKAGE = (
-    120,
-    0.2,
-)  # overlapping windows make the correlations look surer than they are
+MINT_RESIDUALS = 120
+LEAST_SHRINKAGE = 0.2  # overlapping windows make the correlations look surer than they are
 
 # Calibration.
 CALIBRATION_BUCKETS = 5  # of steps ahead, shortest first, since errors grow fastest there
-OPTIMISM = 1.05  # a blend is measured on the windows that chose it, and covered 1 to 2 points less later
+OPTIMISM = 1.04  # a blend is measured on the windows that chose it, and covered 1 to 2 points less later
 IGNORANCE = 1.25  # an interval grows by this times the horizon over the history, where there is no evidence
 CALIBRATION_VALUES = 20_000
 CALIBRATION_DOUBT = 4.0  # lower than for the weights, as one stretch is easier to measure than many

@@ -18,6 +18,7 @@ from morrow._core.windows import Windows
 from morrow._engine import occasions
 from morrow._engine.occasions import DAY, Occasion
 from morrow._engine.outliers import Outliers, reference_season
+from morrow._io.future import supplied
 from morrow.models._features import multiplicative_origin
 
 _YEARS, _LONGEST, _SHORTEST = 8, 2200, 400  # of history, in which effects and outliers are judged
@@ -176,8 +177,9 @@ class Adjustment:
 
 
 def _flags(panel: Panel) -> dict[str, int]:
-    schema, rows, found = panel.schema, _history_rows(panel), dict[str, int]()
-    for k, name in enumerate(schema.known[: len(schema.known) - schema.computed]):
+    schema, found = panel.schema, dict[str, int]()
+    rows = _history_rows(panel) if supplied(schema) else None
+    for k, name in enumerate(supplied(schema)):
         values = panel.known[rows, :, k]
         ones, zeros, count = ((values == 1).sum(), (values == 0).sum(), np.isfinite(values).sum())
         if ones + zeros == count and 0 < min(ones, zeros) < _RARE * count and len(found) < _MOST_FLAGS:
@@ -186,8 +188,10 @@ def _flags(panel: Panel) -> dict[str, int]:
 
 
 def _history_rows(panel: Panel) -> np.ndarray:
-    before = np.cumsum(panel.lengths) - panel.lengths
-    return np.arange(panel.lengths.sum()) + np.repeat(panel.offsets[:-1] - before, panel.lengths)
+    """Those of the series alone, since an aggregate's flags are averages."""
+    lengths = panel.lengths[: panel.rollup.series if panel.rollup else None]
+    before = np.cumsum(lengths) - lengths
+    return np.arange(lengths.sum()) + np.repeat(panel.offsets[: len(lengths)] - before, lengths)
 
 
 def _unusual(known: Array) -> Array:

@@ -93,8 +93,8 @@ def fit(panel: Panel, request: FitRequest, interrupt: threading.Event | None = N
         forecaster = replace(
             forecaster, reconciler=_reconciler(forecaster, task.train, selection.validation, own)
         )
-    members = selection.ensemble.members
-    if request.model.traits.blend and any(member.model.traits.cost != "pretrained" for member in members):
+    cheap = any(member.model.traits.cost != "pretrained" for member in selection.ensemble.members)
+    if request.model.traits.blend and cheap and panel.items * panel.channels <= policy.MOST_TRACKED:
         forecaster = replace(
             forecaster, tracking=Tracking.of(task.horizon, policy.KEENNESS, policy.TOLERANCE)
         )
@@ -254,9 +254,8 @@ def _reconciler(
         return Reconciler()
     plain, ticks = replace(forecaster, adjustment=None), np.unique(validation.windows.ticks(0, 1))
     size = panel.items * panel.channels
-    most = min(
-        policy.RECONCILING_ORIGINS, len(ticks), policy.MOST_VALIDATION_VALUES // (size * forecaster.horizon)
-    )
+    room = max(2, policy.MOST_VALIDATION_VALUES // (size * forecaster.horizon))
+    most = min(policy.RECONCILING_ORIGINS, len(ticks), room)
     if math.isfinite(seconds := budget.remaining()):
         sample, started = validation.thinned(200, plain.joint).windows, time.monotonic()
         predict_windows(plain, sample)

@@ -193,7 +193,7 @@ class Forecaster:
             for member in members
         ]
         history, earlier = windows.history(max(tracking.backs)), [run[1:] for run in runs]
-        shares = tracking.weights(weights, earlier, history)
+        shares = tracking.weights(weights, runs, history)
         tried = [(own, share) for own, share in zip(earlier, shares, strict=True) if own]
         total = sum(share for _, share in tried)
         blends = [

@@ -36,10 +36,9 @@ def fit_notes(forecaster: Forecaster, history: History, context: int | None) -> 
     notes += _discounted(history, forecaster.discounted)
     notes += _inferred_bounds(forecaster, history)
     if forecaster.reconciler and panel.rollup:
+        how = forecaster.reconciler.method + ("" if forecaster.reconciler.stretch else ", untried")
         text = f"{panel.items - panel.rollup.series:,} aggregates on {len(panel.rollup.levels) - 1} levels"
-        notes.append(
-            Note(f"{text} are reconciled with the series by {forecaster.reconciler.method}.", "hierarchy")
-        )
+        notes.append(Note(f"{text} are reconciled with the series by {how}.", "hierarchy"))
     schema, adjustment = panel.schema, forecaster.adjustment
     adjusted = [*adjustment.flags, *schema.known[-1:] * adjustment.holidays] if adjustment else []
     for role in ("known", "past", "static"):
@@ -145,13 +144,15 @@ def _inferred_bounds(forecaster: Forecaster, history: History) -> Iterator[Note]
         return
     windows = Windows.last(history.panel)
     windows = windows[windows.age() > 0]
-    recent = (batch.history(support.context) for batch in batches(forecaster, windows))
-    tops, totals = np.concatenate([np.hstack([ceiling(one), is_cumulative(one)]) for one in recent]).T
     if support.bounds is None and (floored := windows.never_negative()).any():
         whose = "No value is" if floored.all() else f"{_have(windows[floored])} no value"
         yield Note(
             f"{whose} below zero, so no forecast {'' if floored.all() else 'of those '}will be.", "bounds"
         )
+    if not 0 < len(windows) <= policy.MOST_REFITTED:  # looking at more would pass the time limit
+        return
+    recent = (batch.history(support.context) for batch in batches(forecaster, windows))
+    tops, totals = np.concatenate([np.hstack([ceiling(one), is_cumulative(one)]) for one in recent]).T
     if support.bounds is None and len(capped := windows[np.isfinite(tops)]):
         text = f"{_have(capped)} a ceiling, such as {tops.min():.6g}, which no forecast will pass"
         yield Note(f"{text}: {history.names(capped)}.", "bounds")

@@ -7,6 +7,7 @@ import numpy as np
 
 from morrow._core.arrays import (
     Array,
+    double,
     filled,
     moving_sum,
     namespace,
@@ -25,6 +26,7 @@ from morrow.models._features import FAR_BELOW
 DAY = 86_400
 _DECLARED, _FOUND = 2.5, 16.0  # the squared t below which an effect is taken to be noise
 _SKEW = 40.0  # more of it for each unit of standard error, as noisy shares are far from normal
+_CLOSURE = (-4.0, -10.0)  # the log of the chance of its zeros, for a declared occasion and for a found one
 _QUIET = 0.5  # of the mean level
 _PROFILE_CYCLES = 13
 _MONTH_DAYS = np.array([0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
@@ -110,9 +112,13 @@ def without_effects(
     unit = level + _QUIET * observed_mean(level, 1, True)  # one sale in a quiet spell is no huge effect
     actual, profile, factor = ratio(values, unit), ratio(usual, unit), xp.ones_like(signed)
     noise = observed_mean((ratio(ordinary, unit) - profile) ** 2, 1, True)
-    shares = []
+    zeros = xp.sum(double(values == 0), axis=1, keepdims=True)
+    idle, shares = (zeros + 0.5) / (xp.sum(seen(values), axis=1, keepdims=True) + 1), []
     for one in occasions:
         effect, doubt = _measured(one, actual, profile * factor[:, :context], noise, calendar.steps_per_day)
+        # Zero every time, in a series that is seldom zero, is a closure however noisy the other days are.
+        chance = sums_by_key(seen(actual), one.keys[:, :context], one.size) * xp.log(idle)
+        doubt = xp.where((effect < 1e-9 - 1) & (chance < _CLOSURE[one.marked is None]), 0.0, doubt)
         if pooled is None and one.marked is not None:
             means[one.name] = _pooled(effect, doubt, signed)
         unsigned, additive = (

@@ -229,9 +229,10 @@ def lost_track(forecast: Forecast, windows: Windows, predict: Callable[[Windows]
     also tried on the newest steps: it must miss each by far more than its interval and than their change.
     """
     recent = windows.history(2 * _RECENT)
-    # A series that stands still for a few steps has not left anything, however sure its model is.
-    changes = np.abs(np.diff(recent)) + _STILL * filled(Scale.of(windows.history(_MOVEMENT)).spread)
-    lost = _misses(forecast, recent[:, -1], changes[:, -_RECENT:].max(axis=1))
+    # A series that stands still has not left anything, however sure its model is.
+    movement = filled(Scale.of(windows.history(_MOVEMENT)).spread)
+    changes = np.abs(np.diff(recent)) + _STILL * movement
+    lost = _misses(forecast, recent[:, -1], changes[:, -_RECENT:].max(axis=1)) & (movement[:, 0] > 0)
     for back in range(1, _RECENT + 1):
         if len(rows := np.flatnonzero(lost)):
             earlier = replace(windows[rows], origin=windows.origin[rows] - back)

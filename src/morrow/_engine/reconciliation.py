@@ -18,12 +18,13 @@ from morrow._core.panel import Panel
 from morrow._core.rollup import Rollup
 from morrow._core.windows import Windows
 from morrow._engine.calibration import deviation
+from morrow._engine.support import is_cumulative
 from morrow._scoring import quantile_loss, seasonal_error
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-_MOST_SCALING = 2.0
+_MOST_SCALING, _TOTAL_STEPS = 2.0, 128
 _STRETCHES = np.geomspace(0.5, 2.5, 17)
 
 Method = Literal["bottom-up", "wls", "mint"]
@@ -96,7 +97,11 @@ class Reconciler:
         assert rollup
         shape, count = (panel.items, panel.channels, -1), rollup.series
         base, spread = filled(forecast.mean).reshape(shape), _spread(forecast).reshape(shape[:2])
-        bottom, gone = base[:count].copy(), rollup.closed <= windows.ticks(0, 1)[0, 0]
+        bottom, gone = base[:count].copy(), rollup.closed < windows.ticks(0, 1)[0, 0] - base.shape[2]
+        if self.method != "bottom-up":  # a running total that was moved might fall
+            spread[:count] *= ~is_cumulative(windows[: count * panel.channels].history(_TOTAL_STEPS)).reshape(
+                count, -1
+            )
         spread[:count][gone] = bottom[gone] = base[:count][gone] = 0
         for k in range(panel.channels) if self.method != "bottom-up" else ():
             variance, factors = spread[:, k] ** 2, np.zeros((panel.items, 0))
@@ -104,12 +109,12 @@ class Reconciler:
                 share = np.sqrt((1 - self.shrinkage) / self.scores.shape[2])
                 variance, factors = self.shrinkage * variance, share * spread[:, k, None] * self.scores[:, k]
             # An aggregate that is sure of itself may not be sure against parts that are too.
-            variance[count:] += 1e-8 * (rollup.sums @ spread[:count, k] ** 2) + 1e-18 * (
-                1 + base[count:, k, 0] ** 2
-            )
+            least = 1e-8 * (rollup.sums @ spread[:count, k] ** 2)
+            variance[count:] += least + 1e-18 * (1 + base[count:, k, 0] ** 2)
             bottom[:, k] = projected(base[:, k], rollup.sums, variance, factors)
         low, high = (side.reshape(shape)[:count] for side in limits)
-        bottom = np.where(gone[:, None, None], 0, bottom.clip(low, high))
+        shut = ((forecast.mean == 0) & (forecast.quantiles[..., -1] == 0)).reshape(shape)[:count]
+        bottom = np.where(gone[:, None, None] | shut, 0, bottom.clip(low, high))
         mean = rollup.stacked(bottom + 0 * forecast.mean.reshape(shape)[:count]).reshape(forecast.mean.shape)
         forecast = self._stretched(moved(forecast, mean, limits[0][:, 0] == 0), rollup, limits)
         forecast.quantiles[np.flatnonzero(gone.repeat(panel.channels))] = 0

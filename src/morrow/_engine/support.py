@@ -100,10 +100,11 @@ def ceiling(history: Array) -> Array:
 def is_cumulative(history: Array) -> Array:
     """[n, 1]: whether it has often risen and never fallen, as a running total does."""
     changes = history[:, 1:] - history[:, :-1]
+    begun = history[:, 1:] != 0  # the zeros before a launch prove nothing
     return (
         (_count(changes < 0) == 0)
         & (_count(changes > 0) >= _RISES)
-        & (_count(changes >= 0) >= _STEPS_OF_A_TOTAL)
+        & (_count((changes >= 0) & begun) >= _STEPS_OF_A_TOTAL)
     )
 
 
@@ -141,6 +142,7 @@ def survival(history: Array, horizon: int, windows: Windows) -> Array:
     silent = (history == 0) & (latest == latest[:, -1:])
     run, active = _count(silent), (latest > 0) & ~silent
     longest = xp.max(xp.where(active & (history == 0), steps - latest, 0.0), axis=1, keepdims=True)
+    longest = xp.maximum(longest, _count((history == 0) & (latest == 0)))  # perhaps the end of last season's
     idle = (_count(active & (history == 0)) + 0.5) / (
         xp.sum(seen(history) * double(active), axis=1, keepdims=True) + 1
     )

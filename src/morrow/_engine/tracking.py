@@ -16,6 +16,8 @@ from morrow._scoring import LOSS_OF_A_WIDTH
 _MEDIAN = DECILES.index(0.5)
 _LONGEST = 60
 _LUCK = 0.3  # losses that differ by less, in logs, mostly differ by chance
+_CALM = 0.1
+_CALM_SPELL = 3.0  # times too wide, before an interval is narrowed: calm spells are commoner than shocks
 _LEAST_LOSS = 0.1  # of the usual one, so that a few lucky steps cannot take all the weight
 
 
@@ -25,8 +27,7 @@ class Tracking:
     Attributes:
         backs: How many steps before the origin each earlier forecast is made.
         keenness: A member's weight is divided by this power of its recent loss.
-        tolerance: How many times too narrow an interval may have been before it is widened. It is narrowed
-            only past the square of that, since calm spells are commoner than shocks.
+        tolerance: How many times too narrow an interval may have been before it is widened.
     """
 
     backs: tuple[int, ...]
@@ -43,10 +44,17 @@ class Tracking:
         return cls((min(far // 4, 7), far), keenness, tolerance)
 
     def weights(
-        self, prior: Sequence[float], earlier: Sequence[Sequence[Forecast] | None], history: Array
+        self, prior: Sequence[float], runs: Sequence[Sequence[Forecast]], history: Array
     ) -> list[Array]:
-        """[n, 1] for each member. One with no `earlier` forecasts keeps its place among the others."""
-        losses = {k: self._losses(own, history) for k, own in enumerate(earlier) if own}
+        """[n, 1] for each member, from its forecast now and then from each of `backs`.
+
+        One that has only the first keeps its place among the others.
+        """
+        # Errors that are small beside what lies ahead, as in the calm before a season, prove little.
+        widths = [(run[0].quantiles[..., -1] - run[0].quantiles[..., 0]) for run in runs]
+        ahead = sum(share * observed_mean(width, 1, True) for share, width in zip(prior, widths, strict=True))
+        floor = _CALM * LOSS_OF_A_WIDTH * filled(ahead)
+        losses = {k: floor + self._losses(run[1:], history) for k, run in enumerate(runs) if run[1:]}
         xp, usual = (
             namespace(history),
             sum(prior[k] * loss for k, loss in losses.items()) / sum(prior[k] for k in losses),
@@ -72,7 +80,7 @@ class Tracking:
         logs = xp.log(ratio(self._losses(earlier, history), expected) + _LEAST_LOSS / 2)
         excess = xp.exp(filled(observed_mean(logs, 1, True)))
         wider = xp.sqrt((excess / self.tolerance).clip(1, 9))
-        narrower = xp.sqrt((excess * self.tolerance**2).clip(0.25, 1))
+        narrower = xp.sqrt((excess * _CALM_SPELL).clip(0.25, 1))
         median = forecast.quantiles[..., _MEDIAN, None]
         return Forecast(
             forecast.mean, median + (forecast.quantiles - median) * (wider * narrower)[..., None], DECILES

@@ -16,7 +16,7 @@ from morrow._core.panel import Panel, Schema
 from morrow._core.rollup import Rollup
 from morrow._core.windows import Windows
 from morrow._io.columns import encode_all, find_categories
-from morrow._io.layout import History, free_name
+from morrow._io.layout import History, Layout, free_name
 from morrow._io.table_panel import TableLayout
 from morrow._tables.words import plain
 
@@ -69,14 +69,7 @@ def hierarchy_like(source: History, schema: Schema) -> History:
     """`source`, checked against the hierarchy of `schema`, with the ids that are also static covariates."""
     panel, layout, notes = source.panel, source.layout, list(source.notes)
     assert isinstance(layout, TableLayout)
-    keys = [name for name in schema.ids if name not in schema.described]
-    for name in schema.described:
-        _check_single(
-            layout.ids, keys, name, "changes within", "A hierarchy's columns are constant in each series."
-        )
-    for parent, child in (pair for chain in schema.hierarchy for pair in pairwise(chain)):
-        mend = f"Give each {child} a name of its own, or cross the two: [{parent!r}, {child!r}]."
-        _check_single(layout.ids, [child], parent, "has two values for", mend)
+    check_hierarchy(layout, schema)
     if len(layout.anchors) > 1:
         raise MorrowError(
             "These series keep their step at different times, so they cannot be summed. Give freq."
@@ -91,6 +84,20 @@ def hierarchy_like(source: History, schema: Schema) -> History:
         categories=schema.categories,
     )
     return History(replace(panel, schema=own, static=static), layout, notes)
+
+
+def check_hierarchy(layout: Layout, schema: Schema) -> None:
+    """Refuse a series in two places."""
+    if not isinstance(layout, TableLayout):
+        return
+    keys = [name for name in schema.ids if name not in schema.described]
+    for name in schema.described:
+        _check_single(
+            layout.ids, keys, name, "changes within", "A hierarchy's columns are constant in each series."
+        )
+    for parent, child in (pair for chain in schema.hierarchy for pair in pairwise(chain)):
+        mend = f"Give each {child} a name of its own, or cross the two: [{parent!r}, {child!r}]."
+        _check_single(layout.ids, [child], parent, "has two values for", mend)
 
 
 def _among(name: str, columns: Sequence[str]) -> str | None:

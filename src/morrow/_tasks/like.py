@@ -13,6 +13,7 @@ from morrow._core.panel import Panel
 from morrow._core.windows import Windows
 from morrow._io.columns import id_groups
 from morrow._io.future import Plan, supplied
+from morrow._io.hierarchy import check_hierarchy
 from morrow._io.layout import History
 from morrow._io.merging import merged, selected, texts
 from morrow._io.source import read_plan
@@ -36,7 +37,11 @@ def borrowed(
         return _borrowed_columns(history, like), future
     pairs = [_pairs(layout.ids, new, old) for new, old in like.items()]
     donors, ids = np.concatenate([x for x, _ in pairs]), pd.concat([x for _, x in pairs], ignore_index=True)
-    owners = id_groups(layout.ids, ids)[1]
+    schema = history.panel.schema
+    owners = id_groups(layout.ids.drop(columns=list(schema.described)), ids)[1]
+    for name in schema.described:  # a series that has rows keeps its own place in the hierarchy
+        own_place = np.asarray(texts(layout.ids[name]), object).take(owners, mode="clip")
+        ids[name] = np.where(owners < history.panel.items, own_place, ids[name])
     copies = selected(history, donors)
     assert isinstance(copies.layout, TableLayout)
     own = np.where(owners < history.panel.items, owners, donors)  # which lends its calendar and its region
@@ -54,6 +59,7 @@ def borrowed(
         lengths[at], how = _lend(panel, at, history.panel, owner)
         notes.append(Note(f"{named.name(at)} borrows the history of {layout.name(donor)}, {how}.", "like"))
     result = merged(history, History(replace(panel, lengths=lengths), named, [])).history
+    check_hierarchy(result.layout, schema)
     if future is not None and supplied(panel.schema):
         future = _with_lent_rows(read_plan(result, future, reading, notes), ids, copies.layout.ids, notes)
     return replace(result, notes=notes), future

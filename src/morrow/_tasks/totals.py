@@ -124,8 +124,13 @@ def _with_observed(sums: Forecast, windows: Windows, begun: int, notes: list[Not
     if gaps := int(np.isnan(observed[windows.age() > 0]).sum()):
         text = f"The first total lacks {gaps} past values of its period, which count as zero."
         notes.append(Note(f"{text} Give history that holds them, or fill it with impute.", warning=True))
-    sums.mean[:, 0] += np.nansum(observed, axis=1)
-    sums.quantiles[:, 0] += np.nansum(observed, axis=1)[:, None]
+    so_far, panel = np.nansum(observed, axis=1), windows.panel
+    if (
+        panel.rollup and len(windows) == panel.items * panel.channels
+    ):  # an aggregate's history has gaps filled
+        so_far = panel.rollup.stacked(so_far.reshape(panel.items, -1)[: panel.rollup.series]).ravel()
+    sums.mean[:, 0] += so_far
+    sums.quantiles[:, 0] += so_far[:, None]
     return sums
 
 

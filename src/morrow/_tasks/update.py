@@ -8,6 +8,7 @@ from morrow._core.messages import Note
 from morrow._core.options import ReadOptions
 from morrow._core.panel import Panel
 from morrow._core.windows import Windows
+from morrow._io.hierarchy import check_hierarchy
 from morrow._io.knowledge import informed_like
 from morrow._io.layout import History
 from morrow._io.merging import Merged, in_order, merged
@@ -27,6 +28,7 @@ def extended_history(stored: History, data: object, options: ReadOptions) -> His
     # A zero for a row that is absent from the new ones must not replace a stored value.
     new = load_like(data, like, replace(options, missing="mask") if zeros else options)
     both = merged(stored, new)
+    check_hierarchy(both.history.layout, schema)
     history = _with_zeros(stored, both, load_like(data, like, options)) if zeros else both.history
     notes = [*new.notes, *_notes(stored, new, both, zeros)]
     if options.aggregate:

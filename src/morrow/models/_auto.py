@@ -72,17 +72,7 @@ class Auto(Model):
                 waiting = [one for one in waiting if one is not start]
                 candidates.append(Candidate(model, init=start))
         else:
-            plain = (
-                SeasonalNaive(),
-                Naive(),
-                Theta(),
-                ETS(),
-                Structural(),
-                Linear(),
-                ARX(),
-                *[GP()] * scarce,
-            )
-            candidates = [Candidate(model) for model in (*plain, *_trees(task))]
+            candidates = [Candidate(model) for model in _closed_forms(task, scarce)]
             candidates += [Candidate(start.model, init=start) for start in starts] or _networks(task)
         candidates += [Candidate(model) for model in self._always if model not in (self.members or ())]
         return Portfolio(tuple(candidates), hedged=scarce, elastic=not (self.members or starts))
@@ -110,11 +100,23 @@ def _is_scarce(task: Task) -> bool:
     return task.train.typical_length < policy.FEW_SEASONS * season and evidence < policy.LITTLE_EVIDENCE
 
 
-def _trees(task: Task) -> list[Model]:
-    """On a grid the time is better spent on a network that sees the neighbours."""
+def _closed_forms(task: Task, scarce: bool) -> list[Model]:
+    """On a grid the trees' time is better spent on a network that sees the neighbours."""
     panel = task.train
-    enough = Sampler(panel, task.horizon, task.horizon).count >= policy.FEWEST_WINDOWS
-    return [Trees()] if task.validation and enough and panel.channels == panel.variables else []
+    few = panel.items * panel.channels <= policy.MOST_REFITTED
+    windows = Sampler(panel, task.horizon, task.horizon).count if task.validation else 0
+    trees = few and windows >= policy.FEWEST_WINDOWS and panel.channels == panel.variables
+    return [
+        SeasonalNaive(),
+        Naive(),
+        Theta(),
+        ETS(),
+        *[Structural()] * few,
+        Linear(),
+        ARX(),
+        *[GP()] * scarce,
+        *[Trees()] * trees,
+    ]
 
 
 def _networks(task: Task) -> list[Candidate]:

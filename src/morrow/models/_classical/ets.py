@@ -32,7 +32,16 @@ class ETS(Model):
     def fit(self, task: Task) -> Predictor:
         calendar = task.train.calendar
         seasons = _smoothed_seasons(calendar.seasons, _LONGEST)
-        wanted = min(max([160, *(6 * season for season in seasons), 14 * min(seasons, default=0)]), _LONGEST)
+        wanted = min(
+            max(
+                [
+                    160,
+                    *(season * (24 if season <= 12 else 6) for season in seasons),
+                    14 * min(seasons, default=0),
+                ]
+            ),
+            _LONGEST,
+        )
         context = max(2, task.context or min(wanted, 2 * int(task.train.lengths.max()) + 32))
         memory = self.memory or (0.93 if calendar.step_seconds == 86_400 else 0.85)
         return _HoltWinters(

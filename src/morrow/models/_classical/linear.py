@@ -231,6 +231,8 @@ def _context(task: Task) -> int:
     """Two of the longest season that fits, and no more than the series can fill."""
     seasons = [season for season in task.train.calendar.seasons if season <= _LONGEST] or [1]
     wanted = min(max(2 * seasons[-1] + seasons[0], 4 * seasons[0], 4 * task.horizon, 32), _LONGEST)
+    if seasons[-1] <= 12:  # a long record of months shows their usual values only over many years
+        wanted = max(wanted, min(10 * seasons[-1], task.train.typical_length * 2 // 5))
     context = max(2, min(wanted, task.train.typical_length // 2))
     return context // seasons[0] * seasons[0] or context
 

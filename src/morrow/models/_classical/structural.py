@@ -46,7 +46,15 @@ class Structural(Model):
     logs: bool = option(True, "Whether effects multiply. If not, they add.")
 
     def fit(self, task: Task) -> Predictor:
-        wanted = max([128, *(season * (4 if season > 60 else 8) for season in task.train.calendar.seasons)])
+        wanted = max(
+            [
+                128,
+                *(
+                    season * (4 if season > 60 else 8 if season > 12 else 24)
+                    for season in task.train.calendar.seasons
+                ),
+            ]
+        )
         context = task.context or min(
             wanted, _LONGEST, int(1.3 * task.train.lengths.max()) + task.horizon + 8
         )
