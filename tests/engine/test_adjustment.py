@@ -145,3 +145,10 @@ def test_one_closure_is_enough_however_noisy_the_series():
     values = noisy(truth, 0.25) * (days.strftime("%m-%d") != "12-25")
     ahead = fitted(days, values, 14, holidays="US").forecast().set_index("ds")
     assert ahead.loc["2024-12-25", ["mean", "0.9"]].tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("age", range(3, 16))
+def test_no_day_of_a_new_level_is_an_outage(age):
+    days, truth = weekly_pattern(214)
+    model = fitted(days, noisy(truth + 300 * (np.arange(214) >= 200 - age), 0.02), 14)
+    assert not [note for note in model.notes if "outlier" in note]

@@ -83,11 +83,13 @@ def _in_short_run(history: Array, seasonal: Array, season: int) -> Array:
     """
     xp, size = namespace(history), namespace(history).abs(filled(seasonal))
     limit, expected = _limits(history, filled(seasonal))[0], xp.abs(history - seasonal)
-    calm = double((4 * size < limit) & (2 * expected > observed_mean(expected, 1, True)))
+    older, newer = (delayed(history, k * season) for k in (1, -1))
+    # Back means as in the cycles before, and not merely like a run that has become the new level.
+    back = (4 * size < limit) & (2 * xp.abs(history - delayed(history, 2 * season)) < limit)
+    calm = double(back & (2 * expected > observed_mean(expected, 1, True)))
     before, after = (
         sum(filled(delayed(calm, side * k)) for k in range(1, _LONGEST_RUN + 1)) for side in (1, -1)
     )
-    older, newer = (delayed(history, k * season) for k in (1, -1))
     agreed = 3 * xp.abs(filled(newer, delayed(history, 2 * season)) - older) < size
     return (size > limit) & (before > 0) & (after > 0) & agreed
 

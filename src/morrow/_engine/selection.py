@@ -254,8 +254,8 @@ def _hedged(weights: np.ndarray, trials: _Trials, scarce: bool) -> np.ndarray:
     share = policy.MOST_HEDGE * scarce * min(1, 1.2 * losses.min() / losses[adaptive].min()) ** 4
     share *= 1 - (trials.task.validation.evidence / policy.LITTLE_EVIDENCE) ** 2
     weights = _rounded_off((1 - share) * weights + share * shares / shares.sum(), trials)
-    reserve = np.argmax(shares)
-    weights[reserve] += max(policy.LEAST_HEDGE - weights[adaptive].sum(), 0)
+    for reserve in np.argsort(-shares)[: min(1 + scarce, adaptive.sum())]:
+        weights[reserve] = max(weights[reserve], policy.LEAST_HEDGE)
     return weights / weights.sum()
 
 

@@ -16,7 +16,8 @@ from morrow._scoring import LOSS_OF_A_WIDTH
 _MEDIAN = DECILES.index(0.5)
 _LONGEST = 60
 _LUCK = 0.3  # losses that differ by less, in logs, mostly differ by chance
-_CALM = 0.1
+_MEDIAN_SAY = 0.6  # in choosing members, since after a shock the right one may still be unsure of itself
+_CALM, _LULL = 0.06, 5.0  # a lull is so many times lower than what lies ahead
 _CALM_SPELL = 3.0  # times too wide, before an interval is narrowed: calm spells are commoner than shocks
 _LEAST_LOSS = 0.1  # of the usual one, so that a few lucky steps cannot take all the weight
 
@@ -51,14 +52,15 @@ class Tracking:
         One that has only the first keeps its place among the others.
         """
         # Errors that are small beside what lies ahead, as in the calm before a season, prove little.
-        widths = [(run[0].quantiles[..., -1] - run[0].quantiles[..., 0]) for run in runs]
-        ahead = sum(share * observed_mean(width, 1, True) for share, width in zip(prior, widths, strict=True))
-        floor = _CALM * LOSS_OF_A_WIDTH * filled(ahead)
-        losses = {k: floor + self._losses(run[1:], history) for k, run in enumerate(runs) if run[1:]}
-        xp, usual = (
-            namespace(history),
-            sum(prior[k] * loss for k, loss in losses.items()) / sum(prior[k] for k in losses),
-        )
+        ahead: Array = sum(share * run[0].quantiles for share, run in zip(prior, runs, strict=True))
+        xp, width = namespace(history), observed_mean(ahead[..., -1] - ahead[..., 0], 1, True)
+        lately = observed_mean(xp.abs(history[:, -min(self.backs) :]), 1, True)
+        rise = (observed_mean(xp.abs(ahead[..., _MEDIAN]), 1, True) - _LULL * lately).clip(0, None)
+        floor = filled(_CALM * LOSS_OF_A_WIDTH * width + rise / _LULL)
+        losses = {
+            k: floor + self._losses(run[1:], history, _MEDIAN_SAY) for k, run in enumerate(runs) if run[1:]
+        }
+        usual = sum(prior[k] * loss for k, loss in losses.items()) / sum(prior[k] for k in losses)
         raw = []
         for k, weight in enumerate(prior):
             # Each origin has the same say, so one from before a shock, where all fail alike, hides nothing.
@@ -86,14 +88,14 @@ class Tracking:
             forecast.mean, median + (forecast.quantiles - median) * (wider * narrower)[..., None], DECILES
         )
 
-    def _losses(self, earlier: Sequence[Forecast], history: Array) -> Array:
-        """[n, backs]: the quantile loss of the forecasts from each of `backs`."""
-        terms = []
+    def _losses(self, earlier: Sequence[Forecast], history: Array, median_say: float = 0.0) -> Array:
+        """[n, backs]: the quantile loss of the forecasts from each of `backs`, leaning on the median's."""
+        terms, shares = [], (1 - median_say) / len(DECILES) + median_say * np.eye(len(DECILES))[_MEDIAN]
         for forecast, back in zip(earlier, self.backs, strict=True):
             quantiles = forecast.quantiles[:, :back]
             error = history[:, -back:][:, : quantiles.shape[1], None] - quantiles
             slope = placed_like(np.array(DECILES), error) - double(error < 0)
-            terms.append(2 * namespace(error).mean(error * slope, axis=-1))
+            terms.append(2 * ((error * slope) @ placed_like(shares[:, None], error))[..., 0])
         return self._by_origin(terms, history)
 
     def _by_origin(self, terms: Sequence[Array], history: Array) -> Array:

@@ -13,14 +13,24 @@ from typing import Self
 
 import numpy as np
 
-from morrow._core.arrays import Array, filled, moving_sum, namespace, observed_mean, placed_like, ratio, seen
+from morrow._core.arrays import (
+    Array,
+    filled,
+    moving_sum,
+    namespace,
+    observed_mean,
+    placed_like,
+    ratio,
+    running_maximum,
+    seen,
+)
 from morrow._core.forecast import DECILES, Forecast, normal_scores
 from morrow._core.sampling import Sampler
 from morrow._core.windows import Windows
 from morrow.models._contract import Model, Predictor, Saved, Task
 from morrow.models._features import Shape, as_forecast, zero_share
 
-_LEVEL_RATES = (0.01, 0.04, 0.12, 0.3, 0.6, 0.97)
+_LEVEL_RATES = (0.005, 0.03, 0.11, 0.3, 0.6, 0.97)
 _TREND_RATES = (0.0, 0.01, 0.05, 0.2)  # the first stands for no trend
 _DAMPING = np.array([0.0, 0.998, 0.95, 0.85])
 _PAIRS = len(_LEVEL_RATES) * len(_TREND_RATES)
@@ -38,6 +48,7 @@ _LEVELS = np.array([*DECILES, 0.025, 0.975])
 _SHARES = np.array([0.09, *[0.1] * 7, 0.09, 0.06, 0.06])  # of the distribution, that each level stands for
 _NORMAL_ERRORS = 1.25 * normal_scores(_LEVELS)  # in mean absolute errors
 _LATELY, _BEHIND = 4, 0.8  # steps; and by how much, in logs, a rate must trail the best over them
+_SHOCK_SHARE = 0.3
 _SHOCK = 15.0  # mean absolute errors; one such break would bend every later forecast
 _WINDOWS, _VALUES_A_SECOND, _JUDGED_STEPS = 1500, 1_000_000, 16
 
@@ -79,7 +90,7 @@ class Smoother(Predictor):
 
     def predict(self, windows: Windows) -> Forecast:
         remainder = self.remainder(windows)
-        trials, errors = _Trials(remainder.values, self.horizon), self.learned["errors"]
+        trials, errors = _Trials(remainder, self.horizon), self.learned["errors"]
         centre, spread = trials.blended(self.learned["preference"])
         # The rates that best foresee an intermittent series lose its mean, which a slow one keeps.
         level = centre + remainder.sparse * (trials.slow_level - centre)
@@ -99,7 +110,7 @@ class Smoother(Predictor):
         windows = sampler.stratified(np.random.default_rng(task.run.seed), size)
         remainder = self.remainder(windows)
         trials, labels = (
-            _Trials(remainder.values, self.horizon),
+            _Trials(remainder, self.horizon),
             remainder.reduce(windows.labels(self.horizon)),
         )
         independent = min(size, sampler.count / self.horizon)
@@ -112,14 +123,21 @@ class Smoother(Predictor):
 
 
 class _Trials:
-    """Every pair of a level's and a trend's rate, tried on the newest steps of `values` [n, steps]."""
+    """Every pair of a level's and a trend's rate, tried on the newest steps of a remainder."""
 
-    def __init__(self, values: Array, horizon: int) -> None:
-        xp, self.horizon = namespace(values), horizon
+    def __init__(self, remainder: Remainder, horizon: int) -> None:
+        values, sparse, xp, self.horizon = (
+            remainder.values,
+            remainder.sparse,
+            namespace(remainder.values),
+            horizon,
+        )
         self.offset = observed_mean(values, 1, True)
         values = xp.concat([float("nan") * self.offset, values[:, -_SMOOTHED:] - self.offset], axis=1)
         changes, values = values[:, 1:] - values[:, :-1], values[:, 1:]
         jump = _JUMP * filled(observed_mean(xp.abs(changes), 1, True))
+        # A gap counts as no change, or the ends of each run of values would pass for a trend.
+        changes = xp.where(running_maximum(seen(changes)) > 0, filled(changes), changes)
         changes = xp.where(xp.abs(changes) > jump, float("nan"), changes)
         length = values.shape[1]
         judged = min(int(np.clip(3 * horizon, 32, 96)), length - 1)
@@ -129,7 +147,11 @@ class _Trials:
         level, when = _discounted([values, time + 0 * values], _LEVEL_RATES, judged)
         slope = filled(_discounted([changes], _TREND_RATES, judged)[0])[:, None]
         # A discounted mean lags behind a trend by the mean age of what it holds.
-        level = filled(level)[:, :, None] + slope * filled(time[-judged - 1 :] - when)[:, :, None]
+        most = placed_like(1.5 / np.array(_LEVEL_RATES)[:, None], values)  # a trend is not carried over a gap
+        level = (
+            filled(level)[:, :, None]
+            + slope * xp.minimum(filled(time[-judged - 1 :] - when), most)[:, :, None]
+        )
         known = seen(when)[:, :1, None]
         self.level, self.slope = level[..., -1], slope[..., -1]  # [n, level rates or 1, trend rates]
 
@@ -144,7 +166,10 @@ class _Trials:
             fallback, total = self.misses[0] * lead**0.5 if self.misses else jump / _JUMP, xp.sum(say, axis=1)
             miss = filled(ratio((errors @ say)[..., 0], total), fallback)
             # A heavy-tailed likelihood, so that a shock which no rate could foresee does not choose the rate.
-            least = xp.min(self.misses[0] if self.misses else miss, axis=1, keepdims=True)
+            if not self.misses:
+                least = xp.min(miss, axis=1, keepdims=True)
+                trimmed = _trimmed(errors[:, -len(_TREND_RATES) :], say, least)
+                least = trimmed + sparse * (least - trimmed)  # a rare sale is no shock
             usual = least * lead**0.25 + 1e-6 * jump + 1e-30
             logs = xp.log(1 + errors / usual[..., None])
             surprise = (logs @ say)[..., 0]
@@ -155,7 +180,8 @@ class _Trials:
                 self.left_behind = (lately - xp.min(lately, axis=1, keepdims=True) - _BEHIND).clip(0, None)
             self.surprises.append(surprise / float(fading.sum() or 1))
             calm = filled(usual * (xp.exp(ratio(surprise, total)) - 1), miss)
-            self.misses.append(xp.sqrt(1.15 * miss * calm))  # and it widens the interval only halfway
+            share = _SHOCK_SHARE + (1 - _SHOCK_SHARE) * sparse  # and widens the interval only in part
+            self.misses.append(1.1 * calm * xp.exp(share * xp.log(ratio(miss, 1.1 * calm, 1.0) + 1e-30)))
 
     def blended(self, preference: np.ndarray) -> tuple[Array, Array]:
         """The forecast and its mean absolute error, each [n, horizon]."""
@@ -192,6 +218,15 @@ class _Trials:
             )
             logits.append(np.maximum(_KEENNESS * (1 - loss / max(loss.min(), 1e-9)), _LEAST_PREFERENCE))
         return np.minimum(logits, 0)
+
+
+def _trimmed(errors: Array, say: Array, usual: Array) -> Array:
+    """[n, 1]: the least mean of `errors` [n, k, steps], weighted by `say` [n, steps, 1], without their shocks."""
+    xp = namespace(errors)
+    for _ in range(3):
+        means = ratio((xp.minimum(errors, 4 * usual[..., None]) @ say)[..., 0], xp.sum(say, axis=1))
+        usual = xp.minimum(usual, xp.min(filled(means, usual), axis=1, keepdims=True))
+    return usual
 
 
 def _travel(steps: np.ndarray) -> np.ndarray:
