@@ -31,7 +31,7 @@ def test_a_released_file_gives_what_it_gave(file):
                 rounding = 5e-5 * np.nanmax(np.abs([*expected, 0]))  # of float32, through a network
                 np.testing.assert_allclose(found[part][name], expected, rtol=0, atol=rounding, err_msg=part)
             else:
-                assert found[part][name] == expected, part
+                np.testing.assert_equal(found[part][name], expected, err_msg=part)
 
 
 def test_every_format_and_every_model_has_a_fixture():

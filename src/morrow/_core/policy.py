@@ -33,9 +33,7 @@ LEAST_LOSS_CAP = 3.0  # ordinary series that one may count for, in a table too s
 # Adjusting for outliers and occasions.
 ADJUSTING_SECONDS, EFFECTS_COST = 1.5e-7, 3.0  # for a value's outliers; and times that with the effects
 ADJUSTING_SHARE, UNHURRIED_SECONDS = 0.2, 300.0  # of the time limit, or of so long where there is none
-SUPPORT_CONTEXT = (
-    800  # steps in which a ceiling or a silence shows; of days, they hold last year's silence too
-)
+SUPPORT_CONTEXT = 800  # steps in which a ceiling or a silence shows: of days, last year's too
 
 # Tracking each series: see `Tracking`. Before the arenas' cutoffs it lowered the loss by 2 %.
 KEENNESS, TOLERANCE = 8.0, 1.1

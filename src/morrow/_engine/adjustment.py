@@ -129,18 +129,11 @@ class Adjustment:
     ) -> tuple[Adjusted, dict[str, np.ndarray]]:
         history, schema, calendar = windows.history(context), windows.panel.schema, windows.panel.calendar
         xp, outliers = namespace(history), Outliers.of(history, reference_season(calendar, context))
-        origin, adjusted, factor, means = (
-            multiplicative_origin(outliers.tame),
-            history,
-            None,
-            dict[str, np.ndarray](),
-        )
+        origin, adjusted = multiplicative_origin(outliers.tame), history
+        factor, means = None, dict[str, np.ndarray]()
         known = windows.known(context, horizon) if schema.known else None
-        others = [
-            k
-            for k, name in enumerate(schema.known[: -1 if self.holidays else None])
-            if name not in self.flags
-        ]
+        names = schema.known[: -1 if self.holidays else None]
+        others = [k for k, name in enumerate(names) if name not in self.flags]
         explained = _unusual(known[..., np.array(others)]) if known is not None and others else None
 
         shares: list[Array] = []
@@ -149,10 +142,8 @@ class Adjustment:
             plain, factor, means, shares = occasions.without_effects(
                 found, history - origin, ordinary, double(origin != 0), calendar, pooled
             )
-            adjusted, factor = (
-                xp.where(factor[:, :context] == 1, history, origin + plain),
-                factor[:, context:],
-            )
+            adjusted = xp.where(factor[:, :context] == 1, history, origin + plain)
+            factor = factor[:, context:]
         discounted = outliers.wild & (xp.abs(adjusted - outliers.tame) > outliers.limit) & self.outliers
         if explained is not None:
             discounted = discounted & ~explained[:, :context]
@@ -169,11 +160,9 @@ class Adjustment:
         for k, (name, value) in enumerate(self.flags.items()):
             yield occasions.flag(f"flag {k}", known[..., schema.known.index(name)] == value)
         for one in occasions.recurring(calendar, clock) if self.recurring else ():
-            yield (
-                one
-                if explained is None
-                else one._replace(keys=namespace(clock).where(explained, 0, one.keys))
-            )
+            if explained is not None:  # a date that a covariate explains has no effect without it
+                one = one._replace(keys=namespace(clock).where(explained, 0, one.keys))
+            yield one
 
 
 def _flags(panel: Panel) -> dict[str, int]:

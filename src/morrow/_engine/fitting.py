@@ -1,4 +1,4 @@
-"""The whole fit around any model: hold out, select, calibrate, then learn from the newest rows too."""
+"""The whole fit around any model: adjust, hold out, select, calibrate, then learn from the newest rows."""
 
 import math
 import threading
@@ -73,11 +73,8 @@ def fit(panel: Panel, request: FitRequest, interrupt: threading.Event | None = N
     adjustment, task, discounted = _adjusted(_screened(task), request)
     held, budget = _with_validation(task), task.run.budget
     update_steps = (budget.steps or 0) // 5 if held.validation else 0
-    first = (
-        budget.share(1 - policy.UPDATE_SHARE - policy.RECONCILING_SHARE * bool(panel.rollup))
-        if held.validation
-        else budget
-    )
+    later = policy.UPDATE_SHARE + policy.RECONCILING_SHARE * bool(panel.rollup)
+    first = budget.share(1 - later) if held.validation else budget
     first = replace(first, steps=budget.steps and budget.steps - update_steps)
     selection = select(request.model, replace(held, run=replace(task.run, budget=first)))
     forecaster = replace(
@@ -89,15 +86,10 @@ def fit(panel: Panel, request: FitRequest, interrupt: threading.Event | None = N
     )
     forecaster = _with_importance(forecaster, selection.validation, panel, budget.share(0.25))
     if panel.rollup:
-        own = budget.share(policy.RECONCILING_SHARE / (policy.RECONCILING_SHARE + policy.UPDATE_SHARE))
-        forecaster = replace(
-            forecaster, reconciler=_reconciler(forecaster, task.train, selection.validation, own)
-        )
-    cheap = any(member.model.traits.cost != "pretrained" for member in selection.ensemble.members)
-    if request.model.traits.blend and cheap and panel.items * panel.channels <= policy.MOST_TRACKED:
-        forecaster = replace(
-            forecaster, tracking=Tracking.of(task.horizon, policy.KEENNESS, policy.TOLERANCE)
-        )
+        own = budget.share(policy.RECONCILING_SHARE / later)
+        reconciler = _reconciler(forecaster, task.train, selection.validation, own)
+        forecaster = replace(forecaster, reconciler=reconciler)
+    forecaster = replace(forecaster, tracking=_tracking(selection.ensemble, panel))
     if not held.validation:
         return forecaster
     last = replace(budget.share(0.97, reserve=0.1), steps=budget.steps and max(update_steps, 1))
@@ -244,6 +236,13 @@ def _calibrated(selection: Selection, panel: Panel, request: FitRequest) -> Fore
         errors=errors,
         set_aside=() if panel.erratic is None else tuple(np.flatnonzero(panel.erratic).tolist()),
     )
+
+
+def _tracking(ensemble: Ensemble, panel: Panel) -> Tracking | None:
+    cheap = any(member.model.traits.cost != "pretrained" for member in ensemble.members)
+    if ensemble.model.traits.blend and cheap and panel.items * panel.channels <= policy.MOST_TRACKED:
+        return Tracking.of(ensemble.horizon, policy.KEENNESS, policy.TOLERANCE)
+    return None
 
 
 def _reconciler(

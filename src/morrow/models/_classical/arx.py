@@ -73,9 +73,7 @@ class _Features:
         steps = np.arange(week + shape.horizon)
         self.averages = np.stack([np.isin(steps, block) / len(block) for block in blocks]).astype("f4")
         self.count = len(self.steps) + len(blocks) * shape.known.width + 7
-        self.cost = (
-            shape.context + len(steps) * shape.known.width + 8 * shape.horizon
-        )  # values for each window
+        self.cost = shape.context + len(steps) * shape.known.width + 8 * shape.horizon  # a window's values
 
     def of(self, windows: Windows) -> tuple[Scale, Array]:
         """The scale, and the features [n, count]."""

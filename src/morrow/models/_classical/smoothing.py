@@ -15,6 +15,7 @@ import numpy as np
 
 from morrow._core.arrays import (
     Array,
+    delayed,
     filled,
     moving_sum,
     namespace,
@@ -36,12 +37,9 @@ _DAMPING = np.array([0.0, 0.998, 0.95, 0.85])
 _PAIRS = len(_LEVEL_RATES) * len(_TREND_RATES)
 _SMOOTHED = 400
 _JUMP = 10.0  # typical changes; a larger one is a new level, and no evidence of a trend
-_DISTURBED = (
-    3.0  # usual misses; a step further from its slot, as beside a new level, says little of the season
-)
-_EVIDENCE = np.array(
-    [[20.0, 4.0], [8.0, 12.0]]
-)  # what errors one and many steps on say, for near and far steps
+_DISTURBED = 3.0  # usual misses; a step further from its slot says little of the season
+# What errors one step on and many steps on count for: in the near forecast, and in the far one.
+_EVIDENCE = np.array([[20.0, 4.0], [8.0, 12.0]])
 _FIRST_PREFERENCE = np.tile([0.0, -0.7, -1.0, -1.5], (2, len(_LEVEL_RATES)))
 _KEENNESS, _LEAST_PREFERENCE = 25.0, -3.0
 _LEVELS = np.array([*DECILES, 0.025, 0.975])
@@ -126,62 +124,59 @@ class _Trials:
     """Every pair of a level's and a trend's rate, tried on the newest steps of a remainder."""
 
     def __init__(self, remainder: Remainder, horizon: int) -> None:
-        values, sparse, xp, self.horizon = (
-            remainder.values,
-            remainder.sparse,
-            namespace(remainder.values),
-            horizon,
-        )
-        self.offset = observed_mean(values, 1, True)
-        values = xp.concat([float("nan") * self.offset, values[:, -_SMOOTHED:] - self.offset], axis=1)
-        changes, values = values[:, 1:] - values[:, :-1], values[:, 1:]
-        jump = _JUMP * filled(observed_mean(xp.abs(changes), 1, True))
+        xp, self.horizon, self.sparse = namespace(remainder.values), horizon, remainder.sparse
+        self.offset = observed_mean(remainder.values, 1, True)
+        values = remainder.values[:, -_SMOOTHED:] - self.offset
+        changes = values - delayed(values, 1)
+        self.jump = _JUMP * filled(observed_mean(xp.abs(changes), 1, True))
         # A gap counts as no change, or the ends of each run of values would pass for a trend.
         changes = xp.where(running_maximum(seen(changes)) > 0, filled(changes), changes)
-        changes = xp.where(xp.abs(changes) > jump, float("nan"), changes)
-        length = values.shape[1]
-        judged = min(int(np.clip(3 * horizon, 32, 96)), length - 1)
+        changes = xp.where(xp.abs(changes) > self.jump, float("nan"), changes)
+        judged = min(int(np.clip(3 * horizon, 32, 96)), values.shape[1] - 1)
         self.lead = max(1, min(horizon, judged // 3))
 
-        time = placed_like(np.arange(length, dtype=float), values)
+        time = placed_like(np.arange(values.shape[1], dtype=float), values)
         level, when = _discounted([values, time + 0 * values], _LEVEL_RATES, judged)
         slope = filled(_discounted([changes], _TREND_RATES, judged)[0])[:, None]
-        # A discounted mean lags behind a trend by the mean age of what it holds.
-        most = placed_like(1.5 / np.array(_LEVEL_RATES)[:, None], values)  # a trend is not carried over a gap
-        level = (
-            filled(level)[:, :, None]
-            + slope * xp.minimum(filled(time[-judged - 1 :] - when), most)[:, :, None]
-        )
-        known = seen(when)[:, :1, None]
+        # A discounted mean lags behind a trend by the mean age of what it holds, a gap aside.
+        oldest = placed_like(1.5 / np.array(_LEVEL_RATES)[:, None], values)
+        age = xp.minimum(filled(time[-judged - 1 :] - when), oldest)
+        level = filled(level)[:, :, None] + slope * age[:, :, None]
         self.level, self.slope = level[..., -1], slope[..., -1]  # [n, level rates or 1, trend rates]
-
         self.slow_level = self.offset + xp.mean(self.level[:, :2, 0], axis=1, keepdims=True)
-        self.misses, self.surprises = list[Array](), list[Array]()
+
+        self.misses, self.surprises = list[Array](), list[Array]()  # [n, pairs], one step on and `lead` on
         for lead in (1, self.lead):
             ahead = level[..., :-lead] + slope[..., :-lead] * placed_like(_travel(np.array([lead])), values)
-            actual = values[:, None, None, length - judged - 1 + lead :]
+            actual = values[:, lead - judged - 1 :]
             fading = 0.5 ** (np.arange(judged + 1 - lead)[::-1] / max(judged / 3, 8))
-            say = (seen(actual) * known[..., :-lead] * placed_like(fading, values))[:, 0].mT
-            errors = xp.abs(filled(actual) - ahead).reshape(-1, _PAIRS, len(fading))
-            fallback, total = self.misses[0] * lead**0.5 if self.misses else jump / _JUMP, xp.sum(say, axis=1)
-            miss = filled(ratio((errors @ say)[..., 0], total), fallback)
-            # A heavy-tailed likelihood, so that a shock which no rate could foresee does not choose the rate.
-            if not self.misses:
-                least = xp.min(miss, axis=1, keepdims=True)
-                trimmed = _trimmed(errors[:, -len(_TREND_RATES) :], say, least)
-                least = trimmed + sparse * (least - trimmed)  # a rare sale is no shock
-            usual = least * lead**0.25 + 1e-6 * jump + 1e-30
-            logs = xp.log(1 + errors / usual[..., None])
-            surprise = (logs @ say)[..., 0]
-            if not self.surprises:  # a rate that is still far off a new level, however well it did before
-                lately = ratio(
-                    (logs[..., -_LATELY:] @ say[:, -_LATELY:])[..., 0], xp.sum(say[:, -_LATELY:], axis=1), 0.0
-                )
-                self.left_behind = (lately - xp.min(lately, axis=1, keepdims=True) - _BEHIND).clip(0, None)
-            self.surprises.append(surprise / float(fading.sum() or 1))
-            calm = filled(usual * (xp.exp(ratio(surprise, total)) - 1), miss)
-            share = _SHOCK_SHARE + (1 - _SHOCK_SHARE) * sparse  # and widens the interval only in part
-            self.misses.append(1.1 * calm * xp.exp(share * xp.log(ratio(miss, 1.1 * calm, 1.0) + 1e-30)))
+            say = seen(actual) * seen(when)[:, 0, :-lead] * placed_like(fading / fading.sum(), values)
+            errors = xp.abs(filled(actual)[:, None, None] - ahead).reshape(-1, _PAIRS, len(fading))
+            self._judge(errors, say[..., None], lead)
+
+    def _judge(self, errors: Array, say: Array, lead: int) -> None:
+        """Score `errors` [n, pairs, origins], which count by `say` [n, origins, 1].
+
+        The likelihood has heavy tails, so a shock that no rate could foresee does not choose the rate. It
+        also widens the interval only in part, unless the series is sparse: a rare sale is no shock.
+        """
+        xp, total, first = namespace(errors), namespace(say).sum(say, axis=1), not self.misses
+        fallback = self.jump / _JUMP if first else self.misses[0] * lead**0.5
+        miss = filled(ratio((errors @ say)[..., 0], total), fallback)
+        if first:
+            least = xp.min(miss, axis=1, keepdims=True)
+            trimmed = _trimmed(errors[:, -len(_TREND_RATES) :], say, least)
+            self.noise = trimmed + self.sparse * (least - trimmed)
+        usual = self.noise * lead**0.25 + 1e-6 * self.jump + 1e-30
+        logs = xp.log(1 + errors / usual[..., None])
+        if first:  # a rate may still be far off a new level, however well it did before
+            newest = say[:, -_LATELY:]
+            lately = ratio((logs[..., -_LATELY:] @ newest)[..., 0], xp.sum(newest, axis=1), 0.0)
+            self.left_behind = (lately - xp.min(lately, axis=1, keepdims=True) - _BEHIND).clip(0, None)
+        self.surprises.append((logs @ say)[..., 0])
+        calm = 1.1 * filled(usual * (xp.exp(ratio(self.surprises[-1], total)) - 1), miss)
+        share = _SHOCK_SHARE + (1 - _SHOCK_SHARE) * self.sparse
+        self.misses.append(calm * xp.exp(share * xp.log(ratio(miss, calm, 1.0) + 1e-30)))
 
     def blended(self, preference: np.ndarray) -> tuple[Array, Array]:
         """The forecast and its mean absolute error, each [n, horizon]."""
@@ -221,7 +216,7 @@ class _Trials:
 
 
 def _trimmed(errors: Array, say: Array, usual: Array) -> Array:
-    """[n, 1]: the least mean of `errors` [n, k, steps], weighted by `say` [n, steps, 1], without their shocks."""
+    """[n, 1]: the least mean of `errors` [n, k, steps], weighted by `say`, without their shocks."""
     xp = namespace(errors)
     for _ in range(3):
         means = ratio((xp.minimum(errors, 4 * usual[..., None]) @ say)[..., 0], xp.sum(say, axis=1))

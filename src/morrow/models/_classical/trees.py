@@ -248,9 +248,7 @@ class _Boosted(Predictor):
             return self
         held = held if held and len(held[1]) else None
         most = self.model.trees if held else _median_trees(before) if before.rows else _UNCHECKED_TREES
-        copies = max(
-            1.0, len(training[1]) / (sampler.count + self.horizon)
-        )  # of each value, among the labels
+        copies = max(1.0, len(training[1]) / (sampler.count + self.horizon))  # of each value
         seed, leaf = task.run.seed % (1 << 31), int(10 * copies) + 10
         settings = {"learning_rate": self.model.rate, "min_data_in_leaf": leaf, "seed": seed}
         learned = _learn(training, held, settings, min(most, self.model.trees), task.run.budget)
