@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 
 import morrow
+from morrow._core.forecast import DECILES, Forecast
+from morrow._engine.tracking import Tracking
 from morrow.models import Auto
 
 DAYS = pd.date_range("2023-01-02", periods=800)
@@ -74,3 +76,19 @@ def test_one_table_may_need_different_members():
     ahead = morrow.forecast(wide[:300].reset_index(), 14, model=blend, progress=False)
     mean = ahead.pivot(index="ds", columns="variable", values="mean")
     assert np.abs(mean["cycle0"] - wide["cycle0"][300:]).max() < 6
+
+
+def test_a_member_gains_no_weight_from_rows_that_it_may_know_by_heart():
+    history, tracking = 100 + NOISE[None, :6], Tracking((2, 6), 8.0, 1.1)
+
+    def run(error):
+        mean = np.full((1, 6), 100.0 + error)
+        return [Forecast(mean, mean[..., None] + np.linspace(-2, 2, 9), DECILES)] * 3
+
+    def lead(blind):
+        first, second, _ = tracking.weights(
+            [1 / 3] * 3, [run(0), run(3), run(3)], history, [blind, True, True]
+        )
+        return (first / second).item()
+
+    assert lead(blind=True) > 2 * lead(blind=False) > 2

@@ -193,7 +193,8 @@ class Forecaster:
             for member in members
         ]
         history, earlier = windows.history(max(tracking.backs)), [run[1:] for run in runs]
-        shares = tracking.weights(weights, runs, history)
+        blind = [not member.model.traits.memorises for member in members]
+        shares = tracking.weights(weights, runs, history, blind)
         tried = [(own, share) for own, share in zip(earlier, shares, strict=True) if own]
         total = sum(share for _, share in tried)
         blends = [

@@ -45,11 +45,16 @@ class Tracking:
         return cls((min(far // 4, 7), far), keenness, tolerance)
 
     def weights(
-        self, prior: Sequence[float], runs: Sequence[Sequence[Forecast]], history: Array
+        self,
+        prior: Sequence[float],
+        runs: Sequence[Sequence[Forecast]],
+        history: Array,
+        blind: Sequence[bool],
     ) -> list[Array]:
         """[n, 1] for each member, from its forecast now and then from each of `backs`.
 
-        One that has only the first keeps its place among the others.
+        One that has only the first keeps its place among the others. One that is not `blind` to the newest
+        steps, since it may have learned them by heart, gains nothing by doing well on them.
         """
         # Errors that are small beside what lies ahead, as in the calm before a season, prove little.
         ahead: Array = sum(share * run[0].quantiles for share, run in zip(prior, runs, strict=True))
@@ -65,7 +70,7 @@ class Tracking:
         for k, weight in enumerate(prior):
             # Each origin has the same say, so one from before a shock, where all fail alike, hides nothing.
             excess = xp.log(_LEAST_LOSS + (1 - _LEAST_LOSS) * filled(ratio(losses.get(k, usual), usual), 1.0))
-            excess = xp.mean(excess, axis=1, keepdims=True)
+            excess = xp.mean(excess if blind[k] else excess.clip(0, None), axis=1, keepdims=True)
             raw.append(weight * xp.exp(-self.keenness * excess * xp.abs(excess) / (xp.abs(excess) + _LUCK)))
         total = sum(raw)
         return [weight / total for weight in raw]

@@ -37,6 +37,7 @@ class Traits:
         scope: What one forecast depends on: its own "series", all the variables and sites of its "item", the
             same for an item that must be a "grid", or all the series of its "group".
         adaptive: Whether it takes its pattern from each window, and so survives a change of habit.
+        memorises: Whether it can learn single rows by heart, so that forecasting those again proves nothing.
         literal: Whether it takes the history as it is, with its outliers and its holidays.
         exportable: Whether `predict` keeps to the array API, and so can be written as ONNX.
         blend: Whether it is only its `portfolio`, and has no `fit` of its own.
@@ -46,6 +47,7 @@ class Traits:
     reads: tuple[str, ...] = ()
     scope: Literal["series", "item", "grid", "group"] = "series"
     adaptive: bool = False
+    memorises: bool = False
     literal: bool = False
     exportable: bool = False
     blend: bool = False

@@ -47,7 +47,7 @@ class Trees(Model):
     """
 
     name: ClassVar[str] = "trees"
-    traits: ClassVar[Traits] = Traits(reads=("known", "past", "static"), exportable=True)
+    traits: ClassVar[Traits] = Traits(reads=("known", "past", "static"), memorises=True, exportable=True)
 
     trees: int = option(250, "The most trees for the median. Validation may stop sooner.", 1, 5000)
     rate: float = option(0.1, "The learning rate.", 1e-3, 1)

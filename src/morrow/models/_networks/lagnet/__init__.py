@@ -31,7 +31,9 @@ class LagNet(NetworkModel):
     """Morrow's own network. It weighs the same slots of earlier seasons, trends and covariates' effects."""
 
     name: ClassVar[str] = "lagnet"
-    traits: ClassVar[Traits] = Traits(cost="trained", reads=("known", "past", "static"), exportable=True)
+    traits: ClassVar[Traits] = Traits(
+        cost="trained", reads=("known", "past", "static"), memorises=True, exportable=True
+    )
 
     width: int = option(64, "The width of the network that reads each step.", 4, 1024)
     dropout: float = option(0.25, "Dropout in the network that reads the window.", 0, 0.9)

@@ -70,7 +70,9 @@ class UniST(NetworkModel):
     """
 
     name: ClassVar[str] = "unist"
-    traits: ClassVar[Traits] = Traits(cost="trained", reads=("known",), scope="grid", exportable=True)
+    traits: ClassVar[Traits] = Traits(
+        cost="trained", reads=("known",), scope="grid", memorises=True, exportable=True
+    )
     _tunable: ClassVar[tuple[str, ...]] = (*NetworkModel._tunable, "prompts")
 
     preset: Literal["morrow", "authors"] = option(
