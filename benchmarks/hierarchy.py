@@ -4,15 +4,15 @@
     python benchmarks/hierarchy.py --large
 
 `--peer` runs AutoETS with MinT instead of Morrow, and needs statsforecast.
-Sums that lack a part are not scored.
+Sums that lack a part are not scored. The plain sums are those of a fit without the hierarchy.
 """
 
 import argparse
-import tomllib
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from arena_tasks import Cut, cuts, fitted, forecast_of, tables
 from scale import values, watched
 
 import morrow
@@ -28,48 +28,66 @@ LEVELS = np.arange(1, 10) / 10
 DECILES = [str(level) for level in LEVELS]
 
 
-def cuts(table: pd.DataFrame, task: dict) -> list[tuple[pd.DataFrame, pd.DataFrame]]:
-    times = np.sort(table["time"].unique())
-    starts = [len(times) - task["horizon"] - k * task["step"] for k in reversed(range(task["windows"]))]
-    return [
-        (table[table["time"] < times[k]], table[table["time"].isin(times[k : k + task["horizon"]])])
-        for k in starts
-    ]
-
-
-def scored(
-    forecast: pd.DataFrame, past: pd.DataFrame, ahead: pd.DataFrame, keys: list[str], season: int
-) -> dict:
-    """One level's scaled quantile loss and coverage. A sum counts the parts that have values."""
-    forecast, past, ahead = (
-        x.assign(all="").astype(dict.fromkeys(keys, str)) for x in (forecast, past, ahead)
-    )
+def scored(forecast: pd.DataFrame, cut: Cut, keys: list[str], season: int) -> dict:
+    """One level's scaled errors. `forecast` has that level's rows, or the series' means to be summed."""
+    forecast, past, ahead = (x.assign(all="").astype(dict.fromkeys(keys, str)) for x in (forecast, *cut))
     keys = keys or ["all"]
     history = past.groupby([*keys, "time"])["y"].sum(min_count=1).unstack(keys)
     scale = history.diff(season).abs().mean().rename("scale").reset_index()
     actual = ahead.groupby([*keys, "time"])["y"].agg(y="sum", parts="count", rows="size").reset_index()
+    forecast = forecast.groupby([*keys, "time"], as_index=False)[["mean", *DECILES]].sum()
     rows = forecast.merge(actual.query("parts == rows")).merge(scale).query("scale > 0")
     error = rows[["y"]].to_numpy() - rows[DECILES].to_numpy()
     loss = 2 * np.maximum(LEVELS * error, (LEVELS - 1) * error).mean(axis=1) / rows["scale"]
-    median = (rows["y"] - rows["mean"]).abs() / rows["scale"]
     return {
         "loss": loss.mean(),
-        "mean's error": median.mean(),
         "inside": rows["y"].between(rows["0.1"], rows["0.9"]).mean(),
+        "mean's error": ((rows["y"] - rows["mean"]).abs() / rows["scale"]).mean(),
     }
 
 
-def ours(table: pd.DataFrame, task: dict, hierarchy: list[str], seconds: float) -> list[pd.DataFrame]:
-    roles = {role: task[role] for role in ("known", "past", "static", "holidays") if role in task}
-    windows = cuts(table, task)
-    options = {"id": "id", "time": "time", "target": "y", "time_limit": seconds, "progress": False}
-    model = morrow.fit(windows[0][0], task["horizon"], hierarchy=hierarchy, **roles, **options)
-    print(next(note for note in model.notes if "reconciled" in note))
-    plans = [ahead[["id", "time", *task["known"]]] if "known" in task else None for _, ahead in windows]
-    return [model.forecast(past, future=plan) for (past, _), plan in zip(windows, plans, strict=True)]
+def mismatch(own: pd.DataFrame, series: pd.DataFrame, keys: list[str]) -> float:
+    """How far a level's means lie from the sums of the series', as a share of the largest."""
+    given, summed = (rows.groupby([*keys, "time"])["mean"].sum() for rows in (own, series))
+    return (given - summed).abs().max() / summed.abs().max()
 
 
-def peer(table: pd.DataFrame, task: dict, groupings: list[list[str]]) -> list[pd.DataFrame]:
+def by_level(
+    windows: list[Cut], groupings: list[list[str]], season: int, forecasts: list, plain: list | None
+) -> pd.DataFrame:
+    rows = []
+    for k, (forecast, cut) in enumerate(zip(forecasts, windows, strict=True)):
+        series, places = (
+            forecast[forecast["rollup"] == "series"],
+            cut[1][["id", *groupings[-1]]].drop_duplicates(),
+        )
+        for keys in groupings:
+            level = level_name(keys, groupings)
+            own = forecast[forecast["rollup"] == level]
+            rows.append(
+                {"level": level, **scored(own, cut, keys, season), "mismatch": mismatch(own, series, keys)}
+            )
+            if plain:
+                rows[-1]["plain sums' error"] = scored(plain[k].merge(places), cut, keys, season)[
+                    "mean's error"
+                ]
+    scores = pd.DataFrame(rows).groupby("level", sort=False).mean()
+    scores.loc["upper levels"], scores.loc["all levels"] = scores.drop("series").mean(), scores.mean()
+    return scores
+
+
+def groupings_of(hierarchy: list[str]) -> list[list[str]]:
+    """The columns of each level; the series' come last."""
+    chains = [text.split("/") for text in hierarchy]
+    first, second = ([chain[:depth] for depth in range(len(chain) + 1)] for chain in chains)
+    return [one + other for one in first for other in second]
+
+
+def level_name(keys: list[str], groupings: list[list[str]]) -> str:
+    return "series" if keys == groupings[-1] else ",".join(keys) or "total"
+
+
+def peer(windows: list[Cut], task: dict, groupings: list[list[str]]) -> list[pd.DataFrame]:
     from hierarchicalforecast.core import HierarchicalReconciliation
     from hierarchicalforecast.methods import MinTrace
     from hierarchicalforecast.utils import aggregate
@@ -77,7 +95,7 @@ def peer(table: pd.DataFrame, task: dict, groupings: list[list[str]]) -> list[pd
     from statsforecast.models import AutoETS
 
     results, spec = [], [["top", *keys] for keys in groupings]
-    for past, _ in cuts(table, task):
+    for past, _ in windows:
         past = past.rename(columns={"time": "ds"}).assign(top="all")
         sums, matrix, tags = aggregate(past.astype(dict.fromkeys(spec[-1], str)), spec)
         fitter = StatsForecast([AutoETS(season_length=task["season"])], freq=task["freq"])
@@ -100,30 +118,24 @@ def peer(table: pd.DataFrame, task: dict, groupings: list[list[str]]) -> list[pd
         for keys, members in zip(groupings, tags.values(), strict=True):
             rows = found[found["unique_id"].isin(members)]
             ids = rows["unique_id"].str.split("/", expand=True).iloc[:, 1:].set_axis(keys, axis=1)
-            rollup = "series" if keys == groupings[-1] else ",".join(keys) or "total"
+            rollup = level_name(keys, groupings)
             frames.append(ids.join(rows[["time", *DECILES]]).assign(mean=rows["0.5"], rollup=rollup))
         results.append(pd.concat(frames))
     return results
 
 
-def run(folder: Path, name: str, seconds: float, use_peer: bool) -> None:
-    task = tomllib.loads((folder / "tasks.toml").read_text())[name]
-    table, chains = (
-        pd.read_parquet(folder / "tasks" / task["file"]),
-        [x.split("/") for x in HIERARCHIES[name]],
-    )
-    first, second = ([chain[:depth] for depth in range(len(chain) + 1)] for chain in chains)
-    groupings = [one + other for one in first for other in second]
-    forecasts = peer(table, task, groupings) if use_peer else ours(table, task, HIERARCHIES[name], seconds)
-    rows = []
-    for forecast, (past, ahead) in zip(forecasts, cuts(table, task), strict=True):
-        for keys in groupings:
-            level = "series" if keys == groupings[-1] else ",".join(keys) or "total"
-            own = forecast[forecast["rollup"] == level][[*keys, "time", "mean", *DECILES]]
-            rows.append({"level": level, **scored(own, past, ahead, keys, task["season"])})
-    scores = pd.DataFrame(rows).groupby("level", sort=False).mean()
-    scores.loc["upper levels"], scores.loc["all levels"] = scores.drop("series").mean(), scores.mean()
-    print(f"{name}\n{scores.round(3)}\n", flush=True)
+def run(name: str, task: dict, seconds: float, use_peer: bool) -> None:
+    windows, groupings = cuts(task), groupings_of(HIERARCHIES[name])
+    if use_peer:
+        forecasts, plain = peer(windows, task, groupings), None
+    else:
+        models = [
+            fitted(windows[0][0], task, seconds, hierarchy=given) for given in (HIERARCHIES[name], None)
+        ]
+        forecasts, plain = ([forecast_of(model, cut, task) for cut in windows] for model in models)
+        print(next(note for note in models[0].notes if "reconciled" in note))
+    scores = by_level(windows, groupings, task["season"], forecasts, plain)
+    print(f"{name}\n{scores.to_string(float_format='{:.3g}'.format)}\n", flush=True)
 
 
 def large() -> None:
@@ -153,4 +165,4 @@ if __name__ == "__main__":
         large()
     else:
         for chosen in arguments.tasks or HIERARCHIES:
-            run(arguments.folder, chosen, arguments.time_limit, arguments.peer)
+            run(chosen, tables(arguments.folder)[chosen], arguments.time_limit, arguments.peer)

@@ -51,6 +51,7 @@ SCORING_SHARE, SCORING_SECONDS = 0.15, 0.7  # for scoring any other candidate, o
 PRETRAINED_WINDOWS = 256  # Chronos-2 takes about a tenth of a second for each
 NETWORK_SECONDS = 3.0  # loading torch and a first few steps
 MOST_NETWORKS = 7  # averaging n seeds leaves 1/n of their variance, so more gain next to nothing
+NEAR_TERM = 1 / 8  # of a season; so little ahead, the newest steps may say more than earlier cycles do
 CLOSE_LOSS = 1.04  # networks this near the best are trained again, as scores vary so much between runs
 IMPORTANCE_WINDOWS = 600  # they are forecast again for each covariate
 

@@ -132,8 +132,7 @@ def _networks(task: Task) -> list[Candidate]:
             Candidate(replace(plain, days=21, weeks=10), 3.5),
         ]
     positive = np.mean(panel.first_negative >= panel.lengths[:, None]) > 0.5
-    return [
-        Candidate(LagNet(), 1),
-        Candidate(LagNet(bend=0.9 if positive else 0), 1),
-        Candidate(PatchTST(), 0.4),
-    ]
+    second = LagNet(bend=0.9 if positive else 0)
+    if task.horizon <= policy.NEAR_TERM * panel.calendar.season:
+        second = LagNet(periods=(1,))
+    return [Candidate(LagNet(), 1), Candidate(second, 1), Candidate(PatchTST(), 0.4)]

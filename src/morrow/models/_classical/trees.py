@@ -32,6 +32,7 @@ _LONGEST, _LONGEST_YEAR = 2200, 2
 _STEPS_OF_A_WINDOW = 6
 _MOST_ROWS, _ROWS_A_SECOND, _VALUES_A_SECOND, _FEWEST_ROWS = 160_000, 16_000, 4_000_000, 60
 _SAMPLED_ROWS = 40_000  # enough for the line, the interval and the mean
+_CYCLE_DAYS = {"hour": 1, "weekday": 7, "day": 28, "day_of_year": 365}
 _SIDE_TREES, _UNCHECKED_TREES = 25, 40
 _LARGEST = 30.0  # spreads
 _STRETCHES = (0.9, 1.05, 1.2, 1.4, 1.7, 2.1)
@@ -83,8 +84,11 @@ class _Features:
         self.recent = min(context, max(8 * season, 64) if season <= 48 else 2 * season)
         self.spans = sorted({min(span, context) for span in (3, max(min(season, 48), 6), self.recent // 2)})
 
-    def of(self, windows: Windows, steps: np.ndarray) -> tuple[Scale, Array]:
-        """The scale, and float32 [n, steps, features] with NaN for what is missing."""
+    def of(self, windows: Windows, steps: np.ndarray, days: float = np.inf) -> tuple[Scale, Array]:
+        """The scale, and float32 [n, steps, features] with NaN for what is missing.
+
+        A calendar field that does not come round in so many `days` would only name dates, and is left at 0.
+        """
         history = windows.history(self.shape.context)
         xp, scale, whole = namespace(history), Scale.of(history[:, -self.recent :]), Scale.of(history)
         usable = scale.spread > 0
@@ -93,7 +97,9 @@ class _Features:
         shared, by_step = self._summary(values, scale), self._lags(values, steps)
         shared.append(single(zero_share(history[:, -self.recent :])))
         clock = single(windows.clock(0, self.shape.horizon)[:, steps])
-        by_step += [clock[..., FIELDS.index(name), None] for name in self._fields()]
+        by_step += [
+            clock[..., FIELDS.index(name), None] * float(days >= _CYCLE_DAYS[name]) for name in self._fields()
+        ]
         if self.shape.known.width:
             by_step += self._known(windows, values[:, -self.recent :], steps)
         if self.shape.past.width:
@@ -242,8 +248,11 @@ class _Boosted(Predictor):
         size = int(min(rows / each, _VALUES_A_SECOND * seconds / self.shape.footprint, 2 * sampler.count))
         if size * each < max(_FEWEST_ROWS, before.rows / 3):
             return self
-        training = self._examples(sampler.stratified(rng, size), rng)
-        held = task.validation and self._examples(task.validation.thinned(max(size // 6, 50)).windows, rng)
+        days = task.train.typical_length * (self.shape.step_seconds or 0) / 86_400
+        training = self._examples(sampler.stratified(rng, size), days, rng)
+        held = task.validation and self._examples(
+            task.validation.thinned(max(size // 6, 50)).windows, days, rng
+        )
         if len(training[1]) < _FEWEST_ROWS:
             return self
         held = held if held and len(held[1]) else None
@@ -257,13 +266,13 @@ class _Boosted(Predictor):
         learned = learned.stretched(*held) if held else replace(learned, stretch=before.stretch)
         return _Boosted(self.model, self.shape, learned)
 
-    def _examples(self, windows: Windows, rng: np.random.Generator) -> Examples:
+    def _examples(self, windows: Windows, days: float, rng: np.random.Generator) -> Examples:
         """Features [rows, features] and normalised labels [rows], at a few random steps of each window."""
         features, labels, size = [], [], max(8, min(len(windows) // 24, 400_000 // self.shape.footprint))
         windows = windows[rng.permutation(len(windows))]
         for start in range(0, len(windows), size):
             batch, steps = windows[start : start + size], rng.permutation(self.horizon)[:_STEPS_OF_A_WINDOW]
-            scale, block = self.features.of(batch, steps)
+            scale, block = self.features.of(batch, steps, days)
             recent = scale.inputs(batch.history(self.features.recent))
             answers = within_reach(scale.labels(batch.labels(self.horizon)), recent)[:, steps]
             features.append(block[np.isfinite(answers)])

@@ -44,6 +44,7 @@ class LagNet(NetworkModel):
         None, "The seasons' lengths in steps. By default the calendar's.", 1, 50_000
     )
     yearly: bool | None = option(None, "Read the time of year. By default, given two years of data.")
+    weekly: bool | None = option(None, "Read the day of the week. By default, given a week of data.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -56,8 +57,10 @@ class LagNet(NetworkModel):
         recent = _recent(periods)
         wanted = max(period * _cycle_count(period, periods) for period in periods) + recent
         context = task.context or min(max(wanted, min(2 * task.horizon, _REACH)), max(length, 8))
-        years = length * (calendar.step_seconds or 0) / _YEAR if calendar.dated else 0
-        planned = replace(self, periods=periods, yearly=years >= 2 if self.yearly is None else self.yearly)
+        span = length * (calendar.step_seconds or 0) if calendar.dated else 0
+        yearly = span >= 2 * _YEAR if self.yearly is None else self.yearly
+        weekly = span >= 7 * _DAY if self.weekly is None else self.weekly
+        planned = replace(self, periods=periods, yearly=yearly, weekly=weekly)
         context = max(context, periods[-1] + recent + 1)
         return planned, Shape.of(panel, task.horizon, context, self.traits.reads)
 
@@ -138,7 +141,7 @@ class LagNet(NetworkModel):
         wanted = {
             "minute": step < 3600,
             "hour": step < _DAY,
-            "weekday": step < 7 * _DAY,
+            "weekday": self.weekly is not False and step < 7 * _DAY,  # a file of format 1 does not say
             "day": _DAY <= step < 7 * _DAY,
             "month": self.yearly and 7 * _DAY < step < 360 * _DAY,
         }
