@@ -6,7 +6,10 @@ import pytest
 from scipy.sparse import csr_array
 
 import morrow
-from morrow._engine.reconciliation import projected, shrinkage
+from morrow._core.forecast import DECILES, Forecast, normal_scores
+from morrow._core.windows import Windows
+from morrow._engine.reconciliation import Reconciler, projected, shrinkage
+from morrow._io.hierarchy import rolled_up
 
 pytestmark = pytest.mark.filterwarnings("ignore::morrow.MorrowWarning")
 
@@ -181,3 +184,21 @@ def test_reconciling_opens_no_shop_that_is_shut_and_months_add_up_over_gaps():
     shop = model.forecast().query("store == 0 and product == 'bread'")
     assert ((shop["mean"] == 0) == (shop["ds"].dt.day_of_week == 6)).all()
     assert_adds_up(model.forecast(total="MS"))
+
+
+def test_a_note_names_a_series_by_its_ids_and_a_sum_by_what_it_sums(model):
+    history = rolled_up(model._state.history)
+    assert history.names(Windows.last(history.panel)[[0, 10, 11, 13]]) == "0 bread, total, bread, north"
+
+
+def test_a_sum_that_was_moved_far_is_less_sure(model):
+    windows = Windows.last(rolled_up(model._state.history).panel)
+    mean = windows.panel.rollup.stacked(np.full((10, 7), 100.0))
+    limits = (np.full((len(mean), 1), -np.inf), np.full((len(mean), 1), np.inf))
+
+    def total_width(disagreement):
+        base = mean + disagreement * (np.arange(len(mean)) == 10)[:, None]
+        forecast = Forecast(base, base[..., None] + 10 * normal_scores(DECILES), DECILES)
+        return np.ptp(Reconciler().apply(forecast, windows, limits).quantiles[10, 0])
+
+    assert total_width(10) == pytest.approx(np.sqrt(2) * total_width(0))

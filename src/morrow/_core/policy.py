@@ -77,6 +77,7 @@ LEAST_WEIGHT = 0.04  # a member with less is not worth running
 # Reconciling a hierarchy.
 RECONCILING_SHARE, RECONCILING_ORIGINS = 0.12, 12  # of the time, to forecast all the items from so many
 RECONCILING_GAIN = 0.995  # the loss that a method must reach, over that of the next simpler one
+UNSEEN_SHOCKS = 0.17  # widens aggregates judged on one horizon, which seldom holds a shock shared by all
 MINT_RESIDUALS = 120
 LEAST_SHRINKAGE = 0.2  # overlapping windows make the correlations look surer than they are
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 _MOST_SCALING, _TOTAL_STEPS = 2.0, 128
+_LARGEST_GAP = 2.0  # deviations; an interval of rare sales is next to nothing
 _STRETCHES = np.geomspace(0.5, 2.5, 17)
 
 Method = Literal["bottom-up", "wls", "mint"]
@@ -116,15 +117,18 @@ class Reconciler:
         shut = ((forecast.mean == 0) & (forecast.quantiles[..., -1] == 0)).reshape(shape)[:count]
         bottom = np.where(gone[:, None, None] | shut, 0, bottom.clip(low, high))
         mean = rollup.stacked(bottom + 0 * forecast.mean.reshape(shape)[:count]).reshape(forecast.mean.shape)
-        forecast = self._stretched(moved(forecast, mean, limits[0][:, 0] == 0), rollup, limits)
+        forecast = self._stretched(moved(forecast, mean, limits[0][:, 0] == 0), forecast.mean, rollup, limits)
         forecast.quantiles[np.flatnonzero(gone.repeat(panel.channels))] = 0
         return forecast
 
     def _stretched(
-        self, forecast: Forecast, rollup: Rollup, limits: tuple[np.ndarray, np.ndarray]
+        self, forecast: Forecast, base: np.ndarray, rollup: Rollup, limits: tuple[np.ndarray, np.ndarray]
     ) -> Forecast:
-        by_item = np.array([self.stretch.get(name, 1.0) for name in rollup.levels])[rollup.level]
-        stretch = by_item.repeat(len(forecast.mean) // len(by_item))[:, None, None]
+        """An aggregate that was moved from its `base` mean may have been right: the gap adds to its error."""
+        level = rollup.level.repeat(len(base) // len(rollup.level))[:, None]
+        gap = np.where(level > 0, ratio(np.abs(forecast.mean - base), deviation(forecast), 0.0), 0.0)
+        by_level = np.array([self.stretch.get(name, 1.0) for name in rollup.levels])
+        stretch = (by_level[level] * np.hypot(1, filled(gap).clip(0, _LARGEST_GAP)))[..., None]
         median = forecast.quantiles[..., forecast.levels.index(0.5), None]
         quantiles = np.where(
             stretch == 1, forecast.quantiles, median + stretch * (forecast.quantiles - median)
@@ -144,8 +148,8 @@ Trial = tuple[Windows, Forecast, tuple[np.ndarray, np.ndarray]]  # as for `Recon
 def chosen(panel: Panel, trials: Sequence[Trial]) -> Reconciler:
     """The method with the least loss, level by level, on `trials` from held-out origins; and its stretches.
 
-    MinT is judged at each origin by residuals from the other half of them. Bottom-up, the simplest, must be
-    beaten clearly.
+    MinT is judged at each origin by residuals from the other half of them, and only from those that share no
+    step with it. A simpler method must be beaten clearly.
     """
     rollup = panel.rollup
     assert rollup
@@ -178,10 +182,15 @@ def chosen(panel: Panel, trials: Sequence[Trial]) -> Reconciler:
         loss = observed_mean(np.array(terms), 0)
         return ratio(np.bincount(level, filled(loss)), np.bincount(level, np.isfinite(loss)))
 
-    half = len(trials) // 2
-    halves = mint(scores[half:]), mint(scores[:half])
+    ticks, half = np.array([windows.ticks(0, 1)[0, 0] for windows, _, _ in trials]), len(trials) // 2
+    sides = np.arange(len(trials)) >= half
+    apart = [
+        np.abs(ticks[:, None] - ticks[sides == side]).min(axis=1, initial=horizon) >= horizon
+        for side in (0, 1)
+    ]
+    halves = [mint([scores[k] for k in np.flatnonzero(kept)]) for kept in apart]
     rivals: list[Callable[[int], Reconciler]] = [lambda _: Reconciler(), lambda _: Reconciler(method="wls")]
-    rivals += [lambda k: halves[k >= half]] * (half > 0)
+    rivals += [lambda k: halves[k >= half]] * (half > 0 and all(kept.any() for kept in apart))
     results = [
         [rival(k).apply(base, windows, limits) for k, (windows, base, limits) in enumerate(trials)]
         for rival in rivals
@@ -193,8 +202,7 @@ def chosen(panel: Panel, trials: Sequence[Trial]) -> Reconciler:
     upper = results[best]
     found = _STRETCHES[filled(np.array([by_level(upper, stretch) for stretch in _STRETCHES])).argmin(axis=0)]
     found = np.where(np.isfinite(by_level(upper)), found, 1.0)
-    spans = len({int(windows.ticks(0, 1)[0, 0]) // horizon for windows, _, _ in trials})
-    evidence = spans * np.sqrt(np.bincount(rollup.level))
-    trust = evidence / (evidence + policy.CALIBRATION_DOUBT)
-    stretch = found**trust * policy.OPTIMISM
+    spans = min(len(ticks), 1 + np.ptp(ticks) / horizon)  # a level's aggregates err together
+    trust = spans / (spans + policy.CALIBRATION_DOUBT)
+    stretch = found**trust * (1 + policy.UNSEEN_SHOCKS / spans)
     return replace(reconciler, stretch=dict(zip(rollup.levels[1:], stretch[1:].tolist(), strict=True)))

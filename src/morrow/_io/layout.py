@@ -149,6 +149,10 @@ class History:
         """The first few of these series, for a message."""
         keys = self.layout.keys(self.panel, windows.item[:_NAMED], windows.channel[:_NAMED])
         keys = keys.drop(columns="variable") if self.panel.variables == 1 and keys.shape[1] > 1 else keys
+        if rollup := self.panel.rollup:  # an aggregate by what it sums, and a series by its own ids
+            keys = keys.astype(object)
+            keys.loc[windows.item[:_NAMED] < rollup.series, list(self.panel.schema.described)] = None
+            keys.iloc[rollup.level[windows.item[:_NAMED]] != 1, len(self.panel.schema.ids)] = None
         shown = ", ".join(" ".join(named_by(row)) for row in keys.itertuples(index=False))
         return shown + ", …" * (len(windows) > _NAMED)
 
