@@ -37,6 +37,7 @@ SUPPORT_CONTEXT = 800  # steps in which a ceiling or a silence shows: of days, l
 
 # Tracking each series: see `Tracking`. Before the arenas' cutoffs it lowered the loss by 2 %.
 KEENNESS, TOLERANCE = 8.0, 1.1
+GRID_KEENNESS = 3.0  # one cell's newest errors are mostly noise: there, 8 lost 1 to 3 % to this
 MOST_TRACKED = 4000  # series; it triples the cost of a forecast
 MOST_REFITTED = 10_000  # series, for `auto` to try the members that take a millisecond for each
 

@@ -241,7 +241,8 @@ def _calibrated(selection: Selection, panel: Panel, request: FitRequest) -> Fore
 def _tracking(ensemble: Ensemble, panel: Panel) -> Tracking | None:
     cheap = any(member.model.traits.cost != "pretrained" for member in ensemble.members)
     if ensemble.model.traits.blend and cheap and panel.items * panel.channels <= policy.MOST_TRACKED:
-        return Tracking.of(ensemble.horizon, policy.KEENNESS, policy.TOLERANCE)
+        keenness = policy.GRID_KEENNESS if panel.channels > panel.variables else policy.KEENNESS
+        return Tracking.of(ensemble.horizon, keenness, policy.TOLERANCE)
     return None
 
 
