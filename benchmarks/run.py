@@ -2,7 +2,8 @@
 
     python benchmarks/run.py DATA [NAME ...]
 
-DATA is a folder with the public files under series/ and grids/. Without names, all are run.
+DATA is a folder with the public files under series/ and grids/, and the arenas are in arena/ beside it.
+Without names, all are run.
 """
 
 import subprocess
@@ -19,7 +20,8 @@ def commands(data: Path) -> dict[str, list[object]]:
         "resume": [],
         "published": [data / "series", "--time-limit", 40],
         "transfer": [data / "grids"],
-        "totals": [data / "series"],
+        "totals": [data.parent / "arena"],
+        "hierarchy": [data.parent / "arena" / "wide"],
         "imputation": [data],
     }
 
@@ -27,7 +29,7 @@ def commands(data: Path) -> dict[str, list[object]]:
 if __name__ == "__main__":
     if len(sys.argv) < 2:
         sys.exit(__doc__)
-    known = commands(Path(sys.argv[1]))
+    known = commands(Path(sys.argv[1]).resolve())
     for name in sys.argv[2:] or known:
         print(f"\n## {name}\n", flush=True)
         subprocess.run(
