@@ -162,7 +162,7 @@ def test_a_saved_model_and_a_chosen_series_get_the_same_components(tmp_path):
 def test_a_day_of_the_month_is_monthly():
     data = series(100 + noise(500))
     data["y"] += 40 * (data["date"].dt.day == 1)
-    found = wide(morrow.explain(data, 28, model="ets"))
+    found = wide(morrow.explain(data, 28, model=Auto(members=["ets"])))
     first = found.index.day == 1
     assert found["monthly"][first].item() == pytest.approx(40, rel=0.1)
     assert not found["monthly"][~first].any()

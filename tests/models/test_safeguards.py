@@ -65,8 +65,8 @@ def test_a_model_that_has_lost_track_says_so():
     calm = 100 + np.random.default_rng(0).normal(0, 2, 300)
     model = morrow.fit(daily(calm), 7, model="lagnet", steps=50, progress=False)
     with pytest.warns(MorrowWarning, match="left all that the model knows"):
-        result = model.forecast(daily(np.exp(0.05 * np.abs(np.arange(-20, 300)))))
-    np.testing.assert_allclose(result["mean"], np.exp(0.05 * 299))
+        result = model.forecast(daily(np.exp(0.05 * np.abs(np.arange(-20, 280)))))
+    np.testing.assert_allclose(result["mean"], np.exp(0.05 * 279))
 
 
 @pytest.mark.parametrize("model", ["linear", "arx", "naive"])

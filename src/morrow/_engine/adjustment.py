@@ -77,15 +77,18 @@ class Adjustment:
     pooled: dict[str, np.ndarray] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, panel: Panel, outliers: bool, effects: bool, dated: bool) -> "Adjustment":
-        """Without `effects`, a history is only rid of its outliers. Unless `dated`, no clock is read."""
+    def of(cls, panel: Panel, outliers: bool, effects: bool, dated: bool, reach: int) -> "Adjustment":
+        """Without `effects`, a history is only rid of its outliers. Unless `dated`, no clock is read.
+
+        The context is at most `reach`.
+        """
         step, longest = panel.calendar.step_seconds or 0, int(panel.lengths.max())
-        adjustment = cls(context=min(_SHORTEST, 2 * longest + 32), outliers=outliers, dated=dated)
+        adjustment = cls(context=min(_SHORTEST, reach), outliers=outliers, dated=dated)
         holidays, flags = effects and bool(panel.schema.holidays), _flags(panel) if effects else {}
         recurring = effects and dated and panel.typical_length >= _RECURRING.get(int(step), np.inf)
         if holidays or flags or recurring:
             wanted = np.clip(_YEARS * 365.25 * DAY / (step or 1), _SHORTEST, _LONGEST)
-            context = int(min(wanted, 2 * longest + 32))
+            context = int(min(wanted, reach))
             adjustment = replace(
                 adjustment, context=context, holidays=holidays, flags=flags, recurring=recurring
             )

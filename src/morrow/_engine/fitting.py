@@ -172,7 +172,9 @@ def _adjusted(task: Task, request: FitRequest) -> tuple[Adjustment | None, Task,
     allowed = policy.ADJUSTING_SHARE * max(request.seconds or policy.UNHURRIED_SECONDS, policy.GRACE_SECONDS)
     affordable = task.run.world.least(allowed / (values * policy.ADJUSTING_SECONDS))
     # A single model that reads no calendar keeps to that, and so do the inputs of its export.
-    adjustment = Adjustment.of(panel, outliers, affordable > policy.EFFECTS_COST, request.model.traits.blend)
+    adjustment = Adjustment.of(
+        panel, outliers, affordable > policy.EFFECTS_COST, request.model.traits.blend, _reach(panel, request)
+    )
     if affordable < 1:
         return adjustment, task, None
     panel, discounted = adjustment.of_panel(panel)
@@ -206,6 +208,15 @@ def _as_prescribed(task: Task, request: FitRequest) -> Forecaster:
     return replace(_calibrated(Selection(ensemble, ()), task.train, request), support=None)
 
 
+def _reach(panel: Panel, request: FitRequest) -> int:
+    """The most steps of a history to judge by.
+
+    A blend leaves room for the history to grow. A single model's export asks for no more than was fitted on.
+    """
+    longest = int(panel.lengths.max())
+    return 2 * longest + 32 if request.model.traits.blend else longest
+
+
 def _calibrated(selection: Selection, panel: Panel, request: FitRequest) -> Forecaster:
     ensemble, validation = selection.ensemble, selection.validation
     calibration, errors = Calibration.assumed(ensemble.horizon, request.levels), None
@@ -228,9 +239,7 @@ def _calibrated(selection: Selection, panel: Panel, request: FitRequest) -> Fore
         leaderboard=selection.leaderboard,
         importance=dict.fromkeys(panel.schema.covariates),
         support=Support(
-            1
-            if request.model.traits.literal
-            else min(policy.SUPPORT_CONTEXT, 2 * int(panel.lengths.max()) + 32),
+            1 if request.model.traits.literal else min(policy.SUPPORT_CONTEXT, _reach(panel, request)),
             request.bounds,
         ),
         errors=errors,
