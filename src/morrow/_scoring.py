@@ -38,10 +38,15 @@ class Predicts(Protocol):
     def predict(self, windows: Windows) -> Forecast: ...
 
 
-def batches(predictor: Predicts, windows: Windows) -> Iterator[Windows]:
-    """Consecutive runs of `windows`. A joint predictor gets each run of one group at one time whole."""
+def runs(predictor: Predicts, windows: Windows) -> list[slice]:
+    """Consecutive runs of `windows` that are small enough to work on, whatever their groups."""
     size = max(1, _BATCH_VALUES // predictor.footprint)
-    starts = np.arange(0, len(windows), size)
+    return [slice(start, start + size) for start in range(0, len(windows), size)]
+
+
+def batches(predictor: Predicts, windows: Windows) -> Iterator[Windows]:
+    """As `runs`, but a joint predictor gets the windows of one group at one time whole."""
+    starts = np.array([run.start for run in runs(predictor, windows)], int)
     if predictor.joint:
         changes = np.flatnonzero(np.diff(windows.occasions(), prepend=-1))
         starts = np.unique(changes[np.searchsorted(changes, starts, side="right") - 1])

@@ -1,11 +1,17 @@
 """Outliers, holidays, events and recurring dates, on simulated series. `theta` knows none of them itself."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from dateutil.easter import easter
 
 import morrow
+from morrow._api.model import state_of
+from morrow._core.windows import Windows
+from morrow._engine.adjustment import Adjustment
 from morrow.models import Auto
 
 pytestmark = pytest.mark.filterwarnings("ignore::morrow.MorrowWarning")
@@ -152,3 +158,36 @@ def test_no_day_of_a_new_level_is_an_outage(age):
     days, truth = weekly_pattern(214)
     model = fitted(days, noisy(truth + 300 * (np.arange(214) >= 200 - age), 0.02), 14)
     assert not [note for note in model.notes if "outlier" in note]
+
+
+@pytest.mark.parametrize(("freq", "periods"), [("D", 150), ("W", 90), ("MS", 40), ("h", 400)])
+def test_the_steps_long_before_a_short_history_change_nothing(freq, periods):
+    times = pd.date_range("2021-01-03", periods=periods, freq=freq)
+    values = noisy(100 + 20 * np.sin(np.arange(periods)), 0.1) * np.where(times.day == 1, 2, 1)
+    values[-9] = 5000
+    state = state_of(fitted(times, values, 3, Auto(members=["theta", "ets"]), holidays="US", time_limit=None))
+    forecaster, windows = state.forecaster, Windows.last(state.history.panel).earlier(3)
+    adjustment = replace(forecaster.adjustment, context=5000)
+    forecaster = replace(forecaster, adjustment=adjustment)
+    assert next(forecaster.adjusted(windows)).history.shape[1] < 2500
+    short, padded = forecaster.predict_in_runs(windows), forecaster.predict(windows)
+    np.testing.assert_allclose(short.quantiles, padded.quantiles, rtol=1e-9)
+
+
+def test_a_large_grid_is_adjusted_in_runs_and_forecast_as_if_whole(monkeypatch):
+    days, truth = weekly_pattern(90)
+    values = noisy(np.tile(truth[:, None, None], (1, 10, 12)))
+    values[-2, 7, 3] = 90_000
+    grid = xr.DataArray(values, {"time": days, "y": range(10), "x": range(12)}, name="flow")
+    model = morrow.fit(grid, 3, model="unist", settings={"tile": 8}, steps=5, progress=False)
+    whole, sizes, of_windows = model.forecast(), [], Adjustment.of_windows
+
+    def counted(self, windows, *arguments):
+        sizes.append(len(windows))
+        return of_windows(self, windows, *arguments)
+
+    monkeypatch.setattr(Adjustment, "of_windows", counted)
+    monkeypatch.setattr("morrow._scoring._BATCH_VALUES", 25 * state_of(model).forecaster.footprint)
+    xr.testing.assert_allclose(model.forecast(), whole)
+    assert max(sizes) == 25
+    assert whole.flow.max() < 2000

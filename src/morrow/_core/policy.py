@@ -31,7 +31,7 @@ LARGEST_LOSS_SHARE = 0.05  # of the validation loss for one series, which leaves
 LEAST_LOSS_CAP = 3.0  # ordinary series that one may count for, in a table too small for that share
 
 # Adjusting for outliers and occasions.
-ADJUSTING_SECONDS, EFFECTS_COST = 1.5e-7, 3.0  # for a value's outliers; and times that with the effects
+ADJUSTING_SECONDS, EFFECTS_COST = 2.5e-7, 3.0  # for a value's outliers; and times that with the effects
 ADJUSTING_SHARE, UNHURRIED_SECONDS = 0.2, 300.0  # of the time limit, or of so long where there is none
 SUPPORT_CONTEXT = 800  # steps in which a ceiling or a silence shows: of days, last year's too
 

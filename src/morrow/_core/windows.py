@@ -254,8 +254,10 @@ class Frames(_Cut):
         return block[frame, :, site, variable]
 
     def _revised(self, columns: np.ndarray) -> Array:
-        block = super()._revised(columns)
-        return block if self.sites is None else np.take_along_axis(block, self.sites[:, None, :, None], 2)
+        if self.sites is None or self.revised is None:
+            return super()._revised(columns)
+        frames, steps = np.arange(len(self))[:, None, None], columns.clip(0)[:, None]
+        return _masked(self.revised[frames, steps, self.sites[:, None]], columns[None] >= 0)
 
     def _channels(self, rows: Array) -> Array:
         return self._sites(self.panel.targets, rows)

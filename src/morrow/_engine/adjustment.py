@@ -44,6 +44,11 @@ class Adjusted:
     factor: Array | None
     effects: tuple[tuple[Occasion, Array], ...] = ()
 
+    def newest(self, steps: int) -> "Adjusted":
+        """Only what a forecast needs, so that the rest can be freed."""
+        factor = None if self.factor is None else self.factor.copy()
+        return Adjusted(self.history[:, -steps:].copy(), self.discounted[:, -steps:], self.origin, factor)
+
     def restore(self, forecast: Forecast) -> Forecast:
         if self.factor is None:
             return forecast
@@ -106,6 +111,11 @@ class Adjustment:
         return replace(
             adjusted, history=_bridged(adjusted.history, reference_season(windows.panel.calendar, context))
         )
+
+    def unpadded(self, windows: Windows, context: int) -> int:
+        """`context`, less the steps so long before these histories that they change nothing."""
+        margin = occasions.baseline_reach(max(reference_season(windows.panel.calendar, context), 3))
+        return min(context, max(int(windows.origin.max()), 0) + margin + 1)
 
     def of_panel(self, panel: Panel) -> tuple[Panel, np.ndarray]:
         """`panel` as models should learn from it; and [values, 2], the series and the row of each outlier."""

@@ -1,7 +1,8 @@
 """What a fit leaves behind: weighted predictors and their calibration, and none of the data's rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from morrow._engine.calibration import Calibration, ValidationErrors
 from morrow._engine.reconciliation import Reconciler
 from morrow._engine.support import Support
 from morrow._engine.tracking import Tracking
-from morrow._scoring import batches, predict_all
+from morrow._scoring import batches, predict_all, runs
 from morrow.models._contract import Model, Predictor, Task
 from morrow.models._features import Shape
 
@@ -133,12 +134,16 @@ class Forecaster:
     @property
     def context(self) -> int:
         """The furthest that a forecast looks back."""
-        read = self.ensemble.context + (max(self.tracking.backs) if self.tracking else 0)
         return max(
-            read,
+            self.ensemble.context + self._back,
             self.adjustment.context if self.adjustment else 0,
             self.support.context if self.support else 0,
         )
+
+    @property
+    def _back(self) -> int:
+        """How many steps before an origin the members are tried."""
+        return max(self.tracking.backs) if self.tracking else 0
 
     @property
     def footprint(self) -> int:
@@ -171,37 +176,56 @@ class Forecaster:
 
     def predict(self, windows: Windows, replay: Replay = _replayed) -> Forecast:
         """One batch through every stage, in array code alone. This is what is exported."""
-        adjusted = self.adjusted(windows)
+        adjustment, horizon = self.adjustment, self.ensemble.horizon
+        adjusted = adjustment.of_windows(windows, self.context, horizon) if adjustment else None
         forecast = self._blended(windows.with_history(adjusted.history) if adjusted else windows, replay)
+        return self._finished(forecast, windows, adjusted)
+
+    def predict_in_runs(self, windows: Windows) -> Forecast:
+        """As `predict`, for a batch of any size, such as a large grid: only the members see it whole."""
+        parts, read = runs(self, windows), self.ensemble.context + self._back
+        adjusted = [one.newest(read) for one in self.adjusted(windows)]
+        revised = (
+            windows.with_history(np.concatenate([one.history for one in adjusted])) if adjusted else None
+        )
+        forecast = self._blended(revised or windows, _replayed)
+        finished = (
+            self._finished(forecast[run], windows[run], own) for run, own in zip_longest(parts, adjusted)
+        )
+        return Forecast.concatenate(finished, len(windows))
+
+    def adjusted(self, windows: Windows) -> Iterator[Adjusted]:
+        """For each of the `runs` of `windows`, if there is an adjustment. Short histories cost less."""
+        if adjustment := self.adjustment:
+            steps = min(self.context, adjustment.unpadded(windows, self.context) + self._back)
+            for run in runs(self, windows):
+                yield adjustment.of_windows(windows[run], steps, self.ensemble.horizon)
+
+    def _finished(self, forecast: Forecast, windows: Windows, adjusted: Adjusted | None) -> Forecast:
         forecast = self.calibration.apply(forecast, None if self.support else windows.never_negative())
         forecast = adjusted.restore(forecast) if adjusted else forecast
         return self.support.apply(forecast, windows) if self.support else forecast
-
-    def adjusted(self, windows: Windows) -> Adjusted | None:
-        if not self.adjustment:
-            return None
-        return self.adjustment.of_windows(windows, self.context, self.ensemble.horizon)
 
     def _blended(self, windows: Windows, replay: Replay) -> Forecast:
         members, weights, tracking = self.ensemble.members, self.ensemble.weights, self.tracking
         if not tracking:
             return blend([replay(member, windows, (0,))[0] for member in members], weights)
-        runs = [
+        replays = [
             replay(
                 member, windows, (0,) if member.model.traits.cost == "pretrained" else (0, *tracking.backs)
             )
             for member in members
         ]
-        history, earlier = windows.history(max(tracking.backs)), [run[1:] for run in runs]
+        history, earlier = windows.history(max(tracking.backs)), [own[1:] for own in replays]
         blind = [not member.model.traits.memorises for member in members]
-        shares = tracking.weights(weights, runs, history, blind)
+        shares = tracking.weights(weights, replays, history, blind)
         tried = [(own, share) for own, share in zip(earlier, shares, strict=True) if own]
         total = sum(share for _, share in tried)
         blends = [
             blend([own[k] for own, _ in tried], [share / total for _, share in tried])
             for k in range(len(tracking.backs))
         ]
-        return tracking.rescaled(blend([run[0] for run in runs], shares), blends, history)
+        return tracking.rescaled(blend([own[0] for own in replays], shares), blends, history)
 
     def starved(self, windows: Windows) -> np.ndarray:
         """[windows]: where a member's context holds too few values, so that the last one is repeated."""

@@ -13,7 +13,7 @@ from morrow._engine.forecaster import Forecaster
 from morrow._engine.support import ceiling, is_cumulative, survival
 from morrow._io.future import supplied
 from morrow._io.layout import History
-from morrow._scoring import batches
+from morrow._scoring import runs
 
 _NAMED = 5
 _NEWEST, _REMEMBERED = 5, 2048  # steps whose median is a series' level now, and steps of its range before
@@ -105,6 +105,10 @@ def ranges_of(panel: Panel) -> dict[str, tuple[float, float]]:
     return found
 
 
+def _pieces(forecaster: Forecaster, windows: Windows) -> Iterator[Windows]:
+    return (windows[run] for run in runs(forecaster, windows))
+
+
 def _have(windows: Windows) -> str:
     return f"{len(windows)} series {'has' if len(windows) == 1 else 'have'}"
 
@@ -129,13 +133,10 @@ def _discounted(history: History, values: np.ndarray | None) -> list[Note]:
 
 def _new_outliers(forecaster: Forecaster, windows: Windows, fitted_end: int) -> np.ndarray:
     found = []
-    for batch in batches(forecaster, windows):
-        adjusted = forecaster.adjusted(batch)
-        assert adjusted
-        window, step = np.nonzero(adjusted.discounted & (batch.ticks(forecaster.context, 0) >= fitted_end))
-        found.append(
-            np.stack([batch.series[window], batch.origin[window] - forecaster.context + step], axis=1)
-        )
+    for batch, adjusted in zip(_pieces(forecaster, windows), forecaster.adjusted(windows), strict=True):
+        steps = adjusted.discounted.shape[1]
+        window, step = np.nonzero(adjusted.discounted & (batch.ticks(steps, 0) >= fitted_end))
+        found.append(np.stack([batch.series[window], batch.origin[window] - steps + step], axis=1))
     return np.concatenate(found)
 
 
@@ -151,7 +152,7 @@ def _inferred_bounds(forecaster: Forecaster, history: History) -> Iterator[Note]
         )
     if not 0 < len(windows) <= policy.MOST_REFITTED:  # looking at more would pass the time limit
         return
-    recent = (batch.history(support.context) for batch in batches(forecaster, windows))
+    recent = (batch.history(support.context) for batch in _pieces(forecaster, windows))
     tops, totals = np.concatenate([np.hstack([ceiling(one), is_cumulative(one)]) for one in recent]).T
     if support.bounds is None and len(capped := windows[np.isfinite(tops)]):
         text = f"{_have(capped)} a ceiling, such as {tops.min():.6g}, which no forecast will pass"
@@ -164,7 +165,7 @@ def _silent(forecaster: Forecaster, windows: Windows) -> Windows:
     assert forecaster.support
     windows, context = windows[windows.history(1)[:, 0] == 0], forecaster.support.context
     horizon = forecaster.ensemble.horizon
-    gone = [survival(one.history(context), horizon, one)[:, 0] < 1 for one in batches(forecaster, windows)]
+    gone = [survival(one.history(context), horizon, one)[:, 0] < 1 for one in _pieces(forecaster, windows)]
     return windows[np.concatenate(gone)] if gone else windows
 
 
@@ -172,7 +173,7 @@ def _out_of_range(forecaster: Forecaster, windows: Windows, fitted_end: int) -> 
     """Those whose level is far from their own values up to the fit or, lacking those, from all of them."""
     panel, far = windows.panel, [np.zeros(0, bool)]
     ranges = np.array([forecaster.ranges.get(name, (np.nan, np.nan)) for name in panel.schema.targets])
-    for batch in batches(forecaster, windows):
+    for batch in _pieces(forecaster, windows):
         length = min(_REMEMBERED, max(int(batch.origin.max()), 1))
         before = replace(batch, origin=fitted_end - panel.starts[batch.item]).history(length)
         own = np.stack([np.fmin.reduce(before, 1), np.fmax.reduce(before, 1)], axis=1)
@@ -188,7 +189,7 @@ def _shifted_covariates(forecaster: Forecaster, history: History, windows: Windo
         return
     windows = windows[windows.channel % windows.panel.variables == 0]
     shifted: dict[str, list[np.ndarray]] = {name: [] for name in names}
-    for batch in batches(forecaster, windows):
+    for batch in _pieces(forecaster, windows):
         blocks = batch.known(_NEWEST, forecaster.horizon), batch.past(_NEWEST)
         for name in names:
             block, roles = (blocks[0], schema.known) if name in schema.known else (blocks[1], schema.past)

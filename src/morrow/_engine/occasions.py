@@ -28,7 +28,7 @@ _DECLARED, _FOUND = 2.5, 16.0  # the squared t below which an effect is taken to
 _SKEW = 40.0  # more of it for each unit of standard error, as noisy shares are far from normal
 _CLOSURE = (-4.0, -10.0)  # the log of the chance of its zeros, for a declared occasion and for a found one
 _QUIET = 0.5  # of the mean level
-_PROFILE_CYCLES = 13
+_PROFILE_CYCLES, _FAR_WIDTHS = 13, 8
 _MONTH_DAYS = np.array([0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
 
 
@@ -133,14 +133,23 @@ def without_effects(
     return filled(plain, ratio(values, past)).clip(0, None), factor, means, shares
 
 
+def baseline_reach(season: int) -> int:
+    """The furthest from a value that it counts towards a baseline, in steps."""
+    return _FAR_WIDTHS // 2 * _width(season)
+
+
+def _width(season: int) -> int:
+    return 3 * season if season > 1 else 7
+
+
 def _baseline(values: Array, season: int) -> tuple[Array, Array]:
     """The local level, and that times the local seasonal profile. Both reach across gaps in `values`."""
     xp, length = namespace(values), values.shape[1]
     present, values = seen(values), filled(values)
-    width, spare = 3 * season if season > 1 else 7, -length % season
+    width, spare = _width(season), -length % season
 
     def near(array: Array) -> Array:
-        return moving_sum(array, width) - array + 0.01 * moving_sum(array, 8 * width + 1)
+        return moving_sum(array, width) - array + 0.01 * moving_sum(array, _FAR_WIDTHS * width + 1)
 
     def in_slot(array: Array) -> Array:
         cycles = xp.concat([0 * array[:, np.zeros(spare, int)], array], axis=1)

@@ -20,7 +20,7 @@ from morrow._engine.notes import forecast_notes
 from morrow._engine.reconciliation import Reconciler, moved
 from morrow._io.layout import History, free_name
 from morrow._io.override import Override
-from morrow._scoring import batches, repeat_last
+from morrow._scoring import batches, repeat_last, runs
 from morrow.models._features import Scale
 
 _RECENT = 4  # the newest steps, on which a model may be tried again
@@ -191,11 +191,11 @@ def _configured(forecaster: Forecaster, levels: tuple[float, ...], device: str |
 def _safeguarded(
     forecaster: Forecaster, windows: Windows
 ) -> Iterator[tuple[Forecast, np.ndarray, np.ndarray]]:
-    """For each batch: its forecast, and which windows were starved of values, or had lost the model."""
+    """For each run of windows: its forecast, and which were starved of values, or had lost the model."""
     ensemble, calibration, support = forecaster.ensemble, forecaster.calibration, forecaster.support
-    for batch in batches(forecaster, windows):
-        forecast, starved = forecaster.predict(batch), forecaster.starved(batch)
-        lost = lost_track(forecast, batch, forecaster.predict) & ~starved
+    for batch, forecast, lost in _predicted(forecaster, windows):
+        starved = forecaster.starved(batch)
+        lost = lost & ~starved
         forecast = with_plausible_mean(widened_over_gaps(forecast, batch), batch, ensemble.context)
         if len(rows := np.flatnonzero(starved | lost)):
             walk = repeat_last(batch[rows], ensemble.horizon, forecaster.volatility)
@@ -203,6 +203,15 @@ def _safeguarded(
             plain = Calibration.assumed(ensemble.horizon, calibration.levels).apply(walk, floored)
             forecast.mean[rows], forecast.quantiles[rows] = plain.mean, plain.quantiles
         yield support.clipped(forecast, batch) if support else forecast, starved, lost
+
+
+def _predicted(forecaster: Forecaster, windows: Windows) -> Iterator[tuple[Windows, Forecast, np.ndarray]]:
+    """Each run of windows, with its forecast and where that has lost track."""
+    for batch in batches(forecaster, windows):
+        forecast = forecaster.predict_in_runs(batch)
+        lost = lost_track(forecast, batch, forecaster.predict_in_runs)
+        for run in runs(forecaster, batch):
+            yield batch[run], forecast[run], lost[run]
 
 
 def _at_steps(forecaster: Forecaster, windows: Windows, forecast: Forecast, steps: np.ndarray) -> Forecast:
