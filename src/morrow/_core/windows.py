@@ -254,8 +254,9 @@ class Frames(_Cut):
         return block[frame, :, site, variable]
 
     def _revised(self, columns: np.ndarray) -> Array:
-        if self.sites is None or self.revised is None:
+        if self.sites is None:
             return super()._revised(columns)
+        assert self.revised is not None
         frames, steps = np.arange(len(self))[:, None, None], columns.clip(0)[:, None]
         return _masked(self.revised[frames, steps, self.sites[:, None]], columns[None] >= 0)
 

@@ -113,9 +113,9 @@ class Adjustment:
         )
 
     def unpadded(self, windows: Windows, context: int) -> int:
-        """`context`, less the steps so long before these histories that they change nothing."""
-        margin = occasions.baseline_reach(max(reference_season(windows.panel.calendar, context), 3))
-        return min(context, max(int(windows.origin.max()), 0) + margin + 1)
+        """The steps that judge these histories as all of `context` would: earlier ones change nothing."""
+        season = max(reference_season(windows.panel.calendar, context), 3)  # 3 also covers having no season
+        return max(int(windows.origin.max()), 0) + occasions.baseline_reach(season) + 1
 
     def of_panel(self, panel: Panel) -> tuple[Panel, np.ndarray]:
         """`panel` as models should learn from it; and [values, 2], the series and the row of each outlier."""

@@ -186,9 +186,9 @@ class Forecaster:
         parts, read = runs(self, windows), self.ensemble.context + self._back
         adjusted = [one.newest(read) for one in self.adjusted(windows)]
         revised = (
-            windows.with_history(np.concatenate([one.history for one in adjusted])) if adjusted else None
+            windows.with_history(np.concatenate([one.history for one in adjusted])) if adjusted else windows
         )
-        forecast = self._blended(revised or windows, _replayed)
+        forecast = self._blended(revised, _replayed)
         finished = (
             self._finished(forecast[run], windows[run], own) for run, own in zip_longest(parts, adjusted)
         )
@@ -216,7 +216,7 @@ class Forecaster:
             )
             for member in members
         ]
-        history, earlier = windows.history(max(tracking.backs)), [own[1:] for own in replays]
+        history, earlier = windows.history(self._back), [own[1:] for own in replays]
         blind = [not member.model.traits.memorises for member in members]
         shares = tracking.weights(weights, replays, history, blind)
         tried = [(own, share) for own, share in zip(earlier, shares, strict=True) if own]
