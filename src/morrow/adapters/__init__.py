@@ -1,1 +1,1 @@
-"""Morrow inside other libraries: `morrow.adapters.tfb` and `morrow.adapters.sktime`."""
+"""Morrow inside other libraries: `morrow.adapters.fev`, `.sktime` and `.tfb`."""
