@@ -19,6 +19,8 @@ HORIZON = 12
 COLUMNS = ["mean", *(f"0.{k}" for k in range(1, 10))]
 DAYS = pd.date_range("2022-01-03", periods=400)
 QUICK = {"steps": 5, "progress": False}
+PRETRAINED = ("chronos-2", "best")
+NAMES = sorted(registry().keys() - {"auto+chronos-2"})  # which is `best` with another default limit
 
 pytestmark = pytest.mark.filterwarnings("ignore::morrow.MorrowWarning")
 
@@ -32,9 +34,9 @@ def chronos_problem():
     return None
 
 
-@pytest.fixture(params=sorted(registry()))
+@pytest.fixture(params=NAMES)
 def name(request, monkeypatch):
-    if "chronos" in request.param:
+    if request.param in PRETRAINED:
         if problem := chronos_problem():
             pytest.skip(problem)
         monkeypatch.setattr("morrow._core.policy.PRETRAINED_WINDOWS", 4)
@@ -121,7 +123,7 @@ def test_company_changes_nothing(name, monkeypatch):
     np.testing.assert_allclose(
         by_series(model.forecast(), series) / scale, together / scale, atol=1e-5, rtol=0
     )
-    if name != "unist":  # which reads across cells
+    if name not in ("unist", *PRETRAINED):  # which read across cells or ids
         alone = by_series(model.forecast(data_for(name, {"a": series["a"]})), ["a"])
         np.testing.assert_allclose(alone[0] / scale[1], together[1] / scale[1], atol=1e-5, rtol=0)
 
@@ -150,7 +152,7 @@ def test_a_forecast_repeats_and_leaves_the_random_state_alone(name):
 
 def test_a_file_is_the_model(tmp_path, monkeypatch):
     monkeypatch.setattr("morrow._core.policy.PRETRAINED_WINDOWS", 4)
-    names = [name for name in registry() if "chronos" not in name or not chronos_problem()]
+    names = [name for name in NAMES if name not in PRETRAINED or not chronos_problem()]
     for name in names:
         fitted(name).save(tmp_path / f"{name}.morrow")
     program = (

@@ -190,13 +190,14 @@ def request_of(
     frozen = (freeze,) if isinstance(freeze, str) else tuple(freeze or ())
     if frozen and not start:
         raise MorrowError("freeze keeps parts of a starting model fixed, so it needs init too.")
+    chosen = _chosen(model, settings, start)
     request = FitRequest(
-        model=_chosen(model, settings, start),
+        model=chosen,
         horizon=horizon,
         context=options.context,
         init=start.forecaster if start else None,
         freeze=frozen,
-        seconds=options.seconds(),
+        seconds=options.seconds(chosen.traits.seconds),
         steps=options.steps,
         seed=options.seed,
         device=options.device,
@@ -270,7 +271,8 @@ def _chosen(model: str | Model | None, settings: Settings, start: ModelState | N
         return resolve("auto" if model is None else model, settings)
     ensemble = start.forecaster.ensemble
     chosen = resolve(ensemble.model if model in (None, ensemble.model.name) else model or "auto", settings)
-    if chosen.name not in {"auto", ensemble.model.name, *(member.model.name for member in ensemble.members)}:
+    names = {"auto", "best", ensemble.model.name, *(member.model.name for member in ensemble.members)}
+    if chosen.name not in names:
         raise MorrowError(
             f"init is a fitted {ensemble.model.name}, so {chosen.name} cannot start from it. Leave model out."
         )

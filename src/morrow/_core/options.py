@@ -127,7 +127,7 @@ class RunOptions:
         None, "A fixed number of training steps for each network; lifts the default limit."
     )
     time_limit: float | Literal["auto"] | None = _option(
-        "auto", "Seconds for the whole fit. Default: 60. With none, the same seed gives the same bits."
+        "auto", "Seconds for the whole fit. Default: 60; best has 180. With none, a seed repeats exactly."
     )
     seed: int = _option(0, "The seed of every random choice.")
     device: str = _option("auto", "auto, cpu, cuda or cuda:N.")

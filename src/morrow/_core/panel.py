@@ -10,6 +10,7 @@ from morrow._core.arrays import Array, filled, ratio
 from morrow._core.calendar import Calendar
 from morrow._core.rollup import Rollup
 
+GROUP_SERIES = 100  # read together at most, since attention costs the square; frozen by the file format
 _BLOCK = 1 << 21  # values per pass, so that a memory-mapped panel is never held whole
 
 
@@ -168,12 +169,15 @@ class Panel:
         """A copy of some items, in the order given."""
         return self._copy(items, np.zeros(len(items), np.int64))
 
-    def grouped(self, most: int) -> "Panel":
-        """With the items that end together in groups of about `most` series, so that they share origins."""
+    def grouped(self, most: int = GROUP_SERIES) -> "Panel":
+        """With the items that end together, and so share origins, in even groups of up to `most` series."""
         order = np.argsort(self.ends, kind="stable")
-        place = np.arange(self.items) - np.searchsorted(self.ends[order], self.ends[order])
+        ends = self.ends[order]
+        first, stop = np.searchsorted(ends, ends), np.searchsorted(ends, ends, "right")
+        count = -((first - stop) // max(1, most // self.channels))
+        labels = first + (np.arange(self.items) - first) * count // (stop - first)
         groups = np.empty(self.items, np.int64)
-        groups[order] = np.cumsum(place % max(1, most // self.channels) == 0) - 1
+        groups[order] = np.unique(labels, return_inverse=True)[1]
         return replace(self, groups=groups)
 
     def aggregate(self, labels: np.ndarray) -> "Panel":

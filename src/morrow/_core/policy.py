@@ -22,7 +22,6 @@ VALIDATION_VALUES = 130_000  # every candidate's forecast of them is held, at 80
 MOST_VALIDATION_VALUES = 400_000  # for long horizons, which would otherwise get too few windows
 VALIDATION_WINDOWS = 5_000
 VALIDATION_ORIGINS = 400  # more than a year of daily origins
-GROUP_SERIES = 100  # read together at most; attention across them costs the square
 
 # Erratic series. Ordinary tables, such as the arenas', lose at most one series in a hundred to these.
 ERRATIC_RANGE = 10.0  # the roughest stretch over the calmest
@@ -47,9 +46,7 @@ TARGET_DRIFT, COVARIATE_DRIFT = 0.5, 0.25
 # Sharing the time.
 UPDATE_SHARE = 0.25  # kept for learning from the held-out rows, which are the newest
 CLOSED_FORM_SHARE = 0.3  # of what is left, for each; they seldom need it
-PRETRAINED_SHARE = 0.3  # for scoring a pretrained member, which needs no fit
 SCORING_SHARE, SCORING_SECONDS = 0.15, 0.7  # for scoring any other candidate, or at least so long
-PRETRAINED_WINDOWS = 256  # Chronos-2 takes about a tenth of a second for each
 NETWORK_SECONDS = 3.0  # loading torch and a first few steps
 MOST_NETWORKS = 7  # averaging n seeds leaves 1/n of their variance, so more gain next to nothing
 NEAR_TERM = 1 / 8  # of a season; so little ahead, the newest steps may say more than earlier cycles do
@@ -72,8 +69,16 @@ MEAN_LOSS = 0.4  # makes the mean about a tenth of the loss
 MEAN_OUTLIER = 8.0  # root mean squares, up to which its error is squared: a rare sale must count in full
 SHARPNESS, SHARPNESS_RANGE = 1.5, (2.0, 7.0)  # at 7, a model 10 % behind the best gets half its prior weight
 WEIGHT_DOUBT = 25.0  # with this many independent windows, the evidence and the prior weigh the same
-PRETRAINED_DOUBT = 60.0  # it is judged on a sample, against members that were chosen on those windows
 LEAST_WEIGHT = 0.04  # a member with less is not worth running
+
+# A pretrained member, which needs no fit but is dear to run. The figures are from before the arenas' cutoffs.
+PRETRAINED_SHARE = 0.5  # of the time for choosing, to score it
+PRETRAINED_BLOCKS = 96  # origins of one group; more would mostly overlap
+PRETRAINED_WINDOWS = 256  # where there is no time limit
+PRETRAINED_PRIOR = 0.6  # its weight before any evidence: 0.6 to 0.7 was best on average, and 0.4 lost 0.7 %
+PRETRAINED_DOUBT = 30.0  # a sample has few origins, and the other members were chosen on those windows
+FORECAST_SHARE = 1 / 3  # of the time limit, which a forecast of all the series should not pass
+VARIANT_MARGIN = 0.15  # over the root of the evidence: the gain that another context must show
 
 # Reconciling a hierarchy.
 RECONCILING_SHARE, RECONCILING_ORIGINS = 0.12, 12  # of the time, to forecast all the items from so many

@@ -42,16 +42,21 @@ class Calibration:
 
     @classmethod
     def measured(cls, forecast: Forecast, validation: Validation, levels: tuple[float, ...]) -> "Calibration":
-        """Both ends of an interval share a stretch: a bias in one period seldom lasts into the next."""
-        horizon = validation.actual.shape[1]
-        prior = cls.assumed(horizon, levels)
-        trust = validation.evidence / (validation.evidence + policy.CALIBRATION_DOUBT)
+        prior = cls.assumed(validation.actual.shape[1], levels)
+        return prior.revised(forecast, validation, policy.CALIBRATION_DOUBT)
+
+    def revised(self, forecast: Forecast, validation: Validation, doubt: float) -> "Calibration":
+        """Moved towards what `validation` shows: halfway, if its evidence equals `doubt`.
+
+        Both ends of an interval share a stretch, since a bias in one period seldom lasts into the next.
+        """
+        trust = validation.evidence / (validation.evidence + doubt)
         floor = np.where(validation.windows.never_negative(), 0.0, -np.inf)
-        found = _stretches(forecast, validation, floor, prior.levels)
-        stretch = prior.stretch ** (1 - trust) * found**trust
-        calibrated = cls(prior.levels, stretch, prior.covariance).apply(forecast, floor == 0)
+        found = _stretches(forecast, validation, floor, self.levels)
+        stretch = self.stretch ** (1 - trust) * found**trust
+        calibrated = replace(self, stretch=stretch).apply(forecast, floor == 0)
         covariance = _covariance(calibrated, validation.actual)
-        return cls(prior.levels, stretch, trust * covariance + (1 - trust) * prior.covariance)
+        return Calibration(self.levels, stretch, trust * covariance + (1 - trust) * self.covariance)
 
     def allowing_for_ignorance(self, length: int, evidence: float) -> "Calibration":
         """Wider where the horizon is long beside the `length` of the history, and `evidence` is thin.

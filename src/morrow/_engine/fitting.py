@@ -64,6 +64,7 @@ class FitRequest:
 
 def fit(panel: Panel, request: FitRequest, interrupt: threading.Event | None = None) -> Forecaster:
     """Setting `interrupt` ends the training, and keeps the best so far."""
+    request.model.prepare()
     task = _task(panel, request, interrupt)
     _check_start(request.model, task)
     if request.validation != "newest":
@@ -84,10 +85,11 @@ def fit(panel: Panel, request: FitRequest, interrupt: threading.Event | None = N
         adjustment=adjustment,
         discounted=discounted,
     )
-    forecaster = _with_importance(forecaster, selection.validation, panel, budget.share(0.25))
+    validation = (selection.others or selection).validation
+    forecaster = _with_importance(forecaster, validation, panel, budget.share(0.25))
     if panel.rollup:
         own = budget.share(policy.RECONCILING_SHARE / later)
-        reconciler = _reconciler(forecaster, task.train, selection.validation, own)
+        reconciler = _reconciler(forecaster, task.train, validation, own)
         forecaster = replace(forecaster, reconciler=reconciler)
     forecaster = replace(forecaster, tracking=_tracking(selection.ensemble, panel))
     if not held.validation:
@@ -130,12 +132,13 @@ def _task(panel: Panel, request: FitRequest, interrupt: threading.Event | None) 
     )
     start = request.init
     return Task(
-        train=panel.grouped(policy.GROUP_SERIES) if request.model.traits.scope == "group" else panel,
+        train=panel.grouped() if request.model.traits.scope == "group" else panel,
         horizon=start.ensemble.horizon if start and start.horizon == request.horizon else request.horizon,
         context=request.context,
         members=start.ensemble.members if start else (),
         freeze=request.freeze,
         run=run,
+        limit=request.seconds,
     )
 
 
@@ -175,6 +178,7 @@ def _adjusted(task: Task, request: FitRequest) -> tuple[Adjustment | None, Task,
     adjustment = Adjustment.of(
         panel, outliers, affordable > policy.EFFECTS_COST, request.model.traits.blend, _reach(panel, request)
     )
+    task = replace(task, holidays_adjusted=adjustment.holidays)
     if affordable < 1:
         return adjustment, task, None
     panel, discounted = adjustment.of_panel(panel)
@@ -217,14 +221,26 @@ def _reach(panel: Panel, request: FitRequest) -> int:
     return 2 * longest + 32 if request.model.traits.blend else longest
 
 
+def _measured(selection: Selection, levels: tuple[float, ...]) -> tuple[Calibration, ValidationErrors | None]:
+    """A pretrained member's sample has few origins, so there the other members' windows say the most."""
+    ensemble, validation, forecast = selection.ensemble, selection.validation, selection.forecast
+    if not (validation and forecast):
+        return Calibration.assumed(ensemble.horizon, levels), None
+    if selection.others:
+        theirs, errors = _measured(selection.others, levels)
+        weighted = zip(ensemble.members, ensemble.weights, strict=True)
+        share = sum(weight for member, weight in weighted if member.model.traits.cost != "pretrained")
+        prior = replace(theirs, stretch=theirs.stretch**share)  # a pretrained model's own intervals hold
+        return prior.revised(forecast, validation, policy.PRETRAINED_DOUBT), errors
+    calibration = Calibration.measured(forecast, validation, levels)
+    errors = ValidationErrors.of(forecast, validation, calibration)
+    optimism = policy.OPTIMISM if len(ensemble.members) > 1 else 1
+    return replace(calibration, stretch=optimism * calibration.stretch), errors
+
+
 def _calibrated(selection: Selection, panel: Panel, request: FitRequest) -> Forecaster:
-    ensemble, validation = selection.ensemble, selection.validation
-    calibration, errors = Calibration.assumed(ensemble.horizon, request.levels), None
-    if validation and selection.forecast:
-        calibration = Calibration.measured(selection.forecast, validation, request.levels)
-        errors = ValidationErrors.of(selection.forecast, validation, calibration)
-        if len(ensemble.members) > 1:
-            calibration = replace(calibration, stretch=policy.OPTIMISM * calibration.stretch)
+    ensemble, validation = selection.ensemble, (selection.others or selection).validation
+    calibration, errors = _measured(selection, request.levels)
     if request.model.traits.blend:
         calibration = calibration.allowing_for_ignorance(
             panel.typical_length, validation.evidence if validation else 0
@@ -261,12 +277,13 @@ def _reconciler(
     """Chosen on all the items' forecasts from as many held-out origins as there is time for."""
     if not validation or forecaster.ensemble.model.traits.literal:
         return Reconciler()
-    plain, ticks = replace(forecaster, adjustment=None), np.unique(validation.windows.ticks(0, 1))
+    cheap, ticks = forecaster.without_pretrained(), np.unique(validation.windows.ticks(0, 1))
+    plain = replace(cheap or forecaster, adjustment=None)
     size = panel.items * panel.channels
     room = max(2, policy.MOST_VALIDATION_VALUES // (size * forecaster.horizon))
     most = min(policy.RECONCILING_ORIGINS, len(ticks), room)
     if math.isfinite(seconds := budget.remaining()):
-        sample, started = validation.thinned(200, plain.joint).windows, time.monotonic()
+        sample, started = validation.thinned(200 if cheap else 1, plain.joint).windows, time.monotonic()
         predict_windows(plain, sample)
         most = int(
             budget.world.least(min(most, 0.7 * seconds / (time.monotonic() - started) * len(sample) / size))
@@ -281,15 +298,18 @@ def _reconciler(
 def _with_importance(
     forecaster: Forecaster, validation: Validation | None, panel: Panel, budget: Budget
 ) -> Forecaster:
-    """Measured on `panel` as it was given. It stays None for a covariate that there is no time for."""
-    importance, joint = dict(forecaster.importance), forecaster.joint
-    dear = any(member.model.traits.cost == "pretrained" for member in forecaster.ensemble.members)
-    if not validation or not importance or dear or budget.remaining() <= 0:
+    """Measured on `panel` as it was given, and without any pretrained member.
+
+    It stays None for a covariate that there is no time for.
+    """
+    importance, cheap = dict(forecaster.importance), forecaster.without_pretrained()
+    if not (validation and importance and cheap) or budget.remaining() <= 0:
         return forecaster
+    joint = cheap.joint
     sample = validation.thinned(policy.IMPORTANCE_WINDOWS, joint)
     windows = replace(sample.windows, panel=forecaster.grouped(panel))
     sample = replace(sample, windows=windows, actual=windows.labels(sample.actual.shape[1]))
-    plain = replace(forecaster, calibration=Calibration.assumed(forecaster.ensemble.horizon, ()))
+    plain = replace(cheap, calibration=Calibration.assumed(forecaster.ensemble.horizon, ()))
     size = sample.affordable(plain, max(budget.remaining() / (2 + len(importance)), 0.05))
     sample = sample.thinned(int(budget.world.least(size)), joint)
     whole = sample.score(plain)

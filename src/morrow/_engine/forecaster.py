@@ -6,7 +6,6 @@ from itertools import zip_longest
 
 import numpy as np
 
-from morrow._core import policy
 from morrow._core.arrays import Array
 from morrow._core.forecast import Forecast
 from morrow._core.panel import Panel
@@ -166,13 +165,22 @@ class Forecaster:
         """Whether any member uses the covariates of this role."""
         return any(getattr(member.shape, role).width for member in self.ensemble.members)
 
+    @property
+    def reads_groups(self) -> bool:
+        return any(member.joint and member.model.traits.scope == "group" for member in self.ensemble.members)
+
     def grouped(self, panel: Panel) -> Panel:
         """`panel`, with groups if a member reads them."""
-        if panel.groups is None and any(
-            member.model.traits.scope == "group" for member in self.ensemble.members
-        ):
-            return panel.grouped(policy.GROUP_SERIES)
-        return panel
+        return panel.grouped() if panel.groups is None and self.reads_groups else panel
+
+    def without_pretrained(self) -> "Forecaster | None":
+        """A stand-in where many forecasts are needed. None if no member is left."""
+        ensemble, weights = self.ensemble, np.array(self.ensemble.weights)
+        kept = [k for k, member in enumerate(ensemble.members) if member.model.traits.cost != "pretrained"]
+        if len(kept) in (0, len(weights)):
+            return self if kept else None
+        members, shares = [ensemble.members[k] for k in kept], weights[kept] / weights[kept].sum()
+        return replace(self, ensemble=Ensemble(ensemble.model, members, shares.tolist()))
 
     def predict(self, windows: Windows, replay: Replay = _replayed) -> Forecast:
         """One batch through every stage, in array code alone. This is what is exported."""

@@ -58,6 +58,7 @@ def fit_notes(forecaster: Forecaster, history: History, context: int | None) -> 
         notes.append(
             Note("The history is too short to validate on, so the intervals are rough.", warning=True)
         )
+    notes += [Note(f"{row.model} {row.note}.") for row in forecaster.leaderboard if row.note and row.weight]
     failures = (row for row in forecaster.leaderboard if row.note.startswith("failed"))
     return notes + [Note(f"The candidate {row.model} {row.note}", warning=True) for row in failures]
 

@@ -111,8 +111,9 @@ def predict(forecaster: Forecaster, history: History, request: PredictRequest) -
     times = times[np.arange(len(times)) % reach >= request.gap] if request.gap else times
 
     windows = Windows.at(panel, items, panel.lengths[items])
-    forecasts, starved, lost = zip(*_safeguarded(forecaster, windows), strict=True)
-    forecast = _reconciled(forecaster, Forecast.concatenate(forecasts, len(windows)), windows)
+    whole, own = _with_company(forecaster, windows)
+    forecasts, starved, lost = zip(*_safeguarded(forecaster, whole), strict=True)
+    forecast = _reconciled(forecaster, Forecast.concatenate(forecasts, len(whole))[own], windows)
     forecast = (
         _at_steps(forecaster, windows, forecast, steps)
         if panel.calendar.slack
@@ -121,7 +122,7 @@ def predict(forecaster: Forecaster, history: History, request: PredictRequest) -
     imposed = None
     if request.override:
         forecast, imposed = _overridden(forecaster, forecast, windows, steps, request.override)
-    notes = forecast_notes(forecaster, history, windows, np.concatenate(starved), np.concatenate(lost))
+    notes = forecast_notes(forecaster, history, windows, *(np.concatenate(x)[own] for x in (starved, lost)))
     prediction = Prediction(history, items, times, forecast.at(levels), tuple(notes), imposed)
     return prediction if len(asked) == len(items) else prediction.of_items(asked)
 
@@ -130,8 +131,8 @@ def predict_windows(forecaster: Forecaster, windows: Windows, levels: tuple[floa
     """As `predict`, from any origins and for every tick. It gives the deciles as well as `levels`."""
     forecaster, panel = _configured(forecaster, levels, None), forecaster.grouped(windows.panel)
     if not (panel.rollup and forecaster.reconciler):
-        parts = _safeguarded(forecaster, replace(windows, panel=panel))
-        return Forecast.concatenate((forecast for forecast, _, _ in parts), len(windows))
+        whole, own = _with_company(forecaster, replace(windows, panel=panel))
+        return Forecast.concatenate((one for one, _, _ in _safeguarded(forecaster, whole)), len(whole))[own]
     ticks, plain, forecasts = windows.ticks(0, 1)[:, 0], replace(forecaster, reconciler=None), []
     for tick in np.unique(ticks):
         whole = Windows.at(panel, np.arange(panel.items), tick - panel.starts)
@@ -139,6 +140,15 @@ def predict_windows(forecaster: Forecaster, windows: Windows, levels: tuple[floa
             _reconciled(forecaster, predict_windows(plain, whole), whole)[windows.series[ticks == tick]]
         )
     return Forecast.concatenate(forecasts, len(windows))[np.argsort(np.argsort(ticks, kind="stable"))]
+
+
+def _with_company(forecaster: Forecaster, windows: Windows) -> tuple[Windows, np.ndarray | slice]:
+    """With the rest of their groups, which must be adjusted too; and where `windows` are among them."""
+    if not forecaster.reads_groups:
+        return windows, slice(None)
+    whole, own = windows.with_groups()
+    kept = np.union1d(np.flatnonzero(whole.age() > 0), own)
+    return whole[kept], np.searchsorted(kept, own)
 
 
 def _reconciled(forecaster: Forecaster, forecast: Forecast, windows: Windows) -> Forecast:
@@ -206,10 +216,14 @@ def _safeguarded(
 
 
 def _predicted(forecaster: Forecaster, windows: Windows) -> Iterator[tuple[Windows, Forecast, np.ndarray]]:
-    """Each run of windows, with its forecast and where that has lost track."""
+    """Each run of windows, with its forecast and where that has lost track.
+
+    A pretrained model has no fitted range to leave, and is too dear to try again; format 1 did so regardless.
+    """
+    judge = forecaster.without_pretrained() if forecaster.support else forecaster
     for batch in batches(forecaster, windows):
         forecast = forecaster.predict_in_runs(batch)
-        lost = lost_track(forecast, batch, forecaster.predict_in_runs)
+        lost = lost_track(forecast, batch, judge.predict_in_runs) if judge else np.zeros(len(batch), bool)
         for run in runs(forecaster, batch):
             yield batch[run], forecast[run], lost[run]
 

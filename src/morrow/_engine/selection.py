@@ -13,6 +13,7 @@ from morrow._core.arrays import observed_mean, ratio
 from morrow._core.forecast import DECILES, Forecast
 from morrow._core.messages import MorrowError
 from morrow._engine.forecaster import Ensemble, LeaderboardRow, blend
+from morrow._engine.sampled import Sampled
 from morrow._scoring import LOSS_OF_A_WIDTH, Validation, quantile_loss
 from morrow._training.run import Budget
 from morrow.models import SeasonalNaive
@@ -23,12 +24,16 @@ YARDSTICK = SeasonalNaive()
 
 @dataclass(frozen=True)
 class Selection:
-    """`forecast` is the ensemble's, of the windows in `validation`."""
+    """`forecast` is the ensemble's, of the windows in `validation`.
+
+    Where a pretrained member has narrowed those to a sample, `others` is the rest's selection, on them all.
+    """
 
     ensemble: Ensemble
     leaderboard: tuple[LeaderboardRow, ...]
     validation: Validation | None = None
     forecast: Forecast | None = None
+    others: "Selection | None" = None
 
 
 def select(model: Model, task: Task) -> Selection:
@@ -37,7 +42,8 @@ def select(model: Model, task: Task) -> Selection:
     if not model.traits.blend:
         if model.name != YARDSTICK.name:
             trials.run(Candidate(YARDSTICK), budget, eligible=False)
-        trials.run(portfolio.candidates[0], budget.share(1, trials.reserve))
+        share = policy.PRETRAINED_SHARE if model.traits.cost == "pretrained" else 1
+        trials.run(portfolio.candidates[0], budget.share(share, trials.reserve))
         return trials.selection(model, trials.eligible.astype(float))
 
     closed_forms, trained, pretrained = (
@@ -57,9 +63,10 @@ def select(model: Model, task: Task) -> Selection:
         trials.run(portfolio.candidates[0], own)
     trials.drop_shocks()
     weights = _weights(trials, portfolio)
-    for predictor in loaded:
-        weights = _with_pretrained(trials, weights, predictor, budget)
-    return trials.selection(model, weights)
+    others = trials.selection(model, weights) if loaded and weights.any() else None
+    for k, predictor in enumerate(loaded):
+        weights = _with_pretrained(trials, weights, predictor, budget.share(1 / (len(loaded) - k)))
+    return replace(trials.selection(model, weights), others=others)
 
 
 def score_alone(predictor: Predictor, task: Task) -> Selection:
@@ -127,14 +134,20 @@ class _Trials:
     ) -> _Trial:
         """`seconds` is how long its fit took."""
         name, forecast, loss, started = self._label(predictor.model)[0], None, None, time.monotonic()
-        if self.validation:
-            dear = predictor.model.traits.cost == "pretrained"
-            forecast = self._sampled(predictor, budget) if dear else self._whole(predictor)
-            if not np.isfinite(loss := self.validation.loss(forecast)):
-                raise MorrowError(f"{name} gave forecasts that are not finite. Look for extreme values.")
+        note = ""
+        if self.validation and predictor.model.traits.cost == "pretrained":
+            sampled = Sampled.of(predictor, self.validation, budget)
+            predictor, forecast = sampled.predictor, sampled.forecast
+            note = sampled.note(len(self.validation.windows))
+            self._narrow(sampled.kept)
+        elif self.validation:
+            forecast = self._whole(predictor)
+        if self.validation and forecast and not np.isfinite(loss := self.validation.loss(forecast)):
+            raise MorrowError(f"{name} gave forecasts that are not finite. Look for extreme values.")
         scoring = self.world.largest(time.monotonic() - started)
         self.reserve, seconds = max(self.reserve, scoring), self.world.largest(seconds) + scoring
-        self.done.append(_Trial(LeaderboardRow(name, loss), predictor, forecast, seconds, eligible))
+        row = LeaderboardRow(name, loss, note=note)
+        self.done.append(_Trial(row, predictor, forecast, seconds, eligible))
         return self.done[-1]
 
     def selection(self, model: Model, weights: np.ndarray) -> Selection:
@@ -173,21 +186,6 @@ class _Trials:
         if size < len(self.validation.windows):
             self._narrow(self.validation.sample(size, predictor.joint))
         return self.validation.forecast(predictor)
-
-    def _sampled(self, predictor: Predictor, budget: Budget) -> Forecast:
-        """Forecast windows in random order while time lasts."""
-        assert self.validation
-        order = np.random.default_rng(0).permutation(len(self.validation.windows))[
-            : policy.PRETRAINED_WINDOWS
-        ]
-        parts, done, size = [], 0, 2
-        while size and done < len(order):
-            before = budget.remaining()
-            parts.append(self.validation[order[done : done + size]].forecast(predictor))
-            done, left = done + size, budget.remaining()
-            size = 8 if math.isinf(left) else int(min(8, 0.8 * size * left / max(before - left, 1e-3)))
-        self._narrow(order[:done])
-        return Forecast.concatenate(parts, len(order[:done]))
 
     def _narrow(self, kept: np.ndarray) -> None:
         assert self.validation
@@ -262,11 +260,11 @@ def _hedged(weights: np.ndarray, trials: _Trials, scarce: bool) -> np.ndarray:
 def _with_pretrained(
     trials: _Trials, weights: np.ndarray, predictor: Predictor, budget: Budget
 ) -> np.ndarray:
-    """Blend it evenly with all the others, unless the validation windows clearly favour one side."""
-    share = policy.PRETRAINED_SHARE
-    trial, sides = trials.score(predictor, budget.share(share / (1 - share) + 0.2)), np.full(2, 0.5)
+    """Weigh it against the blend of all the others."""
+    trial = trials.score(predictor, budget)
     if not weights.any():
         return np.append(weights, 1.0)
+    sides = np.array([1 - policy.PRETRAINED_PRIOR, policy.PRETRAINED_PRIOR])
     others = trials.selection(predictor.model, np.append(weights, 0)).forecast
     if trials.validation and others and trial.forecast:
         sides = _greedy_weights([others, trial.forecast], trials.validation, sides, policy.PRETRAINED_DOUBT)

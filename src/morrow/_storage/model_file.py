@@ -288,11 +288,10 @@ def _description(manifest: _Manifest, arrays: Mapping[str, np.ndarray]) -> dict[
         if not is_built_in(name):
             state = "installed or registered" if is_available(name) else "missing here"
             needs.append(f"the model {name!r} of another package, which is {state}")
-        elif (
-            name in {member.model for member in manifest.members}
-            and kind_of(name).traits.cost == "pretrained"
-        ):
-            needs.append(f"the pretrained weights of {name}, and its extra")
+    for member in manifest.members:
+        if is_built_in(member.model) and kind_of(member.model).traits.cost == "pretrained":
+            digest = f" with the SHA-256 {sha256}" if (sha256 := member.options.get("sha256")) else ""
+            needs.append(f"the pretrained weights of {member.model}{digest}, and its extra")
     return {
         "kind": "model",
         "format": manifest.format,

@@ -53,14 +53,17 @@ def resident(panel: Panel, device: torch.device) -> Panel:
     return replace(panel, **moved)
 
 
-def mixed_precision(network: torch.nn.Module, device: torch.device) -> AbstractContextManager[object]:
-    """bfloat16 where the hardware computes in it, and does not merely emulate it."""
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware computes in it, and does not merely emulate it."""
     if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        widest = max((min(p.shape) for p in network.parameters() if p.ndim == 2), default=0)
-        native = widest >= _BF16_CPU_WIDTH and torch.cpu._is_avx512_bf16_supported()
-    return torch.autocast(device.type, torch.bfloat16) if native else nullcontext()
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def mixed_precision(network: torch.nn.Module, device: torch.device) -> AbstractContextManager[object]:
+    widest = max((min(p.shape) for p in network.parameters() if p.ndim == 2), default=0)
+    gains = has_bfloat16(device) and (device.type == "cuda" or widest >= _BF16_CPU_WIDTH)
+    return torch.autocast(device.type, torch.bfloat16) if gains else nullcontext()
 
 
 @contextmanager

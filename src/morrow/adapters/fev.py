@@ -28,7 +28,7 @@ class MorrowModel(_fev.ForecastingModel):
 
     def __init__(self, model: str | Model = "auto", refit: bool = False, **options: Any) -> None:
         super().__init__()
-        self.model, self.refit, self.options = model, refit, {"progress": False} | options
+        self.model, self.refit, self.options = model, refit, options
 
     def _fit_predict(self, task: Any) -> list[Any]:
         fitted, predictions = None, []
@@ -36,7 +36,9 @@ class MorrowModel(_fev.ForecastingModel):
             data = _Window.of(window)
             if fitted is None or self.refit:
                 with self._record_training_time():
-                    options = data.roles | {"freq": task.freq} | self.options
+                    options: dict[str, Any] = (
+                        data.roles | {"freq": task.freq, "progress": False} | self.options
+                    )
                     fitted = fit(data.past, task.horizon, model=self.model, **options)
             with self._record_inference_time():
                 predictions.append(task.clean_and_validate_predictions(_predicted(fitted, data, task)))

@@ -1,7 +1,6 @@
 """The models, as frozen dataclasses of options: `morrow.fit(data, 24, model=PatchTST(patch=24))`."""
 
-from morrow.models._auto import Auto, AutoChronos2
-from morrow.models._chronos import Chronos2
+from morrow.models._auto import Auto, AutoChronos2, Best
 from morrow.models._classical.arx import ARX
 from morrow.models._classical.baselines import Naive, SeasonalNaive
 from morrow.models._classical.ets import ETS
@@ -15,6 +14,7 @@ from morrow.models._networks.informer import Informer, Transformer
 from morrow.models._networks.lagnet import LagNet
 from morrow.models._networks.patchtst import PatchTST
 from morrow.models._networks.unist import UniST
+from morrow.models._pretrained.chronos import Chronos2
 from morrow.models._registry import register as _register
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "GP",
     "Auto",
     "AutoChronos2",
+    "Best",
     "Chronos2",
     "Informer",
     "LagNet",

@@ -1,4 +1,4 @@
-"""`auto`: a portfolio planned from the data's shape, which the engine fits and weights."""
+"""`auto` and `best`: portfolios planned from the data's shape, which the engine fits and weights."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -8,8 +8,8 @@ import numpy as np
 
 from morrow._core import policy
 from morrow._core.messages import MorrowError
+from morrow._core.options import DEFAULT_SECONDS
 from morrow._core.sampling import Sampler
-from morrow.models._chronos import Chronos2
 from morrow.models._classical.arx import ARX
 from morrow.models._classical.baselines import Naive, SeasonalNaive
 from morrow.models._classical.ets import ETS
@@ -22,6 +22,7 @@ from morrow.models._contract import Candidate, Model, Portfolio, Task, Traits, o
 from morrow.models._networks.lagnet import LagNet
 from morrow.models._networks.patchtst import PatchTST
 from morrow.models._networks.unist import UniST
+from morrow.models._pretrained.chronos import REPOSITORY, Chronos2
 from morrow.models._registry import resolve
 
 _MOST_MEMBERS = 32
@@ -32,7 +33,7 @@ class Auto(Model):
     """An ensemble of the other models, weighted on rolling validation windows. It downloads nothing."""
 
     name: ClassVar[str] = "auto"
-    _always: ClassVar[tuple[Model, ...]] = ()
+    _seconds: ClassVar[float] = DEFAULT_SECONDS
 
     members: Any = option(
         None, "Names or configured models; only they get weight. By default chosen from the data's shape."
@@ -51,17 +52,22 @@ class Auto(Model):
 
     @property
     def traits(self) -> Traits:  # type: ignore[override]
-        grouped = any(member.traits.scope == "group" for member in self.members or ())
+        grouped = any(member.traits.scope == "group" for member in self._named())
         return Traits(
             cost="trained",
             reads=("known", "past", "static"),
             scope="group" if grouped else "series",
             blend=True,
+            seconds=self._seconds,
         )
 
     def options(self) -> dict[str, Any]:
         members = self.members and [{"model": one.name, "options": one.options()} for one in self.members]
         return {"members": members} if members else {}
+
+    def prepare(self) -> None:
+        for member in self._named():
+            member.prepare()
 
     def portfolio(self, task: Task) -> Portfolio:
         scarce, starts = _is_scarce(task), [one for one in task.members if one.model.traits.cost == "trained"]
@@ -74,16 +80,45 @@ class Auto(Model):
         else:
             candidates = [Candidate(model) for model in _closed_forms(task, scarce)]
             candidates += [Candidate(start.model, init=start) for start in starts] or _networks(task)
-        candidates += [Candidate(model) for model in self._always if model not in (self.members or ())]
+        candidates += [Candidate(model) for model in self._added()]
         return Portfolio(tuple(candidates), hedged=scarce, elastic=not (self.members or starts))
+
+    def _added(self) -> tuple[Model, ...]:
+        """The members that join whatever the data."""
+        return ()
+
+    def _named(self) -> tuple[Model, ...]:
+        return (*(self.members or ()), *self._added())
 
 
 @dataclass(frozen=True, kw_only=True)
 class AutoChronos2(Auto):
-    """`auto` blended with `chronos-2`: evenly, unless the validation windows clearly favour one."""
+    """`best`, with the default time limit of the other models."""
 
     name: ClassVar[str] = "auto+chronos-2"
-    _always: ClassVar[tuple[Model, ...]] = (Chronos2(),)
+
+    weights: str = option(REPOSITORY, "Chronos-2's: a name on the Hugging Face Hub, or a folder with a copy.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "weights", Chronos2(weights=self.weights).weights)
+        if self.weights != REPOSITORY and not self._added():
+            raise MorrowError(f"{self.name}'s members hold a chronos-2. Give weights to that one instead.")
+
+    def options(self) -> dict[str, Any]:
+        return super().options() | ({"weights": self.weights} if self.weights != REPOSITORY else {})
+
+    def _added(self) -> tuple[Model, ...]:
+        given = any(member.name == Chronos2.name for member in self.members or ())
+        return () if given else (Chronos2(weights=self.weights),)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Best(AutoChronos2):
+    """The most accurate: `auto` blended with `chronos-2`, in 180 s. It downloads about 480 MB once."""
+
+    name: ClassVar[str] = "best"
+    _seconds: ClassVar[float] = 180.0
 
 
 def _member(given: Any) -> Model:

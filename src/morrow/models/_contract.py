@@ -13,6 +13,7 @@ from morrow._core import policy
 from morrow._core.arrays import Array
 from morrow._core.forecast import Forecast
 from morrow._core.messages import MorrowError
+from morrow._core.options import DEFAULT_SECONDS
 from morrow._core.panel import Panel
 from morrow._core.records import annotations, conform
 from morrow._core.windows import Windows
@@ -41,6 +42,7 @@ class Traits:
         literal: Whether it takes the history as it is, with its outliers and its holidays.
         exportable: Whether `predict` keeps to the array API, and so can be written as ONNX.
         blend: Whether it is only its `portfolio`, and has no `fit` of its own.
+        seconds: Its default time limit.
     """
 
     cost: Literal["closed-form", "trained", "pretrained"] = "closed-form"
@@ -51,6 +53,7 @@ class Traits:
     literal: bool = False
     exportable: bool = False
     blend: bool = False
+    seconds: float = DEFAULT_SECONDS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +67,8 @@ class Task:
         init: A predictor of the same kind of model, to start from.
         members: For a portfolio, all the predictors of the model that the fit starts from.
         freeze: The names of the parts of `init` that stay fixed.
+        limit: The seconds that the whole fit has, of which `run.budget` is this model's part.
+        holidays_adjusted: Whether their effects are already out of `train`, and of every later history.
     """
 
     train: Panel
@@ -74,6 +79,8 @@ class Task:
     members: "tuple[Predictor, ...]" = ()
     freeze: tuple[str, ...] = ()
     run: Run = field(default_factory=Run)
+    limit: float | None = None
+    holidays_adjusted: bool = False
 
 
 @dataclass(frozen=True)
@@ -140,6 +147,9 @@ class Model:
         """The fields as plain data, as a model file holds them."""
         return asdict(self)
 
+    def prepare(self) -> None:
+        """Fetch what a fit needs, such as pretrained weights. Its time limit does not count this."""
+
     def fit(self, task: Task) -> "Predictor":
         """Learn from `task.train`, within `task.run.budget`."""
         raise MorrowError(f"{self.name} has no fit of its own. Pass it to morrow.fit as the model.")
@@ -191,6 +201,14 @@ class Predictor(ABC):
     def mean(self, windows: Windows) -> Array:
         """The mean alone, [windows, horizon], which some predictors can give far sooner."""
         return self.predict(windows).mean
+
+    def blocks(self, windows: Windows) -> np.ndarray:
+        """[n]: a number shared by the windows that are forecast at once, for the cost of any one of them."""
+        return windows.occasions() if self.joint else np.arange(len(windows))
+
+    def variants(self) -> "Sequence[Predictor]":
+        """Of a pretrained model: the same with other contexts, for validation to choose among."""
+        return ()
 
     def on(self, device: str) -> "Predictor":
         """The same predictor, computing on "cpu", "cuda" or the like if it can. This one is left as it is."""

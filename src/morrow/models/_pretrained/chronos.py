@@ -1,0 +1,227 @@
+"""Chronos-2, Amazon's pretrained forecaster, used as it is."""
+
+import os
+import re
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+import numpy as np
+
+from morrow._core import policy
+from morrow._core.forecast import DECILES, Forecast
+from morrow._core.messages import MorrowError, require
+from morrow._core.windows import Windows
+from morrow.models._contract import Model, Predictor, Saved, Task, Traits, option
+from morrow.models._features import Encoder, Scale, Shape, as_forecast
+from morrow.models._pretrained.inputs import PATCH, Rows, channel_places, rows_of
+from morrow.models._pretrained.weights import Weights, is_hub_name
+
+if TYPE_CHECKING:
+    from morrow.models._pretrained.pipeline import Pipeline
+
+REPOSITORY = "amazon/chronos-2"
+_REVISION = "915ec4364a8c2ad819c5cbfaf17fb092943969b0"
+_SHA256 = "ddcda3c7508bf2528087723e98a20707cc04b7f370ae275a9fd88078ddba4f42"  # of that revision's tensors
+_SHORTEST_CONTEXT, _USUAL_CONTEXT, _LONGEST_CONTEXT = 256, 2048, 8192
+_PROBE_TOKENS = 400
+_PROBED_GROUPS = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class Chronos2(Model):
+    """`amazon/chronos-2`, zero-shot. It needs the `chronos` extra, and downloads about 480 MB once."""
+
+    name: ClassVar[str] = "chronos-2"
+    traits: ClassVar[Traits] = Traits(cost="pretrained", reads=("known", "past"), scope="group")
+    edition: ClassVar[int] = 2
+
+    weights: str = option(REPOSITORY, "A name on the Hugging Face Hub, or a folder with a copy.")
+    revision: str = option(_REVISION, "The commit of the weights on the Hub; for another name, its newest.")
+    sha256: str | None = option(None, "Refuse weights with another SHA-256. A fit records it.")
+    together: Literal["auto", "group", "id", "series"] = option(
+        "auto", "What attends to each other: groups of ids or cells, the variables of one, or nothing."
+    )
+    precision: Literal["auto", "float32", "bfloat16"] = option(
+        "auto", "By default bfloat16, where the device computes in it."
+    )
+
+    def __post_init__(self) -> None:
+        if isinstance(self.weights, os.PathLike):
+            object.__setattr__(self, "weights", os.fspath(self.weights))
+        super().__post_init__()
+        if self.sha256 is not None and not re.fullmatch("[0-9a-fA-F]{64}", self.sha256):
+            raise MorrowError(f"chronos-2's option sha256 must be 64 hex digits; got {self.sha256!r}.")
+
+    def prepare(self) -> None:
+        self._found()
+
+    def fit(self, task: Task) -> Predictor:
+        if (task.context or 0) > _LONGEST_CONTEXT:
+            raise MorrowError(
+                f"chronos-2 reads at most {_LONGEST_CONTEXT:,} steps, and context is {task.context:,}. "
+                "Lower context, or choose another model."
+            )
+        source = self.weights if is_hub_name(self.weights) else Path(self.weights).expanduser().absolute()
+        model = replace(self, weights=str(source), sha256=self._found().sha256)
+        shape = Shape.of(task.train, task.horizon, task.context or _USUAL_CONTEXT, self.traits.reads)
+        if task.holidays_adjusted:  # told of days that no longer stand out, it lost up to a third
+            shape = replace(shape, known=Encoder(shape.known.columns[:-1]))
+        from morrow._training.devices import resolve
+
+        predictor = _Chronos(model, shape, str(resolve(task.run.device, task.run.world)))
+        predictor.pipeline()  # so that damaged weights show now, and not after the other members' training
+        if self.together == "auto":
+            predictor = predictor.having(together=_fitting_company(predictor, task))
+        return predictor if task.context else _with_affordable_context(predictor, task)
+
+    def restore(self, saved: Saved) -> Predictor:
+        if saved.edition == 1:
+            sha256 = _SHA256 if self.revision == _REVISION else None
+            model = replace(self, sha256=sha256, together="series", precision="float32")
+            return _FirstEdition(model, saved.shape, "auto")
+        return _Chronos(self, saved.shape, "auto")
+
+    def _found(self) -> Weights:
+        require("chronos", "chronos", "chronos-2")
+        pinned = self.weights == REPOSITORY or self.revision != _REVISION
+        return Weights.find(self.weights, self.revision if pinned else None, self.sha256)
+
+
+class _Chronos(Predictor):
+    model: Chronos2
+
+    def __init__(self, model: Chronos2, shape: Shape, device: str, rivals: Sequence[int] = ()) -> None:
+        """`rivals` are other contexts to validate."""
+        super().__init__(model, shape)
+        self.device, self.rivals = device, rivals
+
+    def pipeline(self) -> "Pipeline":
+        weights = self.model._found()
+        from morrow.models._pretrained.pipeline import Pipeline
+
+        return Pipeline.of(weights, self.device, self.model.precision)
+
+    def on(self, device: str) -> Predictor:
+        return type(self)(self.model, self.shape, device)
+
+    def having(
+        self, context: int | None = None, together: Literal["group", "id"] | None = None
+    ) -> "_Chronos":
+        model = replace(self.model, together=together or self.model.together)
+        return _Chronos(model, replace(self.shape, context=context or self.context), self.device)
+
+    def variants(self) -> Sequence[Predictor]:
+        return [self.having(context) for context in self.rivals]
+
+    def blocks(self, windows: Windows) -> np.ndarray:
+        block = channel_places(windows.panel)[1]
+        return windows.occasions() * (block.max() + 1) + block[windows.channel]
+
+    def predict(self, windows: Windows) -> Forecast:
+        pipeline = self.pipeline()
+        whole, own = windows.with_groups() if self.joint else (windows, np.arange(len(windows)))
+        blocks = self.blocks(whole)
+        needed = np.flatnonzero(np.isin(blocks, blocks[own]))
+        whole, own = whole[needed], np.searchsorted(needed, own)
+        # Rounding to bfloat16 differs with the batch. Where batches gain little, a block is always its own.
+        apart = pipeline.reduced and pipeline.device.type == "cpu"
+        outputs = np.full((len(whole), self.horizon, 1 + len(DECILES)), np.nan)
+        for batch in _positions(blocks[needed]) if apart else [np.arange(len(whole))]:
+            groups = list(self.groups(whole[batch]))
+            found = pipeline.predict([rows for _, _, rows in groups])
+            for (positions, scale, _), quantiles in zip(groups, found, strict=True):
+                outputs[batch[positions]] = scale.restore(_mean_and_deciles(quantiles, pipeline.levels))
+        return as_forecast(outputs[own])
+
+    def groups(self, windows: Windows) -> Iterator[tuple[np.ndarray, Scale, Rows]]:
+        """The positions, scale and rows of each set of `windows` that attend to each other."""
+        panel, together = windows.panel, self.model.together
+        rank = windows.item * panel.channels + channel_places(panel)[0][windows.channel]
+        company = {"id": windows.series // panel.variables, "series": windows.series}.get(together, 0)
+        for positions in _positions(self.blocks(windows) * panel.items * panel.channels + company):
+            positions = positions[np.argsort(rank[positions])]
+            history = windows[positions].history(self.context)
+            if (observed := np.isfinite(history).any(axis=1)).any():
+                positions, scale = positions[observed], Scale.of(history[observed])
+                yield positions, scale, self._rows(windows[positions], scale.inputs(history[observed]))
+
+    def _rows(self, windows: Windows, values: np.ndarray) -> Rows:
+        return rows_of(windows, values, self.shape)
+
+
+class _FirstEdition(_Chronos):
+    """Each series alone, with every covariate, and categories as flags."""
+
+    def __init__(self, model: Chronos2, shape: Shape, device: str) -> None:
+        super().__init__(model, shape, device)
+        self.joint = False
+
+    def save(self) -> Saved:
+        return replace(super().save(), edition=1)
+
+    def _rows(self, windows: Windows, values: np.ndarray) -> Rows:
+        past = self.shape.past.encode(windows.past(self.context))
+        known = self.shape.known.encode(windows.known(self.context, self.horizon))
+        return Rows.of(values, past[0].T, known[0].T)
+
+
+def _positions(labels: np.ndarray) -> list[np.ndarray]:
+    """Those of each distinct label."""
+    order = np.argsort(labels, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
+
+
+def _mean_and_deciles(quantiles: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """From [n, horizon, levels]. The mean is the area under the quantile function."""
+    cells = np.diff(np.concatenate([[0], (levels[1:] + levels[:-1]) / 2, [1]]))
+    return np.dstack([quantiles @ cells, quantiles[..., np.searchsorted(levels, DECILES)]])
+
+
+def _sampled_rows(predictor: _Chronos, task: Task) -> tuple[list[Rows], float]:
+    """Those of a few blocks at the end of the history, and the share of all the series that they are."""
+    windows = Windows.last(task.train)
+    blocks = _positions(predictor.blocks(windows))
+    sample = windows[np.concatenate(blocks[:: -(-len(blocks) // _PROBED_GROUPS)])]
+    return [rows for _, _, rows in predictor.groups(sample)], len(sample) / len(windows)
+
+
+def _fitting_company(predictor: _Chronos, task: Task) -> Literal["group", "id"]:
+    """Nothing tells the network whose covariate a row is, so ids with many of their own are read apart."""
+    groups = _sampled_rows(predictor, task)[0]
+    return "id" if sum(len(rows.history) - 2 * rows.targets for rows in groups) > 0 else "group"
+
+
+def _with_affordable_context(predictor: _Chronos, task: Task) -> _Chronos:
+    """The usual context, halved while a forecast of every series would take too long; and its rivals."""
+    speed = cache(lambda: task.run.world.least(_speed(predictor)))
+
+    def affordable(context: int) -> bool:
+        if task.limit is None:
+            return context <= _USUAL_CONTEXT
+        groups, share = _sampled_rows(predictor.having(context), task)
+        tokens = sum(rows.tokens for rows in groups) / share
+        return tokens <= 2 * _PROBE_TOKENS or tokens <= policy.FORECAST_SHARE * task.limit * speed()
+
+    context, longest = _USUAL_CONTEXT, int(task.train.lengths.max())
+    while context > _SHORTEST_CONTEXT and not affordable(context):
+        context //= 2
+    shorter, longer = min(context, longest) // 4 // PATCH * PATCH, 4 * context
+    rivals = [shorter] * (shorter >= max(_SHORTEST_CONTEXT // 2, 2 * task.horizon))
+    rivals += [longer] * (longest > 2 * context and affordable(longer))
+    return _Chronos(predictor.model, replace(predictor.shape, context=context), predictor.device, rivals)
+
+
+def _speed(predictor: _Chronos) -> float:
+    """Tokens a second, in the quicker of two runs, since the first also prepares the kernels."""
+    pipeline, seconds = predictor.pipeline(), []
+    count = _PROBE_TOKENS // PATCH * (1 if pipeline.device.type == "cpu" else 16)
+    probe = Rows.of(np.zeros((count, 14 * PATCH)), np.zeros((0, 14 * PATCH)), np.zeros((0, 15 * PATCH)))
+    for _ in range(2):
+        started = time.monotonic()
+        pipeline.predict([probe])
+        seconds.append(time.monotonic() - started)
+    return probe.tokens / min(seconds)

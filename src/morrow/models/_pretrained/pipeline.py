@@ -1,0 +1,102 @@
+"""The library's Chronos-2, built from checked weights, in the precision that suits a device."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+
+from morrow._training.devices import has_bfloat16, private_randomness, resolve
+from morrow.models._pretrained.inputs import PATCH, Rows
+from morrow.models._pretrained.weights import CONFIG, TENSORS, Weights
+
+# Other entries of a configuration can make transformers fetch and run code.
+_SETTINGS = (
+    "chronos_config", "d_ff", "d_kv", "d_model", "feed_forward_proj",
+    "layer_norm_epsilon", "num_heads", "num_layers", "rope_theta",
+)  # fmt: skip
+_BATCH_TOKENS = {"cpu": 2048, "cuda": 32_768}
+_BATCH_ROWS = 256  # attention across rows costs their square, even between groups that it keeps apart
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """`reduced` says whether the encoder's products are in bfloat16."""
+
+    library: Any
+    device: torch.device
+    reduced: bool
+
+    @classmethod
+    def of(cls, weights: Weights, device: str, precision: str) -> "Pipeline":
+        where = resolve(device)
+        reduced = has_bfloat16(where) if precision == "auto" else precision == "bfloat16"
+        return _loaded(weights, where, reduced)
+
+    @property
+    def levels(self) -> np.ndarray:
+        return np.round(self.library.quantiles, 6)
+
+    def predict(self, groups: Sequence[Rows]) -> list[np.ndarray]:
+        """[targets, horizon, levels] for each group. Those of one length are batched, and need no padding."""
+        by_length, found = defaultdict(list), dict[int, torch.Tensor]()
+        for k, rows in enumerate(groups):
+            by_length[-(-rows.history.shape[1] // PATCH)].append(k)
+        for alike in by_length.values():
+            first, tokens = groups[alike[0]], _BATCH_TOKENS[self.device.type]
+            size = int(np.clip(tokens * len(first.history) // first.tokens, 1, _BATCH_ROWS))
+            inputs = [_input(groups[k]) for k in alike]
+            with private_randomness(0, resolve("cpu")):  # its data loader draws a seed
+                results = self.library.predict(inputs, first.future.shape[1], batch_size=size)
+            found.update(zip(alike, results, strict=True))
+        return [found[k].transpose(1, 2).numpy() for k in range(len(groups))]
+
+
+def _input(rows: Rows) -> dict[str, Any]:
+    return {
+        "context": torch.from_numpy(rows.history),
+        "future_covariates": torch.from_numpy(rows.future),
+        "n_targets": rows.targets,
+        "n_covariates": len(rows.history) - rows.targets,
+        "n_future_covariates": rows.known,
+    }
+
+
+@lru_cache(maxsize=2)
+def _loaded(weights: Weights, device: torch.device, reduced: bool) -> Pipeline:
+    from chronos.chronos2 import Chronos2CoreConfig, Chronos2Model, Chronos2Pipeline
+
+    try:
+        given = json.loads((weights.folder / CONFIG).read_bytes())
+        config = Chronos2CoreConfig(**{name: given[name] for name in _SETTINGS if name in given})
+        with torch.device("meta"):  # sizes are checked against the file before they take any memory
+            Chronos2Model(config).load_state_dict(state := load_file(weights.folder / TENSORS), assign=True)
+        with private_randomness(0, resolve("cpu")):
+            network = Chronos2Model(config)
+        network.load_state_dict(state)
+    except (SafetensorError, AssertionError, AttributeError, RuntimeError, TypeError, ValueError) as error:
+        raise weights.damaged() from error
+    network.eval().requires_grad_(False).to(device)
+    if reduced:
+        # Values go in and out in float32: bfloat16's eight bits would blur a series that moves little.
+        for layer in network.encoder.modules():
+            if isinstance(layer, torch.nn.Linear):
+                layer.to(torch.bfloat16)
+        network.encoder.forward = _in_bfloat16(network.encoder.forward, device)
+    return Pipeline(Chronos2Pipeline(network), device, reduced)
+
+
+def _in_bfloat16(forward: Any, device: torch.device) -> Any:
+    """Each call has an autocast of its own, since threads may share the network."""
+
+    def reduced(*arguments: Any, **keywords: Any) -> Any:
+        with torch.autocast(device.type, torch.bfloat16):
+            return forward(*arguments, **keywords)
+
+    return reduced

@@ -1,0 +1,91 @@
+"""Finding pretrained weights, in a folder or on the Hugging Face Hub, and knowing that they are the same."""
+
+import hashlib
+import os
+import re
+import sys
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from morrow._core.messages import MorrowError
+
+CONFIG, TENSORS = "config.json", "model.safetensors"
+OVERRIDE = "MORROW_WEIGHTS"
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A folder with the two files, and the SHA-256 of the tensors. `cache` is the Hub's folder around it."""
+
+    folder: Path
+    sha256: str
+    cache: Path | None = None
+
+    @classmethod
+    def find(cls, source: str, revision: str | None, sha256: str | None) -> "Weights":
+        """`source` is a folder or a name on the Hub. With `sha256`, any other weights are refused."""
+        override, cache = os.environ.get(OVERRIDE), None
+        folder = Path(override or source).expanduser().absolute()
+        if not override and is_hub_name(source):
+            folder = _snapshot(source, revision)
+            cache = folder.parents[1]
+        for name in (name for name in (TENSORS, CONFIG) if not os.path.isfile(folder / name)):  # noqa: PTH113
+            raise MorrowError(
+                f"There is no {folder / name}. Copy the model's {CONFIG} and {TENSORS} there, or set "
+                f"{OVERRIDE} to a folder that has them. No other kind of weights is read."
+            )
+        file = (folder / TENSORS).resolve()
+        state = file.stat()
+        found = cls(folder, _digest(file, state.st_size, state.st_mtime_ns), cache)
+        if cache and re.fullmatch("[0-9a-f]{64}", file.name) and file.name != found.sha256:
+            raise found.damaged()  # the Hub's cache names a large file by the digest that it should have
+        if sha256 and sha256.lower() != found.sha256:
+            raise MorrowError(
+                f"The weights in {folder} have the SHA-256 {found.sha256}, and this model needs {sha256}: "
+                f"its blend and intervals hold only for those. Set {OVERRIDE} to their folder, or fit again."
+            )
+        return found
+
+    def damaged(self) -> MorrowError:
+        if self.cache:  # a snapshot holds only links, and the Hub would link the same damaged files again
+            return MorrowError(
+                f"The download of the weights is incomplete or damaged. Delete the folder {self.cache}, "
+                "and run again while connected to the network."
+            )
+        return MorrowError(
+            f"The weights in {self.folder} are incomplete or damaged, or are another model's. "
+            f"Copy {CONFIG} and {TENSORS} again."
+        )
+
+
+def is_hub_name(source: str) -> bool:
+    return bool(_HUB_NAME.fullmatch(source)) and not os.path.isdir(source)  # noqa: PTH112
+
+
+@lru_cache(maxsize=8)
+def _digest(file: Path, size: int, modified: int) -> str:
+    """`size` and `modified` make a changed file be read again."""
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def _snapshot(name: str, revision: str | None) -> Path:
+    """The folder of this revision in the Hub's cache. The network is touched only if a file is lacking."""
+    import huggingface_hub as hub
+
+    try:
+        files = [hub.try_to_load_from_cache(name, file, revision=revision) for file in (CONFIG, TENSORS)]
+        if not all(isinstance(file, str) for file in files):
+            size = hub.get_hf_file_metadata(hub.hf_hub_url(name, TENSORS, revision=revision)).size or 0
+            text = f"Downloading {name}, {size / 1e6:,.0f} MB, into {hub.constants.HF_HUB_CACHE}."
+            print(f"{text} This happens once.", file=sys.stderr, flush=True)
+            files = [hub.hf_hub_download(name, file, revision=revision) for file in (CONFIG, TENSORS)]
+    except Exception as error:  # the errors of the Hub's HTTP clients have no other class in common
+        cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+        raise MorrowError(
+            f"Cannot get the weights of {name} ({cause}). Check the name and the network, and run again to "
+            f"finish the download; or set {OVERRIDE} to a folder with a copy; or use the model 'auto'."
+        ) from error
+    return Path(str(files[1])).parent
