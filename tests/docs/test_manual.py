@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from morrow._cli import main
+from morrow._core.options import RunOptions
 from morrow.models import _registry
 
 ROOT = Path(__file__).parents[2]
@@ -28,7 +29,8 @@ def test_every_example_runs(page, tmp_path, monkeypatch):
     if page.stem == "deploying":
         pytest.importorskip("onnxruntime"), pytest.importorskip("sktime")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("morrow._core.options.RunOptions.seconds.__defaults__", (2.0,))  # not a minute each
+    seconds = RunOptions.seconds
+    monkeypatch.setattr(RunOptions, "seconds", lambda self, default=None: seconds(self, 2.0))  # not a minute
     monkeypatch.setattr(_registry, "_models", dict(_registry._models))  # a page may register its own
     names = {}
     for language, code in examples(page):

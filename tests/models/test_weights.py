@@ -141,8 +141,9 @@ def test_only_safetensors_and_plain_settings_are_read(tiny_weights):
     pd.testing.assert_frame_equal(fit(Chronos2(weights=folder)).forecast(), plain)
 
     other = tiny_weights()
-    (other / "config.json").write_text(json.dumps(config | {"d_model": 10**6, "d_ff": 10**6}))
-    refusal(lambda: fit(Chronos2(weights=other)), "another model's")
+    for huge in ({"d_model": 10**6, "d_ff": 10**6}, {"num_layers": 10**9}):
+        (other / "config.json").write_text(json.dumps(config | huge))
+        refusal(lambda: fit(Chronos2(weights=other)), "another model's")
     (other / "model.safetensors").rename(other / "pytorch_model.bin")
     refusal(lambda: fit(Chronos2(weights=other)), "No other kind of weights is read")
 

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 import morrow
-from morrow.models import Auto, Informer, LagNet, PatchTST, Transformer, UniST
+from morrow.models import Auto, Best, Chronos2, Informer, LagNet, PatchTST, Transformer, UniST
 
 FORMATS = Path(__file__).parent / "formats"
 HORIZON = 4
@@ -79,7 +79,7 @@ def fixtures():
     """The name, the model and some newer data of each."""
     papers = (PatchTST(width=8, layers=1), Informer(width=8), Transformer(width=8, layers=1))
     names = ("auto", "naive", "seasonal-naive", "theta", "linear", "arx", "gp")
-    for model in (*names, LagNet(width=8), *papers, "chronos-2", "auto+chronos-2"):
+    for model in (*names, LagNet(width=8), *papers, Chronos2(precision="float32")):
         fitted = morrow.fit(sales(70), HORIZON, model=model, **QUICK)
         yield getattr(model, "name", model), fitted, sales(80)
     yield "blend", morrow.fit(sales(130), HORIZON, **QUICK), sales(140)
@@ -101,6 +101,10 @@ def fixtures():
         shops(130), HORIZON, target="sales", known="promo", hierarchy="store", model="ets", **QUICK
     )
     yield "hierarchy", summed, shops(140)
+    exact = Best(
+        members=["ets", Chronos2(precision="float32")]
+    )  # bfloat16 rounds differently on each machine
+    yield "best-chronos", morrow.fit(shops(91), HORIZON, model=exact, **roles, **QUICK), shops(124)
     yield "counted", morrow.fit(counted(100), HORIZON, model="theta", **QUICK), counted(110)
 
 

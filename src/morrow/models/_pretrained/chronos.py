@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 import numpy as np
@@ -18,7 +17,7 @@ from morrow._core.windows import Windows
 from morrow.models._contract import Model, Predictor, Saved, Task, Traits, option
 from morrow.models._features import Encoder, Scale, Shape, as_forecast
 from morrow.models._pretrained.inputs import PATCH, Rows, channel_places, rows_of
-from morrow.models._pretrained.weights import Weights, is_hub_name
+from morrow.models._pretrained.weights import Weights, folder_named, is_hub_name
 
 if TYPE_CHECKING:
     from morrow.models._pretrained.pipeline import Pipeline
@@ -65,7 +64,7 @@ class Chronos2(Model):
                 f"chronos-2 reads at most {_LONGEST_CONTEXT:,} steps, and context is {task.context:,}. "
                 "Lower context, or choose another model."
             )
-        source = self.weights if is_hub_name(self.weights) else Path(self.weights).expanduser().absolute()
+        source = self.weights if is_hub_name(self.weights) else folder_named(self.weights)
         model = replace(self, weights=str(source), sha256=self._found().sha256)
         shape = Shape.of(task.train, task.horizon, task.context or _USUAL_CONTEXT, self.traits.reads)
         if task.holidays_adjusted:  # told of days that no longer stand out, it lost up to a third

@@ -21,6 +21,7 @@ _SETTINGS = (
     "chronos_config", "d_ff", "d_kv", "d_model", "feed_forward_proj",
     "layer_norm_epsilon", "num_heads", "num_layers", "rope_theta",
 )  # fmt: skip
+_DAMAGE = (SafetensorError, AssertionError, AttributeError, OSError, RuntimeError, TypeError, ValueError)
 _BATCH_TOKENS = {"cpu": 2048, "cuda": 32_768}
 _BATCH_ROWS = 256  # attention across rows costs their square, even between groups that it keeps apart
 
@@ -75,12 +76,14 @@ def _loaded(weights: Weights, device: torch.device, reduced: bool) -> Pipeline:
     try:
         given = json.loads((weights.folder / CONFIG).read_bytes())
         config = Chronos2CoreConfig(**{name: given[name] for name in _SETTINGS if name in given})
+        if config.num_layers > len(state := load_file(weights.folder / TENSORS)):
+            raise ValueError("more layers than tensors")
         with torch.device("meta"):  # sizes are checked against the file before they take any memory
-            Chronos2Model(config).load_state_dict(state := load_file(weights.folder / TENSORS), assign=True)
+            Chronos2Model(config).load_state_dict(state, assign=True)
         with private_randomness(0, resolve("cpu")):
             network = Chronos2Model(config)
         network.load_state_dict(state)
-    except (SafetensorError, AssertionError, AttributeError, RuntimeError, TypeError, ValueError) as error:
+    except _DAMAGE as error:
         raise weights.damaged() from error
     network.eval().requires_grad_(False).to(device)
     if reduced:

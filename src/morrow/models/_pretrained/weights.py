@@ -27,7 +27,7 @@ class Weights:
     def find(cls, source: str, revision: str | None, sha256: str | None) -> "Weights":
         """`source` is a folder or a name on the Hub. With `sha256`, any other weights are refused."""
         override, cache = os.environ.get(OVERRIDE), None
-        folder = Path(override or source).expanduser().absolute()
+        folder = folder_named(override or source)
         if not override and is_hub_name(source):
             folder = _snapshot(source, revision)
             cache = folder.parents[1]
@@ -37,8 +37,10 @@ class Weights:
                 f"{OVERRIDE} to a folder that has them. No other kind of weights is read."
             )
         file = (folder / TENSORS).resolve()
-        state = file.stat()
-        found = cls(folder, _digest(file, state.st_size, state.st_mtime_ns), cache)
+        try:
+            found = cls(folder, _digest(file, file.stat().st_size, file.stat().st_mtime_ns), cache)
+        except OSError as error:
+            raise MorrowError(f"Cannot read {file}: {error.strerror}. Check its permissions.") from error
         if cache and re.fullmatch("[0-9a-f]{64}", file.name) and file.name != found.sha256:
             raise found.damaged()  # the Hub's cache names a large file by the digest that it should have
         if sha256 and sha256.lower() != found.sha256:
@@ -58,6 +60,10 @@ class Weights:
             f"The weights in {self.folder} are incomplete or damaged, or are another model's. "
             f"Copy {CONFIG} and {TENSORS} again."
         )
+
+
+def folder_named(source: str) -> Path:
+    return Path(os.path.expanduser(source)).absolute()  # noqa: PTH111 - Path's raises on an unknown user
 
 
 def is_hub_name(source: str) -> bool:
