@@ -200,6 +200,11 @@ class Validation:
         counts = np.bincount(np.unique(np.stack([stretch, series]), axis=1)[0])
         return float(np.sqrt(counts * min(panel.channels / panel.variables, 4)).sum())
 
+    @property
+    def periods(self) -> int:
+        """How many stretches of time these are from, however many series each holds."""
+        return int(self.stretches().max()) + 1
+
     def thinned(self, size: int, joint: bool = False) -> "Validation":
         """About `size` windows, the same ones every time. With `joint`, a group's are kept together."""
         return self if len(self.windows) <= size else self[self.sample(size, joint)]

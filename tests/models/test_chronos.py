@@ -9,6 +9,7 @@ import pytest
 
 import morrow
 from morrow._core.windows import Windows
+from morrow._engine.tracking import Tracking
 from morrow.models import Best, Chronos2
 from morrow.models._pretrained import chronos as ours
 from morrow.models._pretrained.inputs import channel_places
@@ -155,7 +156,7 @@ def test_a_grid_is_read_in_compact_blocks_without_its_empty_cells(tiny):
     assert max(np.ptp(np.argwhere(blocks == k)[:, :2], axis=0).max() for k in range(blocks.max())) < 18
 
 
-@pytest.mark.parametrize(("better", "chosen"), [(1.0, 2048), (0.5, 128)])
+@pytest.mark.parametrize(("better", "chosen"), [(1.0, 2048), (0.1, 128)])
 def test_another_context_is_chosen_only_if_it_validates_better(tiny, monkeypatch, better, chosen):
     def predict(self, windows):
         error = better if self.context < 2048 else 1
@@ -221,3 +222,14 @@ def test_everything_that_a_fitted_model_does_works_with_best(tiny, tmp_path):
     assert model.forecast(future=plan, total=5)["mean"].sum() == pytest.approx(forecast["mean"].sum())
     newer = model.update(data[data["day"] == DAYS[120]])
     assert newer.forecast(future=plan)["day"].min() == DAYS[121]
+
+
+def test_the_surer_side_gains_weight_in_each_series():
+    def forecast(widths):
+        return ours.as_forecast(np.array(widths)[:, None, None] * np.linspace(0, 1, 10) * np.ones((2, 1)))
+
+    sides = [forecast([1, 1, 50, 0]), forecast([2, 1, 1, 0])]
+    own, pretrained = Tracking((1,), 1, 1, stretch=2).beside_pretrained(sides, [0.5])
+    np.testing.assert_allclose(
+        np.hstack([own, pretrained]).T, [[1 / 2, 1 / 3, 1 / 4, 1 / 2], [1 / 2, 2 / 3, 3 / 4, 1 / 2]]
+    )

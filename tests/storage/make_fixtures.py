@@ -104,7 +104,7 @@ def fixtures():
     exact = Best(
         members=["ets", Chronos2(precision="float32")]
     )  # bfloat16 rounds differently on each machine
-    yield "best-chronos", morrow.fit(shops(91), HORIZON, model=exact, **roles, **QUICK), shops(124)
+    yield "best", morrow.fit(shops(91), HORIZON, model=exact, **roles, **QUICK), shops(124)
     yield "counted", morrow.fit(counted(100), HORIZON, model="theta", **QUICK), counted(110)
 
 

@@ -20,9 +20,7 @@ def test_a_released_file_gives_what_it_gave(file):
     try:
         found = MAKER["described"](model, MAKER["newer_data"](file))
     except morrow.MorrowError as error:
-        if "chronos" in file.stem and (
-            "'chronos' extra" in str(error) or "Cannot get the weights" in str(error)
-        ):
+        if "'chronos' extra" in str(error) or "Cannot get the weights" in str(error):
             pytest.skip(str(error))
         raise
     for part, columns in json.loads(file.with_suffix(".json").read_text()).items():

@@ -75,10 +75,11 @@ LEAST_WEIGHT = 0.04  # a member with less is not worth running
 PRETRAINED_SHARE = 0.5  # of the time for choosing, to score it
 PRETRAINED_BLOCKS = 96  # origins of one group; more would mostly overlap
 PRETRAINED_WINDOWS = 256  # where there is no time limit
-PRETRAINED_PRIOR = 0.6  # its weight before any evidence: 0.6 to 0.7 was best on average, and 0.4 lost 0.7 %
-PRETRAINED_DOUBT = 30.0  # a sample has few origins, and the other members were chosen on those windows
+# Its weight before any evidence, for short and for long histories. This beat one weight for all by 0.8 %.
+PRETRAINED_PRIOR, PRETRAINED_LENGTHS = (0.45, 0.7), (128, 512)
+PRETRAINED_DOUBT = 15.0  # in periods: a sample has few, and the series of one err together
 FORECAST_SHARE = 1 / 3  # of the time limit, which a forecast of all the series should not pass
-VARIANT_MARGIN = 0.15  # over the root of the evidence: the gain that another context must show
+VARIANT_MARGIN = 0.25  # over the root of the periods: the gain to show. A quarter of the context lost 8 %
 
 # Reconciling a hierarchy.
 RECONCILING_SHARE, RECONCILING_ORIGINS = 0.12, 12  # of the time, to forecast all the items from so many

@@ -42,15 +42,14 @@ class Calibration:
 
     @classmethod
     def measured(cls, forecast: Forecast, validation: Validation, levels: tuple[float, ...]) -> "Calibration":
-        prior = cls.assumed(validation.actual.shape[1], levels)
-        return prior.revised(forecast, validation, policy.CALIBRATION_DOUBT)
+        trust = validation.evidence / (validation.evidence + policy.CALIBRATION_DOUBT)
+        return cls.assumed(validation.actual.shape[1], levels).revised(forecast, validation, trust)
 
-    def revised(self, forecast: Forecast, validation: Validation, doubt: float) -> "Calibration":
-        """Moved towards what `validation` shows: halfway, if its evidence equals `doubt`.
+    def revised(self, forecast: Forecast, validation: Validation, trust: float) -> "Calibration":
+        """Moved the share `trust` of the way to what `validation` shows.
 
         Both ends of an interval share a stretch, since a bias in one period seldom lasts into the next.
         """
-        trust = validation.evidence / (validation.evidence + doubt)
         floor = np.where(validation.windows.never_negative(), 0.0, -np.inf)
         found = _stretches(forecast, validation, floor, self.levels)
         stretch = self.stretch ** (1 - trust) * found**trust

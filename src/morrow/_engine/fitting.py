@@ -23,6 +23,7 @@ from morrow._engine.forecaster import Ensemble, Forecaster
 from morrow._engine.notes import ranges_of
 from morrow._engine.predicting import predict_windows
 from morrow._engine.reconciliation import Reconciler, chosen
+from morrow._engine.sampled import trust_in
 from morrow._engine.selection import Selection, score_alone, select
 from morrow._engine.support import Support
 from morrow._engine.tracking import Tracking
@@ -91,7 +92,7 @@ def fit(panel: Panel, request: FitRequest, interrupt: threading.Event | None = N
         own = budget.share(policy.RECONCILING_SHARE / later)
         reconciler = _reconciler(forecaster, task.train, validation, own)
         forecaster = replace(forecaster, reconciler=reconciler)
-    forecaster = replace(forecaster, tracking=_tracking(selection.ensemble, panel))
+    forecaster = replace(forecaster, tracking=_tracking(selection, panel))
     if not held.validation:
         return forecaster
     last = replace(budget.share(0.97, reserve=0.1), steps=budget.steps and max(update_steps, 1))
@@ -231,7 +232,7 @@ def _measured(selection: Selection, levels: tuple[float, ...]) -> tuple[Calibrat
         weighted = zip(ensemble.members, ensemble.weights, strict=True)
         share = sum(weight for member, weight in weighted if member.model.traits.cost != "pretrained")
         prior = replace(theirs, stretch=theirs.stretch**share)  # a pretrained model's own intervals hold
-        return prior.revised(forecast, validation, policy.PRETRAINED_DOUBT), errors
+        return prior.revised(forecast, validation, trust_in(validation)), errors
     calibration = Calibration.measured(forecast, validation, levels)
     errors = ValidationErrors.of(forecast, validation, calibration)
     optimism = policy.OPTIMISM if len(ensemble.members) > 1 else 1
@@ -263,11 +264,13 @@ def _calibrated(selection: Selection, panel: Panel, request: FitRequest) -> Fore
     )
 
 
-def _tracking(ensemble: Ensemble, panel: Panel) -> Tracking | None:
+def _tracking(selection: Selection, panel: Panel) -> Tracking | None:
+    ensemble, others = selection.ensemble, selection.others
     cheap = any(member.model.traits.cost != "pretrained" for member in ensemble.members)
     if ensemble.model.traits.blend and cheap and panel.items * panel.channels <= policy.MOST_TRACKED:
         keenness = policy.GRID_KEENNESS if panel.channels > panel.variables else policy.KEENNESS
-        return Tracking.of(ensemble.horizon, keenness, policy.TOLERANCE)
+        stretch = float(_measured(others, DECILES)[0].stretch[:, 0].mean()) if others else 1.0
+        return Tracking.of(ensemble.horizon, keenness, policy.TOLERANCE, stretch)
     return None
 
 

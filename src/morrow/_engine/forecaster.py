@@ -216,24 +216,22 @@ class Forecaster:
 
     def _blended(self, windows: Windows, replay: Replay) -> Forecast:
         members, weights, tracking = self.ensemble.members, self.ensemble.weights, self.tracking
-        if not tracking:
+        if not (tracking and (cheap := self.without_pretrained())):
             return blend([replay(member, windows, (0,))[0] for member in members], weights)
-        replays = [
-            replay(
-                member, windows, (0,) if member.model.traits.cost == "pretrained" else (0, *tracking.backs)
-            )
-            for member in members
-        ]
-        history, earlier = windows.history(self._back), [own[1:] for own in replays]
+        tracked = cheap._tracked(windows, replay, tracking)
+        dear = [k for k, member in enumerate(members) if member not in cheap.ensemble.members]
+        if not dear:
+            return tracked
+        forecasts = [tracked, *(replay(members[k], windows, (0,))[0] for k in dear)]
+        return blend(forecasts, tracking.beside_pretrained(forecasts, [weights[k] for k in dear]))
+
+    def _tracked(self, windows: Windows, replay: Replay, tracking: Tracking) -> Forecast:
+        members, history = self.ensemble.members, windows.history(self._back)
+        replays = [replay(member, windows, (0, *tracking.backs)) for member in members]
         blind = [not member.model.traits.memorises for member in members]
-        shares = tracking.weights(weights, replays, history, blind)
-        tried = [(own, share) for own, share in zip(earlier, shares, strict=True) if own]
-        total = sum(share for _, share in tried)
-        blends = [
-            blend([own[k] for own, _ in tried], [share / total for _, share in tried])
-            for k in range(len(tracking.backs))
-        ]
-        return tracking.rescaled(blend([own[0] for own in replays], shares), blends, history)
+        shares = tracking.weights(self.ensemble.weights, replays, history, blind)
+        now, *earlier = (blend(forecasts, shares) for forecasts in zip(*replays, strict=True))
+        return tracking.rescaled(now, earlier, history)
 
     def starved(self, windows: Windows) -> np.ndarray:
         """[windows]: where a member's context holds too few values, so that the last one is repeated."""

@@ -7,9 +7,21 @@ import numpy as np
 
 from morrow._core import policy
 from morrow._core.forecast import Forecast
+from morrow._core.panel import Panel
 from morrow._scoring import Validation
 from morrow._training.run import Budget
 from morrow.models._contract import Predictor
+
+
+def prior_weight(panel: Panel) -> float:
+    """A pretrained model's in a blend. It reads 16 steps at a time, and so makes less of a short history."""
+    lengths = np.log(policy.PRETRAINED_LENGTHS)
+    return float(np.interp(np.log1p(panel.typical_length), lengths, policy.PRETRAINED_PRIOR))
+
+
+def trust_in(sample: Validation) -> float:
+    """How far it may move a prior, from 0 to 1."""
+    return sample.periods / (sample.periods + policy.PRETRAINED_DOUBT)
 
 
 @dataclass(frozen=True)
@@ -31,7 +43,7 @@ class Sampled:
         for variant in variants:
             if seconds * variant.context / predictor.context > 1.5 * budget.remaining():
                 continue
-            forecast, margin = sample.forecast(variant), policy.VARIANT_MARGIN / math.sqrt(sample.evidence)
+            forecast, margin = sample.forecast(variant), policy.VARIANT_MARGIN / math.sqrt(sample.periods)
             if budget.world.largest(sample.loss(forecast) - (1 - margin) * sample.loss(best.forecast)) < 0:
                 best = cls(variant, best.kept, forecast, (*best.beaten, best.predictor.context))
             else:

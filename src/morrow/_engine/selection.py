@@ -13,7 +13,7 @@ from morrow._core.arrays import observed_mean, ratio
 from morrow._core.forecast import DECILES, Forecast
 from morrow._core.messages import MorrowError
 from morrow._engine.forecaster import Ensemble, LeaderboardRow, blend
-from morrow._engine.sampled import Sampled
+from morrow._engine.sampled import Sampled, prior_weight, trust_in
 from morrow._scoring import LOSS_OF_A_WIDTH, Validation, quantile_loss
 from morrow._training.run import Budget
 from morrow.models import SeasonalNaive
@@ -226,9 +226,8 @@ def _weights(trials: _Trials, portfolio: Portfolio) -> np.ndarray:
     losses = trials.losses[eligible]
     forecasts = [trial.forecast for trial in trials.done if trial.eligible and trial.forecast]
     prior = (losses.min() / losses) ** _sharpness(validation)
-    weights[eligible] = _rounded_off(
-        _greedy_weights(forecasts, validation, prior, policy.WEIGHT_DOUBT), trials
-    )
+    trust = validation.evidence / (validation.evidence + policy.WEIGHT_DOUBT)
+    weights[eligible] = _rounded_off(_greedy_weights(forecasts, validation, prior, trust), trials)
     return _hedged(weights, trials, portfolio.hedged)
 
 
@@ -264,18 +263,21 @@ def _with_pretrained(
     trial = trials.score(predictor, budget)
     if not weights.any():
         return np.append(weights, 1.0)
-    sides = np.array([1 - policy.PRETRAINED_PRIOR, policy.PRETRAINED_PRIOR])
+    prior = prior_weight(trials.task.train)
+    sides = np.array([1 - prior, prior])
     others = trials.selection(predictor.model, np.append(weights, 0)).forecast
     if trials.validation and others and trial.forecast:
-        sides = _greedy_weights([others, trial.forecast], trials.validation, sides, policy.PRETRAINED_DOUBT)
-        sides = _rounded_off(sides, trials)
+        trust = trust_in(trials.validation)
+        sides = _rounded_off(
+            _greedy_weights([others, trial.forecast], trials.validation, sides, trust), trials
+        )
     return np.append(sides[0] * weights, sides[1])
 
 
 def _greedy_weights(
-    forecasts: Sequence[Forecast], validation: Validation, prior: np.ndarray, doubt: float
+    forecasts: Sequence[Forecast], validation: Validation, prior: np.ndarray, trust: float
 ) -> np.ndarray:
-    """Greedy selection with replacement, averaged over resamples, and pulled to `prior` when windows are few.
+    """Greedy selection with replacement, averaged over resamples, and with less `trust` nearer to `prior`.
 
     Whole stretches of time are resampled, since overlapping windows and neighbouring series err together.
     The newer a stretch, the more it counts.
@@ -308,7 +310,6 @@ def _greedy_weights(
             best = np.argmin(losses((total + errors) / count) @ emphasis)
             total += errors[best]
             picks[best] += 1
-    trust = validation.evidence / (validation.evidence + doubt)
     return trust * picks / picks.sum() + (1 - trust) * prior / prior.sum()
 
 

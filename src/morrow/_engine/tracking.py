@@ -19,6 +19,7 @@ _LUCK = 0.3  # losses that differ by less, in logs, mostly differ by chance
 _MEDIAN_SAY = 0.6  # in choosing members, since after a shock the right one may still be unsure of itself
 _CALM, _LULL = 0.06, 5.0  # a lull is so many times lower than what lies ahead
 _CALM_SPELL = 3.0  # times too wide, before an interval is narrowed: calm spells are commoner than shocks
+_SURER = 3.0  # the most by which a narrower interval multiplies a weight
 _LEAST_LOSS = 0.1  # of the usual one, so that a few lucky steps cannot take all the weight
 
 
@@ -29,20 +30,22 @@ class Tracking:
         backs: How many steps before the origin each earlier forecast is made.
         keenness: A member's weight is divided by this power of its recent loss.
         tolerance: How many times too narrow an interval may have been before it is widened.
+        stretch: What calibration does to the tracked members' intervals, to set them beside a pretrained one.
     """
 
     backs: tuple[int, ...]
     keenness: float
     tolerance: float
+    stretch: float = 1.0
 
     def __post_init__(self) -> None:
         if not (0 < len(self.backs) <= 4 and all(0 < back <= _LONGEST for back in self.backs)):
             raise ValueError("it tracks from too far back")
 
     @classmethod
-    def of(cls, horizon: int, keenness: float, tolerance: float) -> "Tracking":
+    def of(cls, horizon: int, keenness: float, tolerance: float, stretch: float) -> "Tracking":
         far = min(max(horizon, 4), _LONGEST)
-        return cls((min(far // 4, 7), far), keenness, tolerance)
+        return cls((min(far // 4, 7), far), keenness, tolerance, stretch)
 
     def weights(
         self,
@@ -53,8 +56,8 @@ class Tracking:
     ) -> list[Array]:
         """[n, 1] for each member, from its forecast now and then from each of `backs`.
 
-        One that has only the first keeps its place among the others. One that is not `blind` to the newest
-        steps, since it may have learned them by heart, gains nothing by doing well on them.
+        One that is not `blind` to the newest steps, since it may have learned them by heart, gains nothing by
+        doing well on them.
         """
         # Errors that are small beside what lies ahead, as in the calm before a season, prove little.
         ahead: Array = sum(share * run[0].quantiles for share, run in zip(prior, runs, strict=True))
@@ -62,16 +65,27 @@ class Tracking:
         lately = observed_mean(xp.abs(history[:, -min(self.backs) :]), 1, True)
         rise = (observed_mean(xp.abs(ahead[..., _MEDIAN]), 1, True) - _LULL * lately).clip(0, None)
         floor = filled(_CALM * LOSS_OF_A_WIDTH * width + rise / _LULL)
-        losses = {
-            k: floor + self._losses(run[1:], history, _MEDIAN_SAY) for k, run in enumerate(runs) if run[1:]
-        }
-        usual = sum(prior[k] * loss for k, loss in losses.items()) / sum(prior[k] for k in losses)
+        losses = [floor + self._losses(run[1:], history, _MEDIAN_SAY) for run in runs]
+        usual = sum(share * loss for share, loss in zip(prior, losses, strict=True))
         raw = []
         for k, weight in enumerate(prior):
             # Each origin has the same say, so one from before a shock, where all fail alike, hides nothing.
-            excess = xp.log(_LEAST_LOSS + (1 - _LEAST_LOSS) * filled(ratio(losses.get(k, usual), usual), 1.0))
+            excess = xp.log(_LEAST_LOSS + (1 - _LEAST_LOSS) * filled(ratio(losses[k], usual), 1.0))
             excess = xp.mean(excess if blind[k] else excess.clip(0, None), axis=1, keepdims=True)
             raw.append(weight * xp.exp(-self.keenness * excess * xp.abs(excess) / (xp.abs(excess) + _LUCK)))
+        total = sum(raw)
+        return [weight / total for weight in raw]
+
+    def beside_pretrained(self, forecasts: Sequence[Forecast], prior: Sequence[float]) -> list[Array]:
+        """[n, 1] for the tracked blend, and then for the pretrained members that have the weights `prior`.
+
+        Those are too dear to try again, so each side's own interval says how well it knows a series.
+        """
+        own, *widths = (
+            observed_mean(one.quantiles[..., -1] - one.quantiles[..., 0], 1, True) for one in forecasts
+        )
+        surer = (filled(ratio(self.stretch * own, width), 1.0).clip(1 / _SURER, _SURER) for width in widths)
+        raw = [1 - sum(prior), *(weight * factor for weight, factor in zip(prior, surer, strict=True))]
         total = sum(raw)
         return [weight / total for weight in raw]
 

@@ -26,6 +26,7 @@ REPOSITORY = "amazon/chronos-2"
 _REVISION = "915ec4364a8c2ad819c5cbfaf17fb092943969b0"
 _SHA256 = "ddcda3c7508bf2528087723e98a20707cc04b7f370ae275a9fd88078ddba4f42"  # of that revision's tensors
 _SHORTEST_CONTEXT, _USUAL_CONTEXT, _LONGEST_CONTEXT = 256, 2048, 8192
+_MOST_COVARIATES = 1.5  # distinct ones for each series of a group
 _PROBE_TOKENS = 400
 _PROBED_GROUPS = 8
 
@@ -191,7 +192,8 @@ def _sampled_rows(predictor: _Chronos, task: Task) -> tuple[list[Rows], float]:
 def _fitting_company(predictor: _Chronos, task: Task) -> Literal["group", "id"]:
     """Nothing tells the network whose covariate a row is, so ids with many of their own are read apart."""
     groups = _sampled_rows(predictor, task)[0]
-    return "id" if sum(len(rows.history) - 2 * rows.targets for rows in groups) > 0 else "group"
+    series, rows = sum(one.targets for one in groups), sum(len(one.history) for one in groups)
+    return "id" if rows - series > _MOST_COVARIATES * series else "group"
 
 
 def _with_affordable_context(predictor: _Chronos, task: Task) -> _Chronos:
