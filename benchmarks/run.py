@@ -22,7 +22,7 @@ def commands(data: Path) -> dict[str, list[object]]:
         "transfer": [data / "grids"],
         "totals": [data.parent / "arena"],
         "hierarchy": [data.parent / "arena" / "wide"],
-        "chronos": [data.parent / "arena"],
+        "pretrained": [data.parent / "arena"],
         "imputation": [data],
     }
 

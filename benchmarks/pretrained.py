@@ -1,6 +1,6 @@
 """What bfloat16 and reading series together do to the time and the loss of `chronos-2`, on an arena's tables.
 
-python benchmarks/chronos.py ARENA [TASK ...]
+python benchmarks/pretrained.py ARENA [TASK ...]
 """
 
 import argparse
