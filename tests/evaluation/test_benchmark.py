@@ -139,6 +139,7 @@ def test_the_test_rows_do_not_reach_the_fit(wide, tmp_path):
         ({"horizon": 41}, "too short"),
         ({"horizon": 0}, "at least 1"),
         ({"horizon": 1.5}, "whole number"),
+        ({"resume": True}, "resume needs save"),
         ({"freq": "D"}, "freq does not apply"),
     ],
 )

@@ -8,16 +8,20 @@ from morrow._core.sampling import hold_out
 from morrow._core.windows import Windows
 from morrow._evaluation.benchmark_data import panel_of_rows
 from morrow._scoring import Validation
+from morrow._training import loop
 from morrow._training.run import Budget, Run
 from morrow.models import Informer, PatchTST, Transformer
 from morrow.models._contract import Task
+from morrow.models._networks.published import PublishedPredictor
 from morrow.models._registry import restore
 
 FORMS = [
     *(PatchTST(preset=preset) for preset in ("morrow", "authors", "tslib", "tfb")),
     PatchTST(affine=True, subtract_last=True, individual=True, decomposition=5, head_dropout=0.1),
     PatchTST(revin=False, heads=3, patch=5, stride=3, residual_attention=True),
+    PatchTST(recipe="authors", batch_size=8),
     Informer(),
+    Informer(recipe="authors", width=16),
     Informer(calendar="learned", window_norm=False, distil=False, label=0, heads=1),
     Transformer(calendar="none", circular=True),
 ]
@@ -62,6 +66,35 @@ def test_a_season_is_learned_and_the_network_exports_for_any_batch(model):
     torch.testing.assert_close(exported.module()(*inputs), predictor.network(*inputs))
 
 
+@pytest.mark.parametrize(
+    ("model", "rates"),
+    [
+        (PatchTST(recipe="authors", epochs=6, layers=1, batch_size=16), [0.04, 1, 1, 1, 0.9, 0.81]),
+        (Informer(recipe="authors", epochs=4, width=8, batch_size=16), [1, 1, 0.5, 0.25]),
+    ],
+    ids=["patchtst", "informer"],
+)
+def test_the_authors_recipe_visits_each_window_once_an_epoch_at_that_epochs_rate(model, rates, monkeypatch):
+    origins, used, examples, update = [], [], PublishedPredictor.examples, loop.State.update
+    monkeypatch.setattr(
+        PublishedPredictor, "examples", lambda self, cut: origins.append(cut.origin) or examples(self, cut)
+    )
+    monkeypatch.setattr(loop.State, "update", lambda self, rate: used.append(rate) or update(self, rate))
+    model.fit(Task(train=waves(rows=77), horizon=6, context=24))
+    epochs = np.reshape(origins, (len(rates), -1))
+    assert (np.sort(epochs) == np.arange(24, 72)).all() and (epochs[0] != epochs[1]).any()
+    np.testing.assert_allclose(used, 1e-4 * np.repeat(rates, 3))
+
+
+def test_the_authors_recipe_is_judged_by_the_squared_error_of_standardised_values():
+    job = task(waves(), 2)
+    predictor, windows = PatchTST(recipe="authors").fit(job), job.validation.windows
+    frames = windows.frames()
+    error = predictor.outputs(frames)[..., 0] - frames.labels(6)
+    spread = job.train.targets[: job.train.lengths[0]].std(axis=0)
+    assert predictor.held_out_loss(job.validation) == pytest.approx(((error / spread) ** 2).mean(), rel=1e-4)
+
+
 @pytest.mark.parametrize("shift", [-1, 1])
 def test_the_newest_step_reaches_the_encoder_however_patches_fall(shift):
     predictor = PatchTST(patch=8).fit(task(waves(), 5, context=24 + shift))
@@ -95,6 +128,7 @@ def test_pretraining_then_a_probe_or_fine_tuning_at_another_horizon():
         (lambda: PatchTST(revin=False, affine=True), "turn revin on"),
         (lambda: PatchTST(patch=64).fit(task(waves(), 1)), "Change context, patch or stride"),
         (lambda: PatchTST(individual=True).pretrain([task(waves(), 1)]), "one encoder"),
+        (lambda: Informer(epochs=3), "Set recipe to authors"),
         (lambda: Informer(label=64).fit(task(waves(), 1)), "longer than the context"),
     ],
 )

@@ -36,7 +36,8 @@ def recipe(**changes):
 
 
 def test_the_schedule_rises_and_falls():
-    assert [rate_factor(at, 0.1) for at in (0.05, 0.1, 0.55, 1)] == pytest.approx([0.5, 1, 0.51, 0.02])
+    recipe = Recipe(steps=1, batch_size=1, learning_rate=1, warm_up=0.1)
+    assert [rate_factor(at, recipe) for at in (0.05, 0.1, 0.55, 1)] == pytest.approx([0.5, 1, 0.51, 0.02])
 
 
 def test_training_stops_early_and_keeps_the_best_weights():
@@ -126,6 +127,23 @@ def test_a_resumed_fit_equals_an_unbroken_one(tmp_path, monkeypatch, step, actio
     assert next(steps) <= 42  # it carried on, and did not start again
     assert (tmp_path / "broken").read_bytes() == (tmp_path / "whole").read_bytes()
     assert sorted(path.name for path in tmp_path.iterdir()) == ["broken", "whole"]
+
+
+def test_a_resumed_benchmark_equals_an_unbroken_one(tmp_path, monkeypatch):
+    model = PatchTST(recipe="authors", epochs=3, layers=1)
+    options = {"model": model, "context": 24, "time_limit": None, "progress": False}
+    monkeypatch.setattr(loop, "_CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(loop, "_CHECKPOINT_SHARE", 1e9)
+    data = morrow.example().query("store == 'Harbour'")[["date", "sales"]]
+    whole = morrow.benchmark(data, 7, **options)
+    steps = stop_at(monkeypatch, 6, crash)
+    with pytest.raises(SystemExit):
+        morrow.benchmark(data, 7, save=tmp_path, **options)
+    with pytest.raises(morrow.MorrowError, match="other data or other options"):
+        morrow.benchmark(data, 7, save=tmp_path, resume=True, protocol="tfb", train_ratio=0.5, **options)
+    assert morrow.benchmark(data, 7, save=tmp_path, resume=True, **options).mse == whole.mse
+    assert next(steps) <= 2 + 3 * ((int(0.7 * len(data)) - 30) // 128)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["pred.npy", "true.npy"]
 
 
 TWO_PROCESSES = """

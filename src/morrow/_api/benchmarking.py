@@ -2,7 +2,8 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,7 @@ from morrow._evaluation.benchmark_data import for_features, read_benchmark, read
 from morrow._evaluation.protocols import GridSplit, Protocol
 from morrow._io.grids import is_grid
 from morrow._io.source import load
+from morrow._storage.checkpoints import checkpoint_folder, reserved
 from morrow.models import Model
 
 
@@ -50,6 +52,7 @@ def benchmark(
     train_ratio: float | None = None,
     stride: int = 1,
     save: Location | None = None,
+    resume: bool = False,
     start: str | None = None,
     freq: str | None = None,
     axes: Any = None,
@@ -59,11 +62,13 @@ def benchmark(
 
     `model` is "patchtst" by default, or the kind of `init`; a fitted model, or its file, is scored as it is.
     The result has `mse`, `mae`, `windows` and `fit_seconds`, and all its figures in `to_dict()`. By default
-    the whole run ends within ten minutes.
+    the whole run ends within ten minutes. The folder `save` also keeps the fit's checkpoints, for `resume`.
     """
     started, (running,) = time.monotonic(), split_options(options, RunOptions)
     at_least("stride", stride, 1)
     at_most("stride", stride, MAX_STEPS)
+    if resume and save is None:
+        raise MorrowError("resume needs save: checkpoints are kept in that folder.")
     contender: Contender
     if is_fitted(model):
         _refuse(
@@ -72,6 +77,7 @@ def benchmark(
             init=init,
             freeze=freeze or None,
             context=running.context,
+            resume=resume or None,
         )
         contender = state_of(model).forecaster
     else:
@@ -81,12 +87,18 @@ def benchmark(
     inputs = [data, *files_behind(init), *(files_behind(model) if is_fitted(model) else ())]
     samples = isinstance(data, str | os.PathLike) and Path(data).suffix.lower() == ".json"
 
-    def ready(panel: Panel, steps: int, usual_seconds: float) -> Contender:
-        _check_suits(contender, panel, steps)
+    @contextmanager
+    def ready(seen: list[Panel], steps: int, usual_seconds: float) -> Iterator[tuple[Contender, Path | None]]:
+        """The contender for these rows, with its time and its checkpoints; and the folder to save in."""
+        _check_suits(contender, seen[0], steps)
+        folder, limit = _folder(save, inputs), running.seconds(usual_seconds)
         if not isinstance(contender, FitRequest):
-            return contender
-        limit = running.seconds(usual_seconds)
-        return replace(contender, horizon=steps, seconds=limit and limit - (time.monotonic() - started))
+            yield contender, folder
+            return
+        request = replace(contender, horizon=steps, seconds=limit and limit - (time.monotonic() - started))
+        output = folder and folder / "fit"
+        with reserved(output, request.world), checkpoint_folder(output, resume, request, seen) as checkpoints:
+            yield replace(request, checkpoints=checkpoints), folder
 
     if not (samples or is_grid(data)):
         _refuse("a table", start=start, freq=freq, axes=axes)
@@ -95,10 +107,12 @@ def benchmark(
             panel, steps_in(horizon, panel), name=protocol or "tslib", strategy=strategy,
             split=split or "ratio", stride=int(stride), train_ratio=plain(train_ratio),
         )  # fmt: skip
-        return benchmark_table(
-            ready(panel, plan.horizon, TABLE_SECONDS), plan, scored, progress=running.progress,
-            folder=_folder(save, inputs), limit_includes_scoring=running.time_limit == "auto",
-        )  # fmt: skip
+        seen = [panel.until(plan.train), panel.until(plan.seen)]
+        with ready(seen, plan.horizon, TABLE_SECONDS) as (entrant, folder):
+            return benchmark_table(
+                entrant, plan, scored, progress=running.progress, folder=folder,
+                limit_includes_scoring=running.time_limit == "auto",
+            )  # fmt: skip
 
     _refuse(
         "a grid",
@@ -116,10 +130,9 @@ def benchmark(
     else:
         panel = load(data, ReadOptions(**reading)).panel
         cut = GridSplit.by_time(panel, steps := steps_in(horizon, panel))
-    return benchmark_grid(
-        ready(panel, steps, GRID_SECONDS), replace(cut, tests=cut.tests[::stride]), steps,
-        progress=running.progress, folder=_folder(save, inputs),
-    )  # fmt: skip
+    with ready([cut.train], steps, GRID_SECONDS) as (entrant, folder):
+        cut = replace(cut, tests=cut.tests[::stride])
+        return benchmark_grid(entrant, cut, steps, progress=running.progress, folder=folder)
 
 
 def _check_suits(contender: Contender, panel: Panel, horizon: int) -> None:

@@ -392,6 +392,7 @@ def benchmark(
     train_ratio: Annotated[float | None, Option(help="TFB's share of the fitted rows that train.")] = None,
     stride: Annotated[int, Option(help="From one test window to the next.")] = 1,
     save: Annotated[Path | None, Option(metavar="DIR", help="Write pred.npy and true.npy here.")] = None,
+    resume: Resume = False,
     start: Annotated[str | None, Option(help="The first time of an array that holds none.")] = None,
     freq: Annotated[str | None, Option(help="That array's step.")] = None,
     axes: Annotated[list[str] | None, Option(metavar="A,B", help="That array's axes.")] = None,
@@ -402,8 +403,8 @@ def benchmark(
         file, value_of(horizon), model=model, settings=model_options(settings),
         init=init, freeze=names(freeze),
         protocol=protocol, strategy=strategy, split=split, features=features, target=target,
-        train_ratio=train_ratio, stride=stride, save=save, start=start, freq=freq, axes=names(axes) or None,
-        **options,
+        train_ratio=train_ratio, stride=stride, save=save, resume=resume,
+        start=start, freq=freq, axes=names(axes) or None, **options,
     )  # fmt: skip
     print(json.dumps(result.to_dict(), indent=2) if as_json else result)
 

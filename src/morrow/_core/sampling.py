@@ -72,6 +72,12 @@ class Sampler:
         windows = self.windows(rng, size)
         return Frames(self.panel, windows.item, windows.origin)
 
+    def every_frame(self) -> Frames:
+        low, high = (bound.reshape(self.panel.items, -1) for bound in (self._low, self._high))
+        low, counts = low.min(axis=1), np.maximum(high.max(axis=1) - low.min(axis=1) + 1, 0)
+        item = np.repeat(np.arange(self.panel.items), counts)
+        return Frames(self.panel, item, np.arange(len(item)) + (low - np.cumsum(counts) + counts)[item])
+
 
 def _stakes(panel: Panel) -> np.ndarray | float:
     """[series]: each site's variability over its item's. Sites share a unit, so the busy ones matter."""

@@ -159,9 +159,8 @@ def benchmark_grid(
 def _scoring_seconds(request: FitRequest, plan: Protocol, scored: list[int]) -> float:
     """How long scoring will take, from a barely trained model's pace on training rows."""
     count = max(1, _PILOT_WINDOWS // plan.tests.panel.channels)
-    pilot = fit(
-        plan.tests.panel.until(plan.train), replace(request, steps=1, progress=False, validation=None)
-    )
+    brief = replace(request, steps=1, progress=False, validation=None, checkpoints=None)
+    pilot = fit(plan.tests.panel.until(plan.train), brief)
     tests = plan.tests[:count]
     earlier = replace(tests, origin=np.maximum(tests.origin - count - plan.horizon, 1))
     started = time.monotonic()

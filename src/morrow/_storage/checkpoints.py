@@ -13,6 +13,7 @@ import numpy as np
 
 from morrow._core.files import Location, atomic, check_writable, locked
 from morrow._core.messages import MorrowError
+from morrow._core.panel import Panel
 from morrow._engine import FitRequest
 from morrow._io.layout import History
 from morrow._training.run import World
@@ -37,7 +38,11 @@ def reserved(output: Location | None, world: World) -> Iterator[None]:
 
 @contextmanager
 def checkpoint_folder(
-    output: Location | None, resume: bool, request: FitRequest, histories: Sequence[History], interrupt: Event
+    output: Location | None,
+    resume: bool,
+    request: FitRequest,
+    data: Sequence[History | Panel],
+    interrupt: Event | None = None,
 ) -> Iterator[Path | None]:
     """Yield `<output>.checkpoints`, which is removed once there is nothing in it to carry on from."""
     if output is None:
@@ -45,7 +50,7 @@ def checkpoint_folder(
             raise MorrowError("resume needs output: checkpoints are kept beside the model file.")
         yield None
         return
-    folder, fingerprint = Path(f"{os.fspath(output)}.checkpoints"), _fingerprint(request, histories)
+    folder, fingerprint = Path(f"{os.fspath(output)}.checkpoints"), _fingerprint(request, data)
     label, world = folder / _LABEL, request.world
     check_writable(label if os.path.isdir(folder) else folder)  # noqa: PTH112 - its name may be too long
     if folder.is_file() or any(not _is_ours(entry) for entry in folder.glob("*")):
@@ -68,7 +73,7 @@ def checkpoint_folder(
     finished = False
     try:
         yield folder
-        finished = not interrupt.is_set()
+        finished = not (interrupt and interrupt.is_set())
     finally:
         if world.leads and (finished or not any(folder.glob("*.safetensors"))):
             _remove(folder)
@@ -85,7 +90,7 @@ def _remove(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def _fingerprint(request: FitRequest, histories: Sequence[History]) -> str:
+def _fingerprint(request: FitRequest, data: Sequence[History | Panel]) -> str:
     """Of all that a fit learns from and starts from. Only the time limit and the machine may differ."""
     digest = hashlib.sha256(repr((request.model.name, request.model.options())).encode())
 
@@ -98,10 +103,12 @@ def _fingerprint(request: FitRequest, histories: Sequence[History]) -> str:
                 digest.update(block.tobytes())
 
     add((request.horizon, request.context, request.freeze, request.seed, request.steps), {})
-    for history in histories:
-        panel, stored = history.panel, ("targets", "known", "past", "static", "offsets", "starts", "lengths")
+    stored = ("targets", "known", "past", "static", "offsets", "starts", "lengths")
+    for one in data:
+        panel = one if isinstance(one, Panel) else one.panel
         add((panel.schema, panel.calendar, panel.grid), {name: getattr(panel, name) for name in stored})
-        add(*history.layout.to_saved())
+        if isinstance(one, History):
+            add(*one.layout.to_saved())
     for member in request.init.ensemble.members if request.init else ():
         saved = member.save()
         add((saved.model, saved.options, saved.shape), saved.arrays)

@@ -23,7 +23,6 @@ from morrow._core.records import build
 from morrow._training.devices import can_compile, mixed_precision, private_randomness
 from morrow._training.run import Recipe, Run, process_group
 
-_EPSILON = 1e-6  # above rounding noise, which Adam would otherwise blow up where a gradient is truly zero
 _CHECKPOINT_SECONDS = 2.0
 _CHECKPOINT_SHARE = 0.02
 _VALIDATION_SHARE = 0.15
@@ -70,11 +69,11 @@ class State:
         """Clip the gradient, take a fused AdamW step, and move the average."""
         recipe = self.recipe
         self.gradient.mul_((recipe.clip / (self.gradient.norm() + 1e-12)).clamp(max=1))
-        first, second = self._moments
+        (first, second), (beta1, beta2) = self._moments, recipe.betas
         adamw(
             [self.weights], [self.gradient], [first], [second], [], [self._updates],
             fused=True, amsgrad=False, maximize=False,
-            beta1=0.9, beta2=0.99, eps=_EPSILON, lr=rate, weight_decay=recipe.weight_decay,
+            beta1=beta1, beta2=beta2, eps=recipe.epsilon, lr=rate, weight_decay=recipe.weight_decay,
         )  # fmt: skip
         self.gradient.zero_()
         self.position.step += 1
@@ -136,6 +135,7 @@ class Objective:
         gather: Turns a slice of that into tensors on the network's device, with examples on the first axis.
         loss: The mean loss over the examples in those tensors.
         validate: A held-out loss of the network as it stands, or None if nothing is held out.
+        in_order: Gives the batch of a step's number and a size, in place of `draw`.
 
     Torch's global generator is seeded for `gather` and `loss`, and for nothing else.
     """
@@ -144,6 +144,7 @@ class Objective:
     gather: Callable[[Any], Sequence[Tensor]]
     loss: Callable[..., Tensor]
     validate: Callable[[], float] | None = None
+    in_order: Callable[[int, int], Any] | None = None
 
 
 def train(network: nn.Module, objective: Objective, recipe: Recipe, run: Run) -> Position:
@@ -163,9 +164,11 @@ def train(network: nn.Module, objective: Objective, recipe: Recipe, run: Run) ->
     return trainer.state.position
 
 
-def rate_factor(progress: float, warm_up: float) -> float:
-    """A linear rise over the first `warm_up` of the schedule, then half a cosine down to 2 %."""
-    if progress < warm_up:
+def rate_factor(progress: float, recipe: Recipe) -> float:
+    """By default a linear rise over the warm-up, then half a cosine down to 2 %."""
+    if recipe.schedule:
+        return recipe.schedule(min(progress, 1.0))
+    if progress < (warm_up := recipe.warm_up):
         return progress / warm_up
     return 0.02 + 0.49 * (1 + math.cos(math.pi * min(1.0, (progress - warm_up) / (1 - warm_up))))
 
@@ -212,7 +215,7 @@ class _Trainer:
         while not position.finished and (left := budget.remaining() - self.check_seconds) > 0:
             spent = 1 - left / seconds if math.isfinite(seconds) and not budget.steps else 0.0
             position.progress = max((position.step + 1) / self.steps, resumed_at + (1 - resumed_at) * spent)
-            self.step(self.recipe.learning_rate * rate_factor(position.progress, self.recipe.warm_up))
+            self.step(self.recipe.learning_rate * rate_factor(position.progress, self.recipe))
             affordable = budget.steps or self.checked_seconds <= _VALIDATION_SHARE * (seconds - left)
             due = position.progress * self.recipe.checks >= position.checks + 1
             if position.step >= self.steps or (due and (affordable or math.isinf(seconds))):
@@ -234,8 +237,9 @@ class _Trainer:
         self.network.eval()
 
     def step(self, rate: float) -> None:
-        rng = np.random.default_rng([self.run.seed, self.state.position.step])
-        batch = self.objective.draw(rng, max(self.recipe.batch_size, self.world.size))
+        objective, step = self.objective, self.state.position.step
+        rng, size = np.random.default_rng([self.run.seed, step]), max(self.recipe.batch_size, self.world.size)
+        batch = objective.in_order(step, size) if objective.in_order else objective.draw(rng, size)
         with private_randomness(int(rng.integers(1 << 62)) + self.world.rank, self.device):
             self.backpropagate(batch)
         self.state.update(rate)

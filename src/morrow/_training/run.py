@@ -5,7 +5,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -138,6 +138,8 @@ class Recipe:
     Attributes:
         steps: The schedule's length, unless the budget fixes the steps or its time runs out first.
         micro_batch: How many examples go through the network at once on a CPU, to stay in its cache.
+        schedule: The share of `learning_rate` at each point from 0 to 1, in place of a warm-up and a cosine.
+        epsilon: Adam's. It is above rounding noise, which would be blown up where a gradient is truly zero.
         averaging: The weights that are validated and kept are a moving average over about this share of
             the steps so far; 0 keeps the raw weights.
         patience: Training stops after this many validation checks in a row without a gain.
@@ -149,6 +151,9 @@ class Recipe:
     weight_decay: float = 0.01
     micro_batch: int | None = None
     warm_up: float = 0.05
+    schedule: Callable[[float], float] | None = None
+    betas: tuple[float, float] = (0.9, 0.99)
+    epsilon: float = 1e-6
     clip: float = 1.0
     averaging: float = 0.1
     checks: int = 12

@@ -119,13 +119,13 @@ class EncoderLayer(nn.Module):
         self.attention_norm = make_norm(norm, width, eps)
         self.feed_forward = FeedForward(width, hidden, activation, dropout)
         self.feed_forward_norm = make_norm(norm, width, eps)
-        self.dropout = Dropout(dropout)
+        self.dropout = self.attention_dropout = Dropout(dropout)
 
     def forward(self, x: Tensor, visible: Tensor | None = None, carry: ScoreCarry | None = None) -> Tensor:
         if self.pre_norm:
-            x = x + self.dropout(self.attention(self.attention_norm(x), None, visible, carry))
+            x = x + self.attention_dropout(self.attention(self.attention_norm(x), None, visible, carry))
             return x + self.dropout(self.feed_forward(self.feed_forward_norm(x)))
-        x = self.attention_norm(x + self.dropout(self.attention(x, None, visible, carry)))
+        x = self.attention_norm(x + self.attention_dropout(self.attention(x, None, visible, carry)))
         return self.feed_forward_norm(x + self.dropout(self.feed_forward(x)))
 
 

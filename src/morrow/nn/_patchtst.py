@@ -98,6 +98,7 @@ class PatchTSTConfig:
     norm: Norm = "layer"
     pre_norm: bool = False
     skips_after_norm: bool = False  # the authors' reading of pre-norm
+    drops_twice: bool = False  # as the authors do with the attention's result
     final_norm: Norm | None = None
     residual_attention: bool = False
     dropout: float = 0.0
@@ -116,7 +117,7 @@ class _NormFirstLayer(EncoderLayer):
 
     def forward(self, x: Tensor, visible: Tensor | None = None, carry: ScoreCarry | None = None) -> Tensor:
         x = self.attention_norm(x)
-        x = self.feed_forward_norm(x + self.dropout(self.attention(x, None, visible, carry)))
+        x = self.feed_forward_norm(x + self.attention_dropout(self.attention(x, None, visible, carry)))
         return x + self.dropout(self.feed_forward(x))
 
 
@@ -134,7 +135,7 @@ class PatchEncoder(nn.Module):
             dropout=config.dropout,
         )
         self.gaps = nn.Parameter(torch.zeros(config.patch, config.width)) if config.gaps else None
-        self.layers = nn.ModuleList(
+        layers = [
             (_NormFirstLayer if config.pre_norm and config.skips_after_norm else EncoderLayer)(
                 Attention(config.width, config.heads, dropout=config.attention_dropout),
                 config.hidden,
@@ -144,7 +145,10 @@ class PatchEncoder(nn.Module):
                 dropout=config.dropout,
             )
             for _ in range(config.layers)
-        )
+        ]
+        for layer in layers if config.drops_twice else ():
+            layer.attention_dropout = Dropout(1 - (1 - config.dropout) ** 2)
+        self.layers = nn.ModuleList(layers)
         self.norm = make_norm(config.final_norm, config.width) if config.final_norm else nn.Identity()
 
     def forward(self, patches: Tensor, missing: Tensor | None = None) -> Tensor:

@@ -1,7 +1,7 @@
 """What PatchTST, Informer and the Transformer share: sizes, scaling, and the faults of imported weights."""
 
 from dataclasses import dataclass, fields, replace
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -20,6 +20,15 @@ _SAMPLED_ROWS = 200_000
 class PaperModel(NetworkModel):
     """Sizes that are left out are chosen from the data's shape."""
 
+    _published_options: ClassVar[dict[str, Any]]
+
+    recipe: Literal["morrow", "authors"] = option(
+        "morrow", "Our training, or the paper's: its sizes, one value, squared error, and whole epochs."
+    )
+    epochs: int | None = option(None, "In the authors' recipe, the most passes over the windows.", 1, 10_000)
+    schedule: Literal["decay", "constant", "halving"] | None = option(
+        None, "In the authors' recipe, how the rate goes from epoch to epoch."
+    )
     width: int | None = option(None, "Features in a token.", 1, 8192)
     heads: int | None = option(None, "Attention heads. They must divide the width.", 1, 512)
     layers: int | None = option(None, "Encoder layers.", 1, 256)
@@ -37,6 +46,8 @@ class PaperModel(NetworkModel):
         super().__post_init__()
         if self.width and self.heads and self.width % self.heads:
             raise MorrowError(f"{self.name}'s heads ({self.heads}) must divide its width ({self.width}).")
+        if self.recipe != "authors" and (self.epochs or self.schedule):
+            raise MorrowError("epochs and schedule belong to the authors' recipe. Set recipe to authors.")
         if len(self._centres) != len(self._spreads) or not all(spread > 0 for spread in self._spreads):
             raise MorrowError(f"{self.name}'s fixed scaling needs a positive spread for each centre.")
 
@@ -44,6 +55,15 @@ class PaperModel(NetworkModel):
     def _joint(self) -> bool:
         """Whether the network tells variables apart, and so reads all those of a site together."""
         return bool(self._centres)
+
+    @property
+    def _point_only(self) -> bool:
+        return self._imported or self.recipe == "authors"
+
+    def _as_published(self) -> Self:
+        """A copy with the paper's settings for the options that were left out."""
+        options = dict(self._published_options)
+        return self._with_defaults(options.pop("width"), **options)
 
     def _refuse_faults(self, *faults: object) -> None:
         if self._imported or any(faults):
@@ -94,8 +114,9 @@ class PaperModel(NetworkModel):
 
     def _predictor_class(self) -> Any:
         from morrow.models._networks.paper_predictor import PaperPredictor
+        from morrow.models._networks.published import PublishedPredictor
 
-        return PaperPredictor
+        return PublishedPredictor if self.recipe == "authors" else PaperPredictor
 
 
 def variable_statistics(panel: Panel) -> tuple[np.ndarray, np.ndarray]:

@@ -26,10 +26,11 @@ class PaperOptions(NetworkOptions, Protocol):
     mean_weight: float | None
     mirror: float | None
     _centres: tuple[float, ...]
-    _imported: bool
 
     @property
     def _joint(self) -> bool: ...
+    @property
+    def _point_only(self) -> bool: ...
 
 
 class PaperPredictor(NetworkPredictor):
@@ -43,7 +44,7 @@ class PaperPredictor(NetworkPredictor):
 
     def predict(self, windows: Windows) -> Forecast:
         forecast = super().predict(windows)
-        if not self.model._imported:
+        if not self.model._point_only:
             return forecast
         # One value has no interval for calibration to stretch, so the window's own deviation starts one.
         spread = filled(Scale.of(windows.history(self.context)).spread)[..., None]

@@ -16,6 +16,7 @@ from morrow._core.messages import MorrowError, unknown
 from morrow._core.panel import Panel
 from morrow._core.sampling import Sampler
 from morrow._core.windows import Frames, Windows
+from morrow._scoring import Validation
 from morrow._training import devices
 from morrow._training.loop import Objective, train
 from morrow._training.run import Recipe, Run
@@ -161,9 +162,13 @@ class NetworkPredictor(Predictor):
             return sampler.frames(rng, size) if self.joint else sampler.windows(rng, size)
 
         def validate() -> float:
-            return float(np.mean([validation.score(self) for validation in held]))
+            return float(np.mean([self.held_out_loss(validation) for validation in held]))
 
         return Objective(draw, self.examples, self.loss, validate if held else None) if samplers else None
+
+    def held_out_loss(self, validation: Validation) -> float:
+        """What decides which weights are kept."""
+        return validation.score(self)
 
     def parts(self) -> dict[str, list[nn.Parameter]]:
         """What `freeze` can name."""

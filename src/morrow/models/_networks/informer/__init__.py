@@ -1,7 +1,7 @@
 """The options of Informer and of the plain Transformer, and how their sizes follow from the data."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from morrow._core.arrays import Array
@@ -22,6 +22,7 @@ Freq = Literal["s", "t", "h", "d", "b", "w", "m", "q"]
 
 _DAY = 86_400
 _FREQ_BELOW: dict[int, Freq] = {60: "s", 3600: "t", _DAY: "h", 7 * _DAY: "d", 27 * _DAY: "w", 350 * _DAY: "m"}
+_PUBLISHED_CONTEXT = 96
 _CACHED_VALUES = 1 << 21  # in the largest tensor of a micro-batch
 
 
@@ -33,6 +34,10 @@ class Transformer(PaperModel):
     """
 
     name: ClassVar[str] = "transformer"
+    _published_options: ClassVar[dict[str, Any]] = {  # the defaults of Informer's release
+        "width": 512, "head_size": 64, "hidden": 2048, "activation": "gelu",
+        "epochs": 6, "schedule": "halving", "batch_size": 32, "learning_rate": 1e-4,
+    }  # fmt: skip
 
     decoder_layers: int = option(1, "Decoder layers.", 1, 256)
     label: int | None = option(None, "Steps of history that start the decoder.", 0, MAX_CONTEXT)
@@ -49,6 +54,12 @@ class Transformer(PaperModel):
 
     def _plan(self, task: Task) -> tuple[Self, Shape]:
         self._refuse_faults(self._release, self._decoder_channels)
+        if self.recipe == "morrow":
+            return self._sized(task)
+        form = replace(self._as_published(), circular=True, window_norm=False, _release="authors-mixed")
+        return form._sized(replace(task, context=task.context or _PUBLISHED_CONTEXT))
+
+    def _sized(self, task: Task) -> tuple[Self, Shape]:
         season = task.train.calendar.season
         wanted = min(max(task.horizon, 2 * season, 32), 192)
         spare = (task.train.typical_length - task.horizon) // 3
@@ -73,8 +84,9 @@ class Transformer(PaperModel):
         from morrow.nn._informer import EncoderDecoderConfig
 
         variables = shape.variables if self._joint else 1
-        channels = variables if self._imported else 2 * variables  # ours is told where the gaps are
-        decoder_channels, outputs = self._decoder_channels or (channels, OUTPUTS * variables)
+        # Ours is told where the gaps are.
+        channels, outputs = (variables,) * 2 if self._point_only else (2 * variables, OUTPUTS * variables)
+        decoder_channels, outputs = self._decoder_channels or (channels, outputs)
         return self._config_from_options(
             EncoderDecoderConfig,
             channels=channels,
@@ -90,7 +102,7 @@ class Transformer(PaperModel):
     def _build(self, shape: Shape) -> "nn.Module":
         from morrow.models._networks.informer.network import EncoderDecoderModule
 
-        return EncoderDecoderModule(self._network_config(shape), self.label or 0, point_only=self._imported)
+        return EncoderDecoderModule(self._network_config(shape), self.label or 0, point_only=self._point_only)
 
     def _inputs(self, shape: Shape, windows: Any) -> tuple[Scale, Sequence[Array]]:
         scale, *inputs = self._scaled_history(shape, windows)

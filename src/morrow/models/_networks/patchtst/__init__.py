@@ -20,9 +20,10 @@ if TYPE_CHECKING:
     from morrow.nn._patchtst import PatchTSTConfig
 
 _LIBRARY = {"norm": "layer", "activation": "gelu", "patch_bias": False, "learned_positions": False}
+_AUTHORS_LAYERS = {"skips_after_norm": True, "drops_twice": True}
 _PRESETS: dict[str, dict[str, Any]] = {
     "morrow": {"norm": "batch", "activation": "relu", "pre_norm": True},
-    "authors": {"norm": "batch", "activation": "gelu", "residual_attention": True, "skips_after_norm": True},
+    "authors": {"norm": "batch", "activation": "gelu", "residual_attention": True, **_AUTHORS_LAYERS},
     "tslib": {**_LIBRARY, "final_norm": "batch"},
     "tfb": {**_LIBRARY, "final_norm": "layer"},
 }
@@ -31,6 +32,7 @@ _SIZES = {1e5: (16, 0.2), 2e5: (32, 0.2), 1e6: (64, 0.2), 3e6: (64, 0.1), math.i
 _MIRRORED_VALUES = 40_000  # mirroring augments little data, and only takes capacity from much
 _LITTLE, _MUCH = 20_000, 500_000
 _TOKENS = 16
+_PUBLISHED_CONTEXT = 336
 _MOST_TOKENS = 4096
 _CACHED_VALUES = 1 << 21  # in the largest tensor of a micro-batch
 
@@ -43,6 +45,10 @@ class PatchTST(PaperModel):
     """
 
     name: ClassVar[str] = "patchtst"
+    _published_options: ClassVar[dict[str, Any]] = {  # PatchTST/42 on ETTh1 and ETTh2
+        "width": 16, "head_size": 4, "hidden": 128, "dropout": 0.3,
+        "epochs": 100, "schedule": "decay", "batch_size": 128, "learning_rate": 1e-4,
+    }  # fmt: skip
 
     preset: Literal["morrow", "authors", "tslib", "tfb"] = option(
         "morrow", "The network's form: ours, the paper's, Time-Series-Library's or TFB's."
@@ -80,6 +86,13 @@ class PatchTST(PaperModel):
 
     def _plan(self, task: Task) -> tuple[Self, Shape]:
         self._refuse_faults(self._drops_newest)
+        if self.recipe == "morrow":
+            return self._sized(task)
+        form = replace(self._as_published(), preset="authors" if self.preset == "morrow" else self.preset)
+        model, shape = form._sized(replace(task, context=task.context or _PUBLISHED_CONTEXT))
+        return model._standardising(task.train), shape
+
+    def _sized(self, task: Task) -> tuple[Self, Shape]:
         width, dropout = next(size for most, size in _SIZES.items() if training_size(task) <= most)
         context = task.context or max(_default_context(task), self.patch or 1)
         published = self.preset != "morrow"
@@ -127,7 +140,7 @@ class PatchTST(PaperModel):
     def _build(self, shape: Shape) -> "nn.Module":
         from morrow.models._networks.patchtst.network import PatchTSTModule
 
-        return PatchTSTModule(self._network_config(shape), point_only=self._imported)
+        return PatchTSTModule(self._network_config(shape), point_only=self._point_only)
 
     def _inputs(self, shape: Shape, windows: Any) -> tuple[Scale, Sequence[Array]]:
         scale, *inputs = self._scaled_history(shape, windows)
@@ -164,10 +177,10 @@ class PatchTST(PaperModel):
     def pretrain(self, tasks: Sequence[Task]) -> Predictor:
         from morrow.models._networks.patchtst.network import pretrained
 
-        if self.decomposition or self._joint:
+        if self.decomposition or self._joint or self._point_only:
             raise MorrowError(
                 "Masked pretraining learns one encoder for any series. "
-                "Leave out decomposition, individual, affine and revin."
+                "Leave out decomposition, individual, affine, revin and recipe."
             )
         apart = replace(self, stride=self.stride or self.patch, padding=self.padding or False)
         start = apart._start(tasks[0])
