@@ -3,6 +3,7 @@ import torch
 from torch.testing import assert_close
 
 from morrow import nn
+from morrow.nn._attention import FactoredCarry
 
 
 @pytest.fixture(autouse=True)
@@ -30,6 +31,18 @@ def test_every_path_gives_the_textbook_result_and_gradients(width, heads, size, 
     for out in (ours, textbook(attention, x, x if source is None else source)):
         results.append((out, torch.autograd.grad(out.sin().sum(), [x, *attention.parameters()])))
     assert_close(*results)
+
+
+@pytest.mark.parametrize("sizes", [(1, 1, 1), (1, 40, 1)], ids=["small scores", "overflow midway"])
+def test_carrying_queries_and_keys_equals_carrying_scores(sizes):
+    layers = [nn.Attention(16, 4).double() for _ in sizes]
+    x = torch.randn(len(sizes), 3, 5, 16, dtype=torch.float64, requires_grad=True)
+    results = []
+    for carry in (nn.ScoreCarry(), FactoredCarry()):
+        out = sum(layer(sizes[k] * x[k], carry=carry) for k, layer in enumerate(layers))
+        results.append((out, torch.autograd.grad(out.sin().sum(), x)))
+    assert_close(*results)
+    assert (carry.total is None) == (max(sizes) == 1)
 
 
 @pytest.mark.parametrize("carry", [False, True])

@@ -99,10 +99,11 @@ def test_dropout_follows_the_global_seed_and_keeps_the_mean():
     assert dropout.eval()(x) is x
 
 
-def test_dropout_folded_into_relu_equals_the_plain_one():
-    block, x = nn.FeedForward(4, 16, "relu", 0.4), torch.randn(3, 5, 4, requires_grad=True)
+@pytest.mark.parametrize("activation", ["relu", "gelu"])
+def test_dropout_folded_into_the_activation_equals_the_plain_one(activation):
+    block, x = nn.FeedForward(4, 16, activation, 0.4), torch.randn(3, 5, 4, requires_grad=True)
     results = []
-    for run in (block, lambda x: block.contract(block.dropout(block.expand(x).relu()))):
+    for run in (block, lambda x: block.contract(block.dropout(block.activation(block.expand(x))))):
         torch.manual_seed(0)
         out = run(x)
         results.append((out, torch.autograd.grad(out.square().sum(), [x, *block.parameters()])))

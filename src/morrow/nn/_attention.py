@@ -27,6 +27,22 @@ class ScoreCarry:
         return self.total
 
 
+@dataclass
+class FactoredCarry(ScoreCarry):
+    """The same sum, kept as the earlier queries and keys `[B, h, features, L]` while layers allow that.
+
+    A sum of scores is the score of the joined queries and keys, which are far smaller. They are in base 2.
+    """
+
+    queries: tuple[Tensor, ...] = ()
+    keys: tuple[Tensor, ...] = ()
+
+    def add(self, scores: Tensor) -> Tensor:
+        if self.total is None and self.keys:
+            self.total = torch.cat(self.keys, 2).mT @ torch.cat(self.queries, 2) * math.log(2)
+        return super().add(scores)
+
+
 class Attention(nn.Module):
     """Full multi-head attention: queries `[B, Lq, D]` and a source `[B, Lk, D]` → `[B, Lq, D]`.
 
@@ -57,11 +73,10 @@ class Attention(nn.Module):
         visible: Tensor | None = None,
         carry: ScoreCarry | None = None,
     ) -> Tensor:
-        plain = (
-            source is None and visible is None and carry is None and not (self.causal or self.dropout.active)
-        )
-        if plain and self._dense:
-            quick = _narrow_attention(x, self.heads, (self.query, self.key, self.value), self.out)
+        plain = source is None and visible is None and not (self.causal or self.dropout.active)
+        factored = carry or FactoredCarry()
+        if plain and self._dense and isinstance(factored, FactoredCarry) and factored.total is None:
+            quick = _narrow_attention(x, self.heads, (self.query, self.key, self.value), self.out, factored)
             if quick is not None:
                 return quick
         source = x if source is None else source
@@ -235,7 +250,7 @@ class ReleasedProbSparseAttention(ProbSparseAttention):
 
 
 def _narrow_attention(
-    x: Tensor, heads: int, projections: Sequence[nn.Linear], out: nn.Linear
+    x: Tensor, heads: int, projections: Sequence[nn.Linear], out: nn.Linear, carry: FactoredCarry
 ) -> Tensor | None:
     """Self-attention for short sequences and narrow heads on a CPU, where torch's fused kernel is slowest.
 
@@ -258,10 +273,14 @@ def _narrow_attention(
     ones = nn.functional.pad(query.new_ones(heads, 1, 1), (x.shape[2], 0))
     packing = torch.cat([query * (size**-0.5 / math.log(2)), key, value, ones], dim=1).flatten(0, 1)
     packed = torch.baddbmm(packing[:, -1:], packing[:, :-1].expand(len(x), -1, -1), x.mT)
-    attended, totals = _UnshiftedAttention.apply(packed.view(-1, 3 * size + 1, x.shape[1]))
+    q, k, v = packed.unflatten(1, (heads, -1)).split([size, size, size + 1], dim=2)
+    queries, keys = (*carry.queries, q), (*carry.keys, k)
+    q, k = (torch.cat(parts, dim=2) if carry.keys else parts[0] for parts in (queries, keys))
+    attended, totals = _UnshiftedAttention.apply(*(part.flatten(0, 1) for part in (q, k, v)))
     least, most = totals.aminmax()
     if not (least > 1 / _SAFE_TOTAL and most < _SAFE_TOTAL):
         return None
+    carry.queries, carry.keys = queries, keys
     unpacking = _affine(out).T
     return torch.baddbmm(unpacking[-1], attended.view_as(x.mT).mT, unpacking[:-1].expand(len(x), -1, -1))
 
@@ -272,30 +291,23 @@ def _affine(layer: nn.Linear) -> Tensor:
     return torch.cat([layer.weight, bias[:, None]], dim=1)
 
 
-def _unpacked(packed: Tensor) -> Sequence[Tensor]:
-    size = packed.shape[1] // 3
-    return packed.split([size, size, size + 1], dim=1)
-
-
 class _UnshiftedAttention(torch.autograd.Function):
-    """`[B·h, 3e + 1, L]` → the result `[B·h, e, L]` and its base-2 denominators `[B·h, 1, L]`."""
+    """Two of `[B·h, ·, L]`, `[B·h, e + 1, L]` → the result `[B·h, e, L]` and denominators `[B·h, 1, L]`."""
 
     @staticmethod
-    def forward(ctx: Any, packed: Tensor) -> tuple[Tensor, Tensor]:
-        q, k, v = _unpacked(packed)
+    def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
         weights = torch.bmm(k.mT, q).exp2_()
-        sums, totals = torch.bmm(v, weights).split(q.shape[1], dim=1)
+        sums, totals = torch.bmm(v, weights).split([v.shape[1] - 1, 1], dim=1)
         attended = sums / totals
-        ctx.save_for_backward(packed, weights, attended, totals)
+        ctx.save_for_backward(q, k, v, weights, attended, totals)
         ctx.mark_non_differentiable(totals)
         return attended, totals
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, slope: Tensor, _: Tensor) -> Tensor:
-        packed, weights, attended, totals = ctx.saved_tensors
-        q, k, v = _unpacked(packed)
+    def backward(ctx: Any, slope: Tensor, _: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        q, k, v, weights, attended, totals = ctx.saved_tensors
         by_sums = slope / totals
         by_rows = torch.cat([by_sums, -(by_sums * attended).sum(1, keepdim=True)], dim=1)
         by_scores = torch.bmm(v.mT, by_rows * math.log(2)).mul_(weights)
-        return torch.cat([k @ by_scores, q @ by_scores.mT, by_rows @ weights.mT], dim=1)
+        return k @ by_scores, q @ by_scores.mT, by_rows @ weights.mT

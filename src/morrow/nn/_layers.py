@@ -1,6 +1,5 @@
 """The layers that every network uses: dropout, normalisation and the feed-forward block."""
 
-import math
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
@@ -11,6 +10,7 @@ Activation = Literal["relu", "gelu"]
 Norm = Literal["layer", "batch"]
 
 _OFFSETS = 1 << 16
+_FAR_DOWN = -1e9  # finite, since GELU multiplies it by zero
 
 
 @lru_cache(maxsize=16)
@@ -127,9 +127,10 @@ class FeedForward(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         # On a matrix the first map returns no view, so that ReLU in place costs autograd no copy.
         hidden = self.expand(x.flatten(0, -2))
-        if not (self.dropout.active and isinstance(self.activation, nn.ReLU) and x.is_cpu):
+        if not (self.dropout.active and isinstance(self.activation, nn.ReLU | nn.GELU) and x.is_cpu):
             return self.contract(self.dropout(self.activation(hidden))).view_as(x)
-        # ReLU drops whatever is pushed to −∞, and its backward pass then serves for the dropout's too.
-        hidden = hidden.add_(self.dropout.mask(hidden, kept=0.0, dropped=-math.inf)).relu_()
+        # Both drop whatever is pushed far down, and their backward pass then serves for the dropout's too.
+        down = max(_FAR_DOWN, torch.finfo(hidden.dtype).min / 2)
+        hidden = self.activation(hidden.add_(self.dropout.mask(hidden, kept=0.0, dropped=down)))
         weight = self.contract.weight / (1 - self.dropout.rate)
         return nn.functional.linear(hidden, weight, self.contract.bias).view_as(x)
