@@ -5,7 +5,7 @@ Early stopping, weighting, calibration and backtests are all judged by these.
 
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -73,8 +73,12 @@ def repeat_last(windows: Windows, horizon: int, volatility: float = VOLATILITY) 
 
 def quantile_loss(actual: np.ndarray, quantiles: np.ndarray, levels: tuple[float, ...]) -> np.ndarray:
     """Twice the pinball loss, averaged over the levels: [...] and [..., levels] to [...]."""
-    error = actual[..., None] - quantiles
-    return 2 * (error * (np.array(levels) - (error < 0))).mean(axis=-1)
+    error, share = (
+        (actual[..., None] - quantiles).reshape(-1, len(levels)),
+        np.full(len(levels), 2 / len(levels)),
+    )
+    loss = np.einsum("nk,k", error, share * levels) - np.einsum("nk,k", np.minimum(error, 0), share)
+    return loss.reshape(quantiles.shape[:-1])
 
 
 def seasonal_error(windows: Windows, season: int, longest: int | None = None) -> np.ndarray:
@@ -135,18 +139,6 @@ def errors(
         "wape": np.where(np.isnan(absolute), np.nan, np.abs(actual)),  # its denominator
         "mape": absolute / np.where(actual == 0, np.nan, np.abs(actual)),
     }
-
-
-def reduce(terms: Mapping[str, np.ndarray], keys: pd.DataFrame) -> pd.DataFrame:
-    """Scores for each distinct row of `keys`, which has a row for each value of the flattened `terms`."""
-    table = pd.DataFrame({name: term.ravel() for name, term in terms.items()})
-    groups = table.groupby([keys[name] for name in keys], sort=False, dropna=False, observed=True)
-    scores = groups.mean()
-    scores["rmse"] = np.sqrt(scores["rmse"])
-    scores["wape"] = scores["mae"] / scores["wape"].where(scores["wape"] > 0)
-    scores["points"] = groups["mae"].count()
-    scores["unscaled"] = scores["points"] - groups["mase"].count()
-    return scores.reset_index(allow_duplicates=True)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,7 @@
 """The `morrow` command. Wiring only: the library loads when a command calls it, so that help is quick."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -11,6 +13,8 @@ import typer
 import morrow
 from morrow._cli import commands
 from morrow._core.messages import MorrowError, MorrowWarning
+
+_ALLOCATIONS_PER_COLLECTION = 200_000
 
 app = typer.Typer(
     add_completion=False,
@@ -59,6 +63,10 @@ def _root(
 
 def main(arguments: list[str] | None = None) -> None:
     """A mistake that the user can mend is one message and exit status 2."""
+    if arguments is None:  # the process is ours
+        # Importing torch and pandas makes many lasting objects, which the collector would search in vain.
+        gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     with warnings.catch_warnings():

@@ -38,6 +38,10 @@ def double(array: Array) -> Array:
 def filled(array: Array, value: Array | float = 0.0) -> Array:
     """`array` with `value` in place of NaN."""
     xp = namespace(array)
+    if xp is np and array.dtype == float and array.ndim and np.shape(value) in ((), array.shape):
+        result = array.copy(order="K")  # several times faster than `where`, as gaps are few
+        np.copyto(result, value, where=np.isnan(array))
+        return result
     return xp.where(xp.isnan(array), value, array)
 
 

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from morrow._core.arrays import Array, delayed, double, filled, namespace, observed_mean, picked, ratio, seen
 from morrow._core.calendar import Calendar
 
@@ -82,7 +84,19 @@ def _in_short_run(history: Array, seasonal: Array, season: int) -> Array:
     The cycles on both sides must agree, or it could be they that are wild.
     """
     xp, size = namespace(history), namespace(history).abs(filled(seasonal))
-    limit, expected = _limits(history, filled(seasonal))[0], xp.abs(history - seasonal)
+    limit = _limits(history, filled(seasonal))[0]
+    run = size > limit
+    if xp is not np:
+        return run & _returns(history, seasonal, limit, season)
+    if len(rows := np.flatnonzero(run.any(axis=1))):
+        run[rows] &= _returns(history[rows], seasonal[rows], limit[rows], season)
+    return run
+
+
+def _returns(history: Array, seasonal: Array, limit: Array, season: int) -> Array:
+    """[n, steps]: where calm steps lie close on both sides, and the cycles on both sides agree."""
+    xp = namespace(history)
+    size, expected = xp.abs(filled(seasonal)), xp.abs(history - seasonal)
     older, newer = (delayed(history, k * season) for k in (1, -1))
     # Back means as in the cycles before, and not merely like a run that has become the new level.
     back = (4 * size < limit) & (2 * xp.abs(history - delayed(history, 2 * season)) < limit)
@@ -91,18 +105,21 @@ def _in_short_run(history: Array, seasonal: Array, season: int) -> Array:
         sum(filled(delayed(calm, side * k)) for k in range(1, _LONGEST_RUN + 1)) for side in (1, -1)
     )
     agreed = 3 * xp.abs(filled(newer, delayed(history, 2 * season)) - older) < size
-    return (size > limit) & (before > 0) & (after > 0) & agreed
+    return (before > 0) & (after > 0) & agreed
 
 
 def _from_neighbours(values: Array, lag: int) -> tuple[Array, Array]:
     """The distance from the median of five values `lag` apart; and the calmer side's own step."""
     xp = namespace(values)
-    before, after, first, last = (delayed(values, k * lag) for k in (1, -1, 2, -2))
+    steps, lag = values.shape[1], min(lag, values.shape[1])
+    blank = values[:, :lag] * float("nan")
+    padded = xp.concat([blank, blank, values, blank, blank], axis=1)
+    first, before, after, last = (padded[:, k * lag : k * lag + steps] for k in (0, 1, 3, 4))
     before, after = filled(before, after), filled(after, before)
     first, last = filled(filled(first, last), before), filled(filled(last, first), after)
-    missing = 0 * (values + before)
-    before, after, first, last, own = map(filled, (before, after, first, last, values))
     low = xp.maximum(xp.minimum(first, before), xp.minimum(after, last))
     high = xp.minimum(xp.maximum(first, before), xp.maximum(after, last))
-    median = xp.maximum(xp.minimum(low, high), xp.minimum(xp.maximum(low, high), own))
-    return own - median + missing, xp.minimum(xp.abs(first - before), xp.abs(last - after))
+    median = xp.maximum(xp.minimum(low, high), xp.minimum(xp.maximum(low, high), values))
+    if xp is not np:  # ONNX's minimum and maximum may drop a NaN
+        median = median + 0 * before
+    return values - median, filled(xp.minimum(xp.abs(first - before), xp.abs(last - after)))

@@ -39,29 +39,30 @@ class Support:
         history, horizon = windows.history(self.context), forecast.mean.shape[1]
         xp, mean, quantiles = namespace(history), forecast.mean, forecast.quantiles
         alive = survival(history, horizon, windows) * _open_slots(history, horizon, windows)
-        mean = mean * alive
-        chance = alive[..., None] + placed_like(np.array(forecast.levels), history) - 1
-        quantiles = xp.where(chance > 0, quantiles, 0.0)
+        if xp is not np or (alive < 1).any():
+            chance = alive[..., None] + placed_like(np.array(forecast.levels), history) - 1
+            mean, quantiles = mean * alive, xp.where(chance > 0, quantiles, 0.0)
         return self.clipped(Forecast(mean, quantiles, forecast.levels), windows)
 
     def clipped(self, forecast: Forecast, windows: Windows) -> Forecast:
-        both = namespace(forecast.mean).concat([forecast.mean[..., None], forecast.quantiles], axis=-1)
-        low, high = self.limits(windows)
-        both = _within(self.never_falling(both, windows), low[..., None], high[..., None])
-        return Forecast(both[..., 0], both[..., 1:], forecast.levels)
+        history = windows.history(self.context)
+        low, high = (side[..., None] for side in self._limits(history, windows))
+        mean, quantiles = (
+            _within(_never_falling(values, history), low, high)
+            for values in (forecast.mean[..., None], forecast.quantiles)
+        )
+        return Forecast(mean[..., 0], quantiles, forecast.levels)
 
     def never_falling(self, values: Array, windows: Windows) -> Array:
         """`values` [n, steps, k], raised where a running total would fall."""
-        history = windows.history(self.context)
-        xp, rising, last = namespace(history), is_cumulative(history), last_observed(history)[:, None, None]
-        if xp is np and not rising.any():
-            return values
-        return xp.where(rising[..., None], xp.maximum(running_maximum(values), last), values)
+        return _never_falling(values, windows.history(self.context))
 
     def limits(self, windows: Windows) -> tuple[Array, Array]:
         """The least and the most, each [n, 1] and infinite where open."""
-        history, rollup = windows.history(self.context), windows.panel.rollup
-        xp = namespace(history)
+        return self._limits(windows.history(self.context), windows)
+
+    def _limits(self, history: Array, windows: Windows) -> tuple[Array, Array]:
+        xp, rollup = namespace(history), windows.panel.rollup
         zeros = xp.zeros_like(history[:, :1])
         if self.bounds is None:
             return xp.where(windows.never_negative()[:, None], zeros, -_INFINITY), ceiling(history)
@@ -74,12 +75,26 @@ class Support:
         return both[:, :1], both[:, 1:]
 
 
+def _never_falling(values: Array, history: Array) -> Array:
+    xp = namespace(history)
+    if xp is np and (
+        (np.diff(history[:, -_STEPS_OF_A_TOTAL:]) < 0).any(axis=1).all() or not is_cumulative(history).any()
+    ):
+        return values
+    rising, last = is_cumulative(history)[..., None], last_observed(history)[:, None, None]
+    return xp.where(rising, xp.maximum(running_maximum(values), last), values)
+
+
 def _within(values: Array, low: Array, high: Array) -> Array:
     xp = namespace(values)
+    if xp is np:
+        return values.clip(low, high)
     return xp.where(values < low, low, xp.where(values > high, high, values))
 
 
 def _count(flags: Array) -> Array:
+    if isinstance(flags, np.ndarray):
+        return flags.sum(axis=1, keepdims=True, dtype=np.int32).astype(float)
     return namespace(flags).sum(double(flags), axis=1, keepdims=True)
 
 
@@ -89,9 +104,9 @@ def ceiling(history: Array) -> Array:
     Small counts also repeat their highest value, but have none just below it.
     """
     xp = namespace(history)
-    last = filled(last_observed(history))[:, None]
-    top = xp.max(filled(history, last), axis=1, keepdims=True)
-    span = top - xp.min(filled(history, last), axis=1, keepdims=True)
+    top = xp.max(filled(history, -_INFINITY), axis=1, keepdims=True)
+    least = xp.min(filled(history, _INFINITY), axis=1, keepdims=True)
+    top, span = xp.where(top < least, 0.0, top), xp.where(top < least, 0.0, top - least)
     at_top, below = history == top, _count((history < top) & (history > top - 0.1 * span))
     visits = _count(at_top[:, 1:] & ~at_top[:, :-1])
     return xp.where((visits >= _VISITS) & (below >= 3) & (2 * _count(at_top) >= below), top, _INFINITY)
@@ -138,6 +153,8 @@ def survival(history: Array, horizon: int, windows: Windows) -> Array:
     from, and with no change in the covariates to end it. The longer a silence, the longer it will last.
     """
     xp, steps = namespace(history), placed_like(np.arange(1.0, history.shape[1] + 1), history)
+    if xp is np and (np.abs(history[:, -_SILENCE:]) > 0).any(axis=1).all():
+        return np.ones((len(history), horizon))
     latest = running_maximum(xp.where(history > 0, steps, 0.0))
     silent = (history == 0) & (latest == latest[:, -1:])
     run, active = _count(silent), (latest > 0) & ~silent

@@ -1,6 +1,6 @@
 """Forecasts made from past cutoffs, set beside what then happened, and their scores."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -8,6 +8,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
+from morrow._core.arrays import filled
 from morrow._core.forecast import Forecast
 from morrow._core.messages import MorrowError, Note
 from morrow._core.panel import Panel
@@ -17,13 +18,15 @@ from morrow._engine.selection import YARDSTICK
 from morrow._evaluation.skill import SkillBootstrap
 from morrow._io.future import Plan, as_predicted, supplied
 from morrow._io.layout import History
-from morrow._scoring import errors, reduce, seasonal_error
+from morrow._scoring import errors, seasonal_error
 
 MAX_WINDOWS = 20_000
 MAX_FORECASTS = 50_000_000
 
 DEFAULT_WINDOWS = 5
+_SCORED_AT_ONCE = 1 << 13  # values, whose terms then stay in the processor's cache
 
+Terms = dict[str, np.ndarray]
 Contender = FitRequest | Forecaster  # a fit to make before the cutoffs, or one to use as it is
 BREAKDOWNS = ("series", "step", "cutoff", "rollup")
 _FORECAST_COLUMNS = ("model", "cutoff", "actual")
@@ -198,34 +201,70 @@ def cutoff_times(past: Hindcasts) -> pd.Index:
 
 
 def score_table(past: Hindcasts, breakdown: str | None = None) -> pd.DataFrame:
-    keys = _keys(past, breakdown)
+    keys, by_step = _keys(past, breakdown), breakdown == "step"
     group = keys.groupby(list(keys), sort=False, dropna=False, observed=True).ngroup().to_numpy()
-    plain = past.errors(YARDSTICK.name, past.levels)
-    yardstick, bootstrap = reduce(plain, keys), SkillBootstrap(past.windows, group, plain["sql"])
-    tables = []
-    for name in past.forecasts:
-        terms = plain if name == YARDSTICK.name else past.errors(name, past.levels)
-        table = yardstick if name == YARDSTICK.name else reduce(terms, keys)
-        skill = 1 - table["sql"] / yardstick["sql"].where(yardstick["sql"] > 0)
-        low, high = bootstrap.interval(terms["sql"])
-        table = table.assign(
-            model=name, skill=skill, skill_low=np.minimum(low, skill), skill_high=np.maximum(high, skill)
+    keys = keys.iloc[np.unique(group, return_index=True)[1]].reset_index(drop=True)
+    group = np.tile(group, (len(past.windows), 1)) if by_step else group[:, None]
+    bootstrap, tables = SkillBootstrap(past.windows, group), {}
+    for name, (sums, counts) in _error_sums(past, by_step).items():
+        total, count = (
+            pd.DataFrame({term: np.bincount(group.ravel(), cells.ravel()) for term, cells in side.items()})
+            for side in (sums, counts)
         )
-        tables.append(table[["model", *(keys if breakdown else ()), *_SCORE_COLUMNS[1:]]])
-    return pd.concat(tables, ignore_index=True)
+        table = total / count
+        low, high = bootstrap.interval(sums["own"], sums["plain"], counts["own"] > 0)
+        tables[name] = table.assign(
+            rmse=np.sqrt(table["rmse"]),
+            wape=table["mae"] / table["wape"].where(table["wape"] > 0),
+            points=count["mae"].astype(int),
+            unscaled=(count["mae"] - count["mase"]).astype(int),
+            skill_low=low,
+            skill_high=high,
+        )
+    plain, rows = tables[YARDSTICK.name]["sql"], []
+    for name, table in tables.items():
+        skill = 1 - table["sql"] / plain.where(plain > 0)
+        low, high = np.minimum(table["skill_low"], skill), np.maximum(table["skill_high"], skill)
+        table = table.assign(model=name, skill=skill, skill_low=low, skill_high=high)[list(_SCORE_COLUMNS)]
+        rows.append(pd.concat([table[["model"]], keys, table.iloc[:, 1:]], axis=1) if breakdown else table)
+    return pd.concat(rows, ignore_index=True)
+
+
+def _error_sums(past: Hindcasts, by_step: bool) -> dict[str, tuple[Terms, Terms]]:
+    """Each model's sums and counts of the terms that are defined: [windows, 1], or [windows, horizon].
+
+    "own" and "plain" are its quantile loss and the yardstick's, where both have one.
+    """
+    count, horizon = past.actual.shape
+    shape, size = (count, horizon if by_step else 1), max(1, _SCORED_AT_ONCE // horizon)
+    found: dict[str, tuple[Terms, Terms]] = {
+        name: (defaultdict(lambda: np.zeros(shape)), defaultdict(lambda: np.zeros(shape, np.int32)))
+        for name in past.forecasts
+    }
+    for rows in (slice(start, start + size) for start in range(0, count, size)):
+        actual, scale = past.actual[rows], past.scale[rows]
+        terms = {name: errors(one[rows], actual, scale, past.levels) for name, one in past.forecasts.items()}
+        for name, (sums, counts) in found.items():
+            own, plain = terms[name]["sql"], terms[YARDSTICK.name]["sql"]
+            for term, values in (terms[name] | {"own": own + 0 * plain, "plain": plain + 0 * own}).items():
+                values = values.reshape(len(values), shape[1], -1)
+                defined = ~np.isnan(values)
+                sums[term][rows] = (values if defined.all() else filled(values)).sum(axis=2)
+                counts[term][rows] = np.count_nonzero(defined, axis=2)
+    return found
 
 
 def _keys(past: Hindcasts, breakdown: str | None) -> pd.DataFrame:
-    windows, horizon = past.windows, past.actual.shape[1]
+    """A row for each window; by step, for each step."""
+    windows = past.windows
     if breakdown == "series":
-        keys = past.history.layout.keys(past.history.panel, windows.item, windows.channel, _SCORE_COLUMNS)
-        return keys.iloc[np.repeat(np.arange(len(keys)), horizon)].reset_index(drop=True)
+        return past.history.layout.keys(past.history.panel, windows.item, windows.channel, _SCORE_COLUMNS)
     if breakdown == "rollup":
         if not (rollup := windows.panel.rollup):
             raise MorrowError("These series have no levels to score. Give the backtest a hierarchy.")
-        return pd.DataFrame({"rollup": np.array(rollup.levels)[rollup.level[windows.item]].repeat(horizon)})
+        return pd.DataFrame({"rollup": np.array(rollup.levels)[rollup.level[windows.item]]})
     if breakdown == "step":
-        return pd.DataFrame({"step": np.tile(past.gap + 1 + np.arange(horizon), len(windows))})
+        return pd.DataFrame({"step": past.gap + 1 + np.arange(past.actual.shape[1])})
     if breakdown == "cutoff":
-        return pd.DataFrame({"cutoff": cutoff_times(past).repeat(horizon)})
-    return pd.DataFrame({"all": np.zeros(past.actual.size, np.int8)})
+        return pd.DataFrame({"cutoff": cutoff_times(past)})
+    return pd.DataFrame({"all": np.zeros(len(windows), np.int8)})

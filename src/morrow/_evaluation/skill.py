@@ -16,8 +16,8 @@ class SkillBootstrap:
     The weights are a Bayesian bootstrap's, which are never zero, so one set of draws serves every group.
     """
 
-    def __init__(self, windows: Windows, group: np.ndarray, yardstick: np.ndarray) -> None:
-        """`group` [windows * steps] numbers the scores, and `yardstick` is its loss [windows, steps]."""
+    def __init__(self, windows: Windows, group: np.ndarray) -> None:
+        """`group` [windows, parts] numbers the score that each part of a window counts for."""
         panel, rng = windows.panel, np.random.default_rng(0)
         # The cells of a grid err together, and count as one series.
         series = windows.item * panel.variables + windows.channel % panel.variables
@@ -30,17 +30,18 @@ class SkillBootstrap:
             for count in (series.max() + 1, cutoff.max() + 1)
         )
         self._weights = (across[:, None] * along).reshape(-1, _DRAWS)
-        self._unit = (series * len(along) + cutoff).repeat(yardstick.shape[1])
-        self._group, self._yardstick = group, yardstick.ravel()
+        self._group, self._unit = np.broadcast_arrays(group, (series * len(along) + cutoff)[:, None])
 
-    def interval(self, loss: np.ndarray) -> np.ndarray:
-        """[2, groups]: the ends of the 95 % interval. NaN for a group of one series at one cutoff."""
+    def interval(self, loss: np.ndarray, yardstick: np.ndarray, scored: np.ndarray) -> np.ndarray:
+        """[2, groups]: the ends of the 95 % interval. NaN for a group of one series at one cutoff.
+
+        The arguments are [windows, parts].
+        """
         from scipy.sparse import csr_array
 
-        scored = np.isfinite(loss.ravel()) & np.isfinite(self._yardstick)
         places, shape = (self._group[scored], self._unit[scored]), (self._group.max() + 1, len(self._weights))
         # One complex matrix sums both losses for each group and unit.
-        sums = csr_array((loss.ravel()[scored] + 1j * self._yardstick[scored], places), shape)
+        sums = csr_array((loss[scored] + 1j * yardstick[scored], places), shape)
         ends = np.full((2, shape[0]), np.nan)
         usable = np.flatnonzero((np.diff(sums.indptr) > 1) & (sums.imag.sum(axis=1) > 0))
         for start in range(0, len(usable), _GROUPS_PER_PASS):

@@ -16,7 +16,6 @@ import pyarrow.compute as pc
 from charset_normalizer import from_bytes
 from pyarrow import csv as arrow_csv
 from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
-from xlsxwriter.utility import xl_cell_to_rowcol, xl_rowcol_to_cell
 
 from morrow._core.messages import MorrowError, Note, unknown
 from morrow._core.options import ReadOptions
@@ -215,6 +214,8 @@ def _without_wide_gaps(content: bytes) -> bytes:
 
 def _narrowed(xml: bytes) -> bytes | None:
     """A mostly empty sheet with its far cells moved nearer; None for any other."""
+    from xlsxwriter.utility import xl_cell_to_rowcol, xl_rowcol_to_cell
+
     places = [cell.group(2, 3) for cell in _FILLED_CELL.finditer(xml)]
     columns = {name: xl_cell_to_rowcol(f"{name.decode()}1")[1] + 1 for name in {name for name, _ in places}}
     rows = {name: int(name) for name in {name for _, name in places}}
