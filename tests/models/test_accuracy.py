@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import morrow
-from morrow.models import Linear
+from morrow.models import Informer, Linear, PatchTST
 
 QUIET = {"progress": False}
 
@@ -14,7 +14,9 @@ def daily(values, **columns):
     return pd.DataFrame({"day": pd.date_range("2021-01-04", periods=len(values)), "y": values, **columns})
 
 
-@pytest.mark.parametrize(("model", "steps"), [("linear", None), ("lagnet", 150)])
+@pytest.mark.parametrize(
+    ("model", "steps"), [("linear", None), ("lagnet", 150), ("patchtst", 200), ("informer", 200)]
+)
 def test_known_covariates_are_used_and_ranked(model, steps):
     rng = np.random.default_rng(0)
     offer, noise = rng.choice(["none", "small", "large"], 714), rng.normal(size=714)
@@ -27,11 +29,31 @@ def test_known_covariates_are_used_and_ranked(model, steps):
     assert abs(importance["noise"]) < 0.15
 
 
-def test_a_past_covariate_that_leads_the_target_is_used():
+@pytest.mark.parametrize(("model", "steps"), [("linear", None), ("patchtst", 200)])
+def test_a_past_covariate_that_leads_the_target_is_used(model, steps):
     lead = np.random.default_rng(0).normal(size=802)
     data = daily(lead[:-2], lead=lead[2:])
-    result = morrow.forecast(data, 2, model="linear", past="lead", **QUIET)
+    result = morrow.forecast(data, 2, model=model, past="lead", steps=steps, **QUIET)
     np.testing.assert_allclose(result["0.5"], lead[-2:], atol=0.35)
+
+
+def test_patchtst_tells_series_apart_by_a_static_covariate():
+    """The flag has not been raised within any series' context, so only its kind can show what it will do."""
+    rng, flag = np.random.default_rng(0), (np.arange(162) % 10 == 1).astype(float)
+    shops = [
+        daily(50 + sign * 6 * flag + rng.normal(size=162), shop=k, kind=sign, flag=2 * flag)
+        for k, sign in enumerate([1, -1] * 4)
+    ]
+    data, roles = pd.concat(shops), {"id": "shop", "known": "flag", "static": "kind"}
+    model = morrow.fit(data[data.index < 160], 2, model="patchtst", context=8, steps=200, **roles, **QUIET)
+    ahead = model.forecast(future=data[data.index >= 160].drop(columns="y"))["0.5"].to_numpy()
+    assert ((ahead[1::2] - 50) * np.tile([1, -1], 4) > 2).all()
+
+
+@pytest.mark.parametrize("model", [PatchTST(preset="authors"), Informer(recipe="authors", width=8)])
+def test_the_published_forms_read_no_covariates(model):
+    with pytest.warns(morrow.MorrowWarning, match="ignores the known covariates: promo"):
+        morrow.fit(morrow.example(), 7, model=model, known="promo", steps=1, **QUIET)
 
 
 def test_a_model_says_which_covariates_it_ignores():

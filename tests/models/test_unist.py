@@ -81,6 +81,20 @@ def test_training_beats_repeating_yesterday_with_honest_deciles():
     )
 
 
+def test_a_past_covariate_that_leads_and_a_static_one_that_turns_its_effect_are_used():
+    rng, sides = np.random.default_rng(0), np.array([[1.0, -1], [-1, 1]])
+    lead = rng.normal(size=402)
+    values = 10 + lead[:-2, None, None] * sides + rng.normal(0, 0.1, (400, 2, 2))
+    fields = {"v": (("time", "y", "x"), values), "lead": ("time", lead[2:]), "side": (("y", "x"), sides)}
+    data = xr.Dataset(fields, {"time": pd.date_range("2024", periods=400, freq="h")})
+    panel = load(data, ReadOptions(past=("lead",), static=("side",))).panel
+    predictor = UniST(prompts="", time_patch=2).fit(
+        task(panel.until(np.array([350])), 2, steps=120, context=4)
+    )
+    windows = Windows.at(panel, np.zeros(40, int), np.arange(350, 390))
+    assert np.std(predictor.predict(windows).mean - windows.labels(2)) < 0.5  # without either, it is 1
+
+
 @BOTH
 def test_the_future_changes_nothing_even_when_the_horizon_passes_a_day(model):
     values = city(160)

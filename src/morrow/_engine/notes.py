@@ -52,7 +52,9 @@ def fit_notes(forecaster: Forecaster, history: History, context: int | None) -> 
             )
             text = f"{forecaster.name} {verb} the {role} covariates: {listed}."
             notes.append(
-                Note(f"{text} The models linear, trees and lagnet read them.", "model", warning=True)
+                Note(
+                    f"{text} The models linear, trees, lagnet and patchtst read them.", "model", warning=True
+                )
             )
     if all(row.loss is None for row in forecaster.leaderboard):
         notes.append(

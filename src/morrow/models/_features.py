@@ -3,7 +3,7 @@
 Scaling is in float64, so that 1e9 + sin(t) is as easy as sin(t).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -119,6 +119,13 @@ class Shape:
     def footprint(self) -> int:
         """Roughly how many numbers it takes to forecast one window. Batches are sized by it."""
         return (self.context + 8 * self.horizon) * (1 + (self.known.width + self.past.width) // 4)
+
+    @property
+    def has_covariates(self) -> bool:
+        return bool(self.known.width or self.past.width or self.static.width)
+
+    def without_covariates(self) -> "Shape":
+        return replace(self, known=Encoder(), past=Encoder(), static=Encoder())
 
     @classmethod
     def of(cls, panel: Panel, horizon: int, context: int, covariates: tuple[str, ...] = ()) -> "Shape":

@@ -1,12 +1,12 @@
 """PatchTST (Nie et al., 2023): its patches, every published form, and its masked-patch pretraining."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from morrow.nn._attention import Attention, EncoderLayer, ScoreCarry
+from morrow.nn._attention import Attention, EncoderLayer, FactoredCarry, ScoreCarry
 from morrow.nn._embedding import LearnedPositions, SinusoidalPositions
 from morrow.nn._layers import Activation, Dropout, InstanceNorm, Norm, make_norm, moving_average
 
@@ -112,6 +112,16 @@ class PatchTSTConfig:
     gaps: bool = False  # whether tokens are told which steps are missing
 
 
+class CovariateTokens(NamedTuple):
+    """`added` `[B·C, N, D]` joins the patches' tokens, which attend to `own` `[B·C, M, D]`."""
+
+    added: Tensor | None = None
+    own: Tensor | None = None
+
+
+_NONE = CovariateTokens()
+
+
 class _NormFirstLayer(EncoderLayer):
     """The authors' pre-norm, whose skips start after the norm."""
 
@@ -151,14 +161,18 @@ class PatchEncoder(nn.Module):
         self.layers = nn.ModuleList(layers)
         self.norm = make_norm(config.final_norm, config.width) if config.final_norm else nn.Identity()
 
-    def forward(self, patches: Tensor, missing: Tensor | None = None) -> Tensor:
+    def forward(
+        self, patches: Tensor, missing: Tensor | None = None, covariates: CovariateTokens = _NONE
+    ) -> Tensor:
         z = self.embedding(patches)
         if self.gaps is not None and missing is not None:
             z = z + missing.flatten(0, 1).contiguous() @ self.gaps
-        carry = ScoreCarry() if self.residual_attention else None
+        z = z if covariates.added is None else z + covariates.added
+        z = z if covariates.own is None else torch.cat([z, covariates.own], dim=1)
+        carry = FactoredCarry() if self.residual_attention else None
         for layer in self.layers:
             z = layer(z, carry=carry)
-        return self.norm(z).unflatten(0, patches.shape[:2])
+        return self.norm(z[:, : patches.shape[2]]).unflatten(0, patches.shape[:2])
 
 
 class PatchTSTNetwork(nn.Module):
@@ -179,15 +193,17 @@ class PatchTSTNetwork(nn.Module):
             dropout=config.head_dropout,
         )
 
-    def forward(self, x: Tensor, missing: Tensor | None = None) -> Tensor:
+    def forward(
+        self, x: Tensor, missing: Tensor | None = None, covariates: CovariateTokens = _NONE
+    ) -> Tensor:
         if self.revin is None:
-            return self._forecast(x, missing)
+            return self._forecast(x, missing, covariates)
         x, statistics = self.revin(x)
-        return self.revin.inverse(self._forecast(x, missing), statistics)
+        return self.revin.inverse(self._forecast(x, missing, covariates), statistics)
 
-    def _forecast(self, x: Tensor, missing: Tensor | None) -> Tensor:
-        encoding = self.encoder(self.patching(x), None if missing is None else self.patching(missing))
-        return self.head(encoding.mT).mT
+    def _forecast(self, x: Tensor, missing: Tensor | None, covariates: CovariateTokens) -> Tensor:
+        gaps = None if missing is None else self.patching(missing)
+        return self.head(self.encoder(self.patching(x), gaps, covariates).mT).mT
 
 
 class DecomposedPatchTST(nn.Module):
@@ -199,9 +215,11 @@ class DecomposedPatchTST(nn.Module):
         self.trend = PatchTSTNetwork(config)
         self.remainder = PatchTSTNetwork(config)
 
-    def forward(self, x: Tensor, missing: Tensor | None = None) -> Tensor:
+    def forward(
+        self, x: Tensor, missing: Tensor | None = None, covariates: CovariateTokens = _NONE
+    ) -> Tensor:
         trend = moving_average(x, self.window)
-        return self.trend(trend, missing) + self.remainder(x - trend, missing)
+        return self.trend(trend, missing, covariates) + self.remainder(x - trend, missing, covariates)
 
 
 def patchtst_network(config: PatchTSTConfig) -> nn.Module:

@@ -16,7 +16,7 @@ from morrow._core.panel import Panel
 from morrow._core.sampling import Sampler
 from morrow._training.run import Recipe
 from morrow.models._contract import Model, Predictor, Saved, Task, Traits, option
-from morrow.models._features import Encoder, Scale, Shape
+from morrow.models._features import Scale, Shape
 
 if TYPE_CHECKING:
     from torch import nn
@@ -109,8 +109,7 @@ class NetworkModel(Model):
     def pretrain(self, tasks: Sequence[Task]) -> Predictor:
         """The network reads no covariates, which differ from one data set to the next."""
         model, shape = max(map(self._plan, tasks), key=lambda plan: plan[1].context)
-        shape = replace(shape, known=Encoder(), past=Encoder(), static=Encoder())
-        return self._predictor_class().planned(model, shape, tasks[0]).pretrained(tasks)
+        return self._predictor_class().planned(model, shape.without_covariates(), tasks[0]).pretrained(tasks)
 
     def restore(self, saved: Saved) -> Predictor:
         return self._predictor_class().restored(self, saved)

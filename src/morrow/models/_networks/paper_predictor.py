@@ -1,5 +1,6 @@
 """What the papers' networks share in torch: each window's weight, the parts to freeze, and tensor shapes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -16,6 +17,7 @@ from morrow.models._networks.predictor import NetworkOptions, NetworkPredictor, 
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples spread evenly over [0, 1), in step with no season
 _SAMPLED_STEPS = 128
 _HEAVIEST = 3.0
+_LEAST_VARIANCE = 0.05  # or a switch that is first thrown in the horizon would be an outlier
 _WINDOWS_AT_ONCE, _STEPS_AT_ONCE = 512, 1 << 18
 
 
@@ -31,6 +33,7 @@ class PaperOptions(NetworkOptions, Protocol):
     def _joint(self) -> bool: ...
     @property
     def _point_only(self) -> bool: ...
+    def _mirrored(self, inputs: Sequence[Array], sign: Array) -> Sequence[Array]: ...
 
 
 class PaperPredictor(NetworkPredictor):
@@ -54,16 +57,15 @@ class PaperPredictor(NetworkPredictor):
 
     def examples(self, windows: Windows | Frames) -> list[Tensor]:
         """Normalised labels, each window's weight, and the network's inputs."""
-        scale, (history, *others) = self.model._inputs(self.shape, windows)
+        scale, inputs = self.model._inputs(self.shape, windows)
         labels = scale.labels(windows.labels(self.horizon))
         if self.model.mirror:
             mirrored = windows.origin * _GOLDEN % 1 < self.model.mirror
-            sign = single(placed_like(np.where(mirrored, -1.0, 1.0), history)).reshape(
-                -1, *[1] * (history.ndim - 1)
-            )
-            labels, history = labels * sign, history * sign
+            sign = single(placed_like(np.where(mirrored, -1.0, 1.0), labels))
+            sign = sign.reshape(-1, *[1] * (labels.ndim - 1))
+            labels, inputs = labels * sign, self.model._mirrored(inputs, sign)
         weight = 1 + 0 * scale.spread if self.model._centres else _window_weights(windows, scale)
-        return self.tensors([labels, single(filled(weight)), history, *others])
+        return self.tensors([labels, single(filled(weight)), *inputs])
 
     def loss(self, labels: Tensor, *inputs: Tensor) -> Tensor:
         weight, *arguments = inputs
@@ -113,6 +115,20 @@ def laid_out_like(outputs: Tensor, history: Tensor) -> Tensor:
         if history.ndim == 2
         else outputs.unflatten(0, (-1, history.shape[2])).transpose(1, 2)
     )
+
+
+def covariate_features(values: Tensor, context: int) -> Tensor:
+    """`[n, steps, K]` → `[n, 2K, steps]`: as given, then standardised by their first `context` steps.
+
+    The series is standardised so too, and what moves it is a covariate's departure from its own usual.
+    A gap is taken for that usual value.
+    """
+    values = values.mT.contiguous()  # time is the long axis, along which the arithmetic vectorises
+    seen = (~values[..., :context].isnan()).sum(2, keepdim=True)
+    centre = values[..., :context].nan_to_num().sum(2, keepdim=True) / seen.clamp(min=1)
+    departures = (values - centre).nan_to_num()
+    variance = departures[..., :context].square().mean(2, keepdim=True)
+    return torch.cat([centre + departures, departures * (variance + _LEAST_VARIANCE).rsqrt()], dim=1)
 
 
 def initial_outputs(count: int) -> Tensor:

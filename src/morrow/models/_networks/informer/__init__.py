@@ -8,7 +8,7 @@ from morrow._core.arrays import Array
 from morrow._core.messages import MorrowError
 from morrow._core.policy import MAX_CONTEXT
 from morrow._training.run import Recipe
-from morrow.models._contract import Task, option
+from morrow.models._contract import Task, Traits, option
 from morrow.models._features import Scale, Shape
 from morrow.models._networks import OUTPUTS
 from morrow.models._networks.paper import PaperModel, training_size
@@ -34,6 +34,7 @@ class Transformer(PaperModel):
     """
 
     name: ClassVar[str] = "transformer"
+    traits: ClassVar[Traits] = replace(PaperModel.traits, reads=("known",))
     _published_options: ClassVar[dict[str, Any]] = {  # the defaults of Informer's release
         "width": 512, "head_size": 64, "hidden": 2048, "activation": "gelu",
         "epochs": 6, "schedule": "halving", "batch_size": 32, "learning_rate": 1e-4,
@@ -68,7 +69,7 @@ class Transformer(PaperModel):
             raise MorrowError(
                 f"The label segment ({self.label}) cannot be longer than the context ({context})."
             )
-        shape = Shape.of(task.train, task.horizon, context)
+        shape = Shape.of(task.train, task.horizon, context, () if self._point_only else self.traits.reads)
         step = shape.step_seconds
         freq = next((freq for limit, freq in _FREQ_BELOW.items() if step and step < limit), None)
         model = self._with_defaults(
@@ -84,8 +85,9 @@ class Transformer(PaperModel):
         from morrow.nn._informer import EncoderDecoderConfig
 
         variables = shape.variables if self._joint else 1
-        # Ours is told where the gaps are.
-        channels, outputs = (variables,) * 2 if self._point_only else (2 * variables, OUTPUTS * variables)
+        # Ours is told where the gaps are, and reads two features of each known covariate.
+        ours = 2 * (variables + shape.known.width), OUTPUTS * variables
+        channels, outputs = (variables, variables) if self._point_only else ours
         decoder_channels, outputs = self._decoder_channels or (channels, outputs)
         return self._config_from_options(
             EncoderDecoderConfig,
@@ -106,7 +108,14 @@ class Transformer(PaperModel):
 
     def _inputs(self, shape: Shape, windows: Any) -> tuple[Scale, Sequence[Array]]:
         scale, *inputs = self._scaled_history(shape, windows)
-        return scale, [*inputs, windows.clock(shape.context, shape.horizon)]
+        inputs.append(windows.clock(shape.context, shape.horizon))
+        if shape.known.width:
+            inputs.append(shape.known.encode(windows.known(shape.context, shape.horizon)))
+        return scale, inputs
+
+    def _mirrored(self, inputs: Sequence[Array], sign: Array) -> Sequence[Array]:
+        history, missing, clock, *known = inputs
+        return [history * sign, missing, clock, *(x * sign.reshape(-1, *[1] * (x.ndim - 1)) for x in known)]
 
     def _products(self, shape: Shape) -> float:
         config, decoded = self._network_config(shape), (self.label or 0) + shape.horizon

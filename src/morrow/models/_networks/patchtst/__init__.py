@@ -9,7 +9,7 @@ from morrow._core.arrays import Array
 from morrow._core.messages import MorrowError
 from morrow._core.policy import MAX_CONTEXT
 from morrow._training.run import Recipe
-from morrow.models._contract import Predictor, Task, option
+from morrow.models._contract import Predictor, Task, Traits, option
 from morrow.models._features import Scale, Shape
 from morrow.models._networks.paper import PaperModel, training_size
 
@@ -45,6 +45,7 @@ class PatchTST(PaperModel):
     """
 
     name: ClassVar[str] = "patchtst"
+    traits: ClassVar[Traits] = replace(PaperModel.traits, reads=("known", "past", "static"))
     _published_options: ClassVar[dict[str, Any]] = {  # PatchTST/42 on ETTh1 and ETTh2
         "width": 16, "head_size": 4, "hidden": 128, "dropout": 0.3,
         "epochs": 100, "schedule": "decay", "batch_size": 128, "learning_rate": 1e-4,
@@ -116,9 +117,9 @@ class PatchTST(PaperModel):
             padding=published,
             **{name: form[name] for name in ("norm", "pre_norm", "activation", "residual_attention")},
         )
-        return model if self.revin else model._standardising(task.train), Shape.of(
-            task.train, task.horizon, context
-        )
+        plain = published or self._joint or not self.revin
+        shape = Shape.of(task.train, task.horizon, context, () if plain else self.traits.reads)
+        return model if self.revin else model._standardising(task.train), shape
 
     def _network_config(self, shape: Shape) -> "PatchTSTConfig":
         from morrow.nn._patchtst import PatchTSTConfig
@@ -138,13 +139,28 @@ class PatchTST(PaperModel):
         )
 
     def _build(self, shape: Shape) -> "nn.Module":
-        from morrow.models._networks.patchtst.network import PatchTSTModule
+        from morrow.models._networks.patchtst.network import CovariatePatchTST, PatchTSTModule
 
+        if shape.has_covariates:
+            return CovariatePatchTST(self._network_config(shape), shape)
         return PatchTSTModule(self._network_config(shape), point_only=self._point_only)
 
     def _inputs(self, shape: Shape, windows: Any) -> tuple[Scale, Sequence[Array]]:
-        scale, *inputs = self._scaled_history(shape, windows)
-        return scale, inputs
+        scale, history, missing = self._scaled_history(shape, windows)
+        if not shape.has_covariates:
+            return scale, [history, missing]
+        return scale, [
+            history,
+            missing,
+            1 + 0 * missing[:, :1],  # the sign
+            shape.known.encode(windows.known(shape.context, shape.horizon)),
+            shape.past.encode(windows.past(shape.context)),
+            shape.static.encode(windows.static()),
+        ]
+
+    def _mirrored(self, inputs: Sequence[Array], sign: Array) -> Sequence[Array]:
+        history, missing, *others = inputs
+        return [history * sign, missing, *([sign, *others[1:]] if others else ())]
 
     def _products(self, shape: Shape) -> float:
         config = self._network_config(shape)
@@ -183,9 +199,9 @@ class PatchTST(PaperModel):
                 "Leave out decomposition, individual, affine, revin and recipe."
             )
         apart = replace(self, stride=self.stride or self.patch, padding=self.padding or False)
-        start = apart._start(tasks[0])
-        config = cast(PatchTST, start.model)._network_config(start.shape)
-        return pretrained(start, config, tasks, self.mask_ratio)
+        model, shape = apart._plan(tasks[0])
+        start = self._predictor_class().planned(model, shape.without_covariates(), tasks[0])
+        return pretrained(start, model._network_config(start.shape), tasks, self.mask_ratio)
 
 
 def _default_context(task: Task) -> int:

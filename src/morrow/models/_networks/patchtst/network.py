@@ -10,8 +10,10 @@ from morrow._core.windows import Windows
 from morrow._training import devices
 from morrow._training.loop import Objective, train
 from morrow.models._contract import Task
+from morrow.models._features import Shape
 from morrow.models._networks import OUTPUTS
 from morrow.models._networks.paper_predictor import by_site, initial_outputs, laid_out_like
+from morrow.models._networks.patchtst.covariates import CovariateReader
 from morrow.models._networks.predictor import NetworkPredictor
 from morrow.nn import EncoderLayer, FlattenHead
 from morrow.nn._patchtst import (
@@ -64,6 +66,24 @@ class PatchTSTModule(nn.Module):
         return laid_out_like(
             y[..., None] if self.distribution is None else self.distribution(y.mT).transpose(1, 2), history
         )
+
+
+class CovariatePatchTST(PatchTSTModule):
+    """It forecasts the series less its covariates' effects, and adds those of the horizon."""
+
+    def __init__(self, config: PatchTSTConfig, shape: Shape) -> None:
+        super().__init__(config, point_only=False)
+        self.covariates = CovariateReader(config, shape)
+
+    def forward(self, history: Tensor, missing: Tensor, *covariates: Tensor) -> Tensor:  # type: ignore[override]
+        """`[n, L]` twice, and the other arguments of `CovariateReader` → `[n, H, mean + deciles]`."""
+        assert self.distribution
+        tokens, effect, widening = self.covariates(history, *covariates)
+        before, ahead = effect.tensor_split([history.shape[1]], dim=1)
+        rest = history - before * (1 - missing)
+        outputs = self.distribution(self.body(rest[..., None], missing[..., None], tokens)[..., 0])
+        mean = outputs[..., :1]
+        return torch.addcmul(mean + ahead[..., None], outputs - mean, widening.clamp(-3, 3).exp()[..., None])
 
 
 @torch.no_grad()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, cast
 
 import numpy as np
 
-from morrow._core.arrays import Array, filled, namespace
+from morrow._core.arrays import Array, namespace
 from morrow._core.messages import MorrowError
 from morrow._core.panel import Panel
 from morrow._core.policy import MAX_CONTEXT
@@ -19,6 +19,7 @@ from morrow.models._networks import NetworkModel
 from morrow.models._networks.unist.inputs import (
     Tiling,
     cell_weights,
+    covariate_frames,
     grid_of,
     season_lags,
     shared_range,
@@ -71,7 +72,7 @@ class UniST(NetworkModel):
 
     name: ClassVar[str] = "unist"
     traits: ClassVar[Traits] = Traits(
-        cost="trained", reads=("known",), scope="grid", memorises=True, exportable=True
+        cost="trained", reads=("known", "past", "static"), scope="grid", memorises=True, exportable=True
     )
     _tunable: ClassVar[tuple[str, ...]] = (*NetworkModel._tunable, "prompts")
 
@@ -181,7 +182,7 @@ class UniST(NetworkModel):
             self._network_config(),
             horizon=shape.horizon,
             cell_width=self.cell_width,
-            known=shape.known.width,
+            known=shape.known.width + shape.past.width + shape.static.width,
             **seasons,
         )
 
@@ -198,7 +199,7 @@ class UniST(NetworkModel):
             return xp.reshape(xp.permute_dims(block, (0, 3, 1, 2)), (-1, variables, *axes, *size))
 
         normalised = scale.inputs(values)
-        known = filled(shape.known.encode(windows.known(now, horizon)))
+        known = covariate_frames(shape, windows, now)
         return scale, [
             images(normalised[:, :now], now),
             images(normalised[:, now:], *lags.shape),

@@ -1,4 +1,4 @@
-"""What UniST reads of a grid: tiles, the same slots in earlier seasons, and calendar marks."""
+"""What UniST reads of a grid: tiles, the same slots in earlier seasons, calendar marks and covariates."""
 
 import math
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from morrow._core.calendar import FIELDS, Calendar
 from morrow._core.messages import MorrowError
 from morrow._core.panel import Panel
 from morrow._core.windows import Frames
-from morrow.models._features import Scale
+from morrow.models._features import Scale, Shape
 
 _DAY_SECONDS = 86_400
 _DWARFS = 10.0
@@ -92,6 +92,21 @@ def time_marks(frames: Frames, history: int, horizon: int, slots: int) -> Array:
     else:
         slot = (field["day_of_year"] - 1) * slots // 366
     return xp.stack([field["weekday"] * int(step <= _DAY_SECONDS), slot], axis=-1)
+
+
+def covariate_frames(shape: Shape, frames: Frames, history: int) -> Array:
+    """[n, history + horizon, sites or 1, covariates]: the known ones, the past ones, then the static ones.
+
+    The head reads only a mean of the history, so a past one fills the horizon with its newest values.
+    """
+    blocks = [shape.known.encode(frames.known(history, shape.horizon))]
+    if shape.past.width:
+        steps = np.append(np.arange(history), history - 1 - np.arange(shape.horizon)[::-1] % history)
+        blocks.append(shape.past.encode(frames.past(history))[:, steps])
+    if shape.static.width:
+        blocks.append(shape.static.encode(frames.static())[:, None])
+    zeros = sum(0 * filled(block).sum(-1)[..., None] for block in blocks)  # to broadcast by
+    return namespace(blocks[0]).concat([filled(block) + zeros for block in blocks], axis=-1)
 
 
 def cell_weights(spread: Array) -> Array:

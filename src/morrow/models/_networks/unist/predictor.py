@@ -105,7 +105,7 @@ class UniSTPredictor(NetworkPredictor):
         """Each batch holds random tiles of one grid. Checks score fixed tiles, whatever the grid's size."""
         samplers = [self.model._sampler(self.shape, task.train) for task in tasks]
         samplers = [sampler for sampler in samplers if sampler.count]
-        may_augment = self.model.preset == "morrow" and not self.shape.known.width
+        may_augment = self.model.preset == "morrow" and not (self.shape.known.width or self.shape.past.width)
         symmetric = {sampler.panel for sampler in samplers if may_augment and is_symmetric(sampler.panel)}
         held = [self._held_out(task.validation.windows, len(tasks)) for task in tasks if task.validation]
 
@@ -204,9 +204,8 @@ def _augmented(future: Tensor, tiles: Tiles, days: int) -> tuple[Tensor, Tiles]:
     axes = [axis for axis in (-1, -2) if torch.rand(()) < 0.5]
     seasons = ((seasons - centre[:, :, None]) / spread[:, :, None]).flip(axes)
     recent, earlier = seasons[:, :, 0, :now], seasons[:, :, 1:]
-    return seasons[:, :, 0, now:], tiles._replace(
-        recent=recent, earlier=earlier, weight=tiles.weight.flip(axes)
-    )
+    weight, known = tiles.weight.flip(axes), tiles.known.flip([axis - 1 for axis in axes])
+    return seasons[:, :, 0, now:], Tiles(recent, earlier, weight, tiles.marks, known)
 
 
 def _with_other_cycle(seasons: Tensor, days: int) -> Tensor:
