@@ -4,7 +4,8 @@
 
 FOLDER holds the four public files named below. The published figures are the TFB leaderboard's
 (decisionintelligence/OpenTS at f556cef), where every test window is scored and each entry is the best of
-several lookbacks. Ours are one run of the defaults under the same protocol; a higher MSE is marked ▼.
+several lookbacks. Ours are one run of Morrow's own default forms, not the authors', under the same protocol;
+a higher MSE is marked ▼.
 """
 
 import argparse
@@ -50,7 +51,7 @@ def main() -> None:
     columns = [
         "Data",
         "Horizon",
-        *(f"{model}{whose}" for model in arguments.models for whose in ("", ", published")),
+        *(label for model in arguments.models for label in (f"Our `{model}`", f"{model}, published")),
     ]
     print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
     for (name, horizon), published in PUBLISHED.items():

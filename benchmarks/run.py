@@ -19,6 +19,7 @@ def commands(data: Path) -> dict[str, list[object]]:
         "scale": [],
         "resume": [],
         "published": [data / "series", "--time-limit", 40],
+        "reproduce": [data / "series"],
         "transfer": [data / "grids"],
         "totals": [data.parent / "arena"],
         "hierarchy": [data.parent / "arena" / "wide"],
