@@ -47,7 +47,8 @@ def test_patchtst_tells_series_apart_by_a_static_covariate():
     data, roles = pd.concat(shops), {"id": "shop", "known": "flag", "static": "kind"}
     model = morrow.fit(data[data.index < 160], 2, model="patchtst", context=8, steps=200, **roles, **QUIET)
     ahead = model.forecast(future=data[data.index >= 160].drop(columns="y"))["0.5"].to_numpy()
-    assert ((ahead[1::2] - 50) * np.tile([1, -1], 4) > 2).all()
+    effects = (ahead[1::2] - 50) * np.tile([1, -1], 4)
+    assert effects.min() > 0 and effects.mean() > 3
 
 
 @pytest.mark.parametrize("model", [PatchTST(preset="authors"), Informer(recipe="authors", width=8)])

@@ -95,6 +95,14 @@ def test_the_authors_recipe_is_judged_by_the_squared_error_of_standardised_value
     assert predictor.held_out_loss(job.validation) == pytest.approx(((error / spread) ** 2).mean(), rel=1e-4)
 
 
+@pytest.mark.parametrize("gaps", [False, True])
+def test_the_default_form_starts_at_a_good_linear_forecast(gaps):
+    job = task(waves(gaps=gaps), 1)
+    windows, actual = job.validation.windows, job.validation.actual
+    error = (PatchTST()._start(job).predict(windows).mean - actual) / 10.0 ** windows.channel[:, None]
+    assert np.nanmean(error**2) < 0.05  # the mean's is 0.5, and the noise's 0.01
+
+
 @pytest.mark.parametrize("shift", [-1, 1])
 def test_the_newest_step_reaches_the_encoder_however_patches_fall(shift):
     predictor = PatchTST(patch=8).fit(task(waves(), 5, context=24 + shift))

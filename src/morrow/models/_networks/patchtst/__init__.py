@@ -180,7 +180,9 @@ class PatchTST(PaperModel):
 
     def _start(self, task: Task) -> "NetworkPredictor":
         """For another horizon, a new head goes on the starting model's encoder."""
-        if task.init is None or task.init.horizon == task.horizon:
+        if task.init is None:
+            return self._fresh(task)
+        if task.init.horizon == task.horizon:
             return super()._start(task)
         from morrow.models._networks.paper_predictor import copy_encoder
 
@@ -189,6 +191,19 @@ class PatchTST(PaperModel):
         fresh = start.new(model, replace(start.shape, horizon=task.horizon), task.run)
         copy_encoder(start.network, fresh.network)
         return fresh
+
+    def _fresh(self, task: Task) -> "NetworkPredictor":
+        from morrow.models._networks.patchtst.start import start_at_ridge
+
+        predictor = super()._start(task)
+        model = cast(PatchTST, predictor.model)
+        if (
+            model.preset == "morrow"
+            and model.pre_norm
+            and not (model._joint or model.subtract_last or model.decomposition)
+        ):
+            start_at_ridge(predictor, task)
+        return predictor
 
     def pretrain(self, tasks: Sequence[Task]) -> Predictor:
         from morrow.models._networks.patchtst.network import pretrained

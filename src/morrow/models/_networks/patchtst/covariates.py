@@ -54,11 +54,12 @@ class CovariateReader(nn.Module):
         super().__init__()
         known, past, static = shape.known.width, shape.past.width, shape.static.width
         patch = max(min(config.patch, shape.horizon), -(-shape.horizon // _TOKENS_AHEAD))
+        patched = 2 * (known + past) * config.patch
         self.context, self.padding = shape.context, -shape.horizon % patch
         self.patching = Patching(config.patch, config.stride, config.align)
         self.patching_ahead = Patching(patch, patch, "end")
         self.dropout = Dropout(config.dropout)
-        self.history = nn.Linear(2 * (known + past) * config.patch, config.width) if known + past else None
+        self.history = nn.Linear(patched, config.width, bias=False) if patched else None
         self.ahead = nn.Linear(2 * known * patch, config.width, bias=False) if known else None
         self.positions = LearnedPositions(-(-shape.horizon // patch), config.width) if known else None
         self.static = nn.Linear(static, config.width) if static else None

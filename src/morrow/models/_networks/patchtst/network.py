@@ -75,7 +75,7 @@ class CovariatePatchTST(PatchTSTModule):
         super().__init__(config, point_only=False)
         self.covariates = CovariateReader(config, shape)
 
-    def forward(self, history: Tensor, missing: Tensor, *covariates: Tensor) -> Tensor:  # type: ignore[override]
+    def forward(self, history: Tensor, missing: Tensor, *covariates: Tensor) -> Tensor:
         """`[n, L]` twice, and the other arguments of `CovariateReader` → `[n, H, mean + deciles]`."""
         assert self.distribution
         tokens, effect, widening = self.covariates(history, *covariates)
