@@ -20,6 +20,7 @@ def commands(data: Path) -> dict[str, list[object]]:
         "resume": [],
         "published": [data / "series", "--time-limit", 40],
         "reproduce": [data / "series"],
+        "networks": [data],
         "transfer": [data / "grids"],
         "totals": [data.parent / "arena"],
         "hierarchy": [data.parent / "arena" / "wide"],
