@@ -86,11 +86,13 @@ def _loaded(weights: Weights, device: torch.device, reduced: bool) -> Pipeline:
     except _DAMAGE as error:
         raise weights.damaged() from error
     network.eval().requires_grad_(False).to(device)
+    for layer in network.encoder.modules():
+        if isinstance(layer, torch.nn.Linear):
+            # Attention across series transposes its input, and torch would copy the weights for each token.
+            layer.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
+            layer.to(torch.bfloat16 if reduced else torch.float32)
     if reduced:
         # Values go in and out in float32: bfloat16's eight bits would blur a series that moves little.
-        for layer in network.encoder.modules():
-            if isinstance(layer, torch.nn.Linear):
-                layer.to(torch.bfloat16)
         network.encoder.forward = _in_bfloat16(network.encoder.forward, device)
     return Pipeline(Chronos2Pipeline(network), device, reduced)
 
