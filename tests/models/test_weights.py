@@ -5,7 +5,6 @@ import json
 import shutil
 import sys
 import threading
-import time
 import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -28,7 +27,7 @@ FORMAT_1 = Path(__file__).parents[1] / "storage/formats/1/chronos-2.morrow"
 @pytest.fixture
 def hub(tiny_weights, tmp_path, monkeypatch):
     """Serves tiny weights to an empty cache."""
-    state = SimpleNamespace(folder=tiny_weights(), up=True, delay=0, requests=0, cache=tmp_path / "cache")
+    state = SimpleNamespace(folder=tiny_weights(), up=True, requests=0, cache=tmp_path / "cache")
 
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
@@ -42,7 +41,6 @@ def hub(tiny_weights, tmp_path, monkeypatch):
             return data
 
         def do_GET(self):
-            time.sleep(state.delay)
             self.wfile.write(self.do_HEAD())
 
         def log_message(self, *_):

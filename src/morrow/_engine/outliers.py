@@ -83,9 +83,9 @@ def _in_short_run(history: Array, seasonal: Array, season: int) -> Array:
 
     The cycles on both sides must agree, or it could be they that are wild.
     """
-    xp, size = namespace(history), namespace(history).abs(filled(seasonal))
-    limit = _limits(history, filled(seasonal))[0]
-    run = size > limit
+    xp, deviation = namespace(history), filled(seasonal)
+    limit = _limits(history, deviation)[0]
+    run = xp.abs(deviation) > limit
     if xp is not np:
         return run & _returns(history, seasonal, limit, season)
     if len(rows := np.flatnonzero(run.any(axis=1))):

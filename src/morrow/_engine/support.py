@@ -47,15 +47,12 @@ class Support:
     def clipped(self, forecast: Forecast, windows: Windows) -> Forecast:
         history = windows.history(self.context)
         low, high = (side[..., None] for side in self._limits(history, windows))
-        mean, quantiles = (
-            _within(_never_falling(values, history), low, high)
-            for values in (forecast.mean[..., None], forecast.quantiles)
-        )
-        return Forecast(mean[..., 0], quantiles, forecast.levels)
+        mean, quantiles = _never_falling(history, forecast.mean[..., None], forecast.quantiles)
+        return Forecast(_within(mean, low, high)[..., 0], _within(quantiles, low, high), forecast.levels)
 
     def never_falling(self, values: Array, windows: Windows) -> Array:
         """`values` [n, steps, k], raised where a running total would fall."""
-        return _never_falling(values, windows.history(self.context))
+        return _never_falling(windows.history(self.context), values)[0]
 
     def limits(self, windows: Windows) -> tuple[Array, Array]:
         """The least and the most, each [n, 1] and infinite where open."""
@@ -75,14 +72,15 @@ class Support:
         return both[:, :1], both[:, 1:]
 
 
-def _never_falling(values: Array, history: Array) -> Array:
+def _never_falling(history: Array, *forecasts: Array) -> tuple[Array, ...]:
     xp = namespace(history)
-    if xp is np and (
-        (np.diff(history[:, -_STEPS_OF_A_TOTAL:]) < 0).any(axis=1).all() or not is_cumulative(history).any()
-    ):
-        return values
-    rising, last = is_cumulative(history)[..., None], last_observed(history)[:, None, None]
-    return xp.where(rising, xp.maximum(running_maximum(values), last), values)
+    if xp is np and (np.diff(history[:, -_STEPS_OF_A_TOTAL:]) < 0).any(axis=1).all():
+        return forecasts  # each has fallen lately, which is far cheaper to see
+    rising = is_cumulative(history)[..., None]
+    if xp is np and not rising.any():
+        return forecasts
+    last = last_observed(history)[:, None, None]
+    return tuple(xp.where(rising, xp.maximum(running_maximum(one), last), one) for one in forecasts)
 
 
 def _within(values: Array, low: Array, high: Array) -> Array:

@@ -1,5 +1,6 @@
 """What PatchTST, Informer and the Transformer share: sizes, scaling, and the faults of imported weights."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, Literal, Self
@@ -113,9 +114,9 @@ class PaperModel(NetworkModel):
         values = scale.inputs(history)
         return scale, filled(values, level), single(namespace(values).isnan(values))
 
+    @abstractmethod
     def _mirrored(self, inputs: Sequence[Array], sign: Array) -> Sequence[Array]:
         """The inputs of the same windows, upside down where `sign` is −1."""
-        return [inputs[0] * sign, *inputs[1:]]
 
     def _predictor_class(self) -> Any:
         from morrow.models._networks.paper_predictor import PaperPredictor

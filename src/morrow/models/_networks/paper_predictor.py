@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from morrow._core.arrays import Array, filled, namespace, placed_like, single
+from morrow._core.arrays import Array, filled, namespace, observed_mean, placed_like, single
 from morrow._core.forecast import DECILES, Forecast, normal_scores
 from morrow._core.windows import Frames, Windows
 from morrow.models._features import Scale, Shape
@@ -124,8 +124,7 @@ def covariate_features(values: Tensor, context: int) -> Tensor:
     A gap is taken for that usual value.
     """
     values = values.mT.contiguous()  # time is the long axis, along which the arithmetic vectorises
-    seen = (~values[..., :context].isnan()).sum(2, keepdim=True)
-    centre = values[..., :context].nan_to_num().sum(2, keepdim=True) / seen.clamp(min=1)
+    centre = filled(observed_mean(values[..., :context], 2, keepdims=True))
     departures = (values - centre).nan_to_num()
     variance = departures[..., :context].square().mean(2, keepdim=True)
     return torch.cat([centre + departures, departures * (variance + _LEAST_VARIANCE).rsqrt()], dim=1)

@@ -105,8 +105,9 @@ def covariate_frames(shape: Shape, frames: Frames, history: int) -> Array:
         blocks.append(shape.past.encode(frames.past(history))[:, steps])
     if shape.static.width:
         blocks.append(shape.static.encode(frames.static())[:, None])
-    zeros = sum(0 * filled(block).sum(-1)[..., None] for block in blocks)  # to broadcast by
-    return namespace(blocks[0]).concat([filled(block) + zeros for block in blocks], axis=-1)
+    blocks = [filled(block) for block in blocks]
+    zeros = sum(0 * block.sum(-1)[..., None] for block in blocks)  # to broadcast by
+    return namespace(blocks[0]).concat([block + zeros for block in blocks], axis=-1)
 
 
 def cell_weights(spread: Array) -> Array:
