@@ -8,7 +8,10 @@ Without --peer, neuralforecast is installed once in an environment of its own, b
 import argparse
 import subprocess
 import sys
+import tempfile
+import timeit
 import venv
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from statistics import median
@@ -19,7 +22,8 @@ ROWS = [  # the label, our job, the peer's job
     ("A training step, default form", "step", "step"),
     ("A training step, the authors' form", "authors_step", "step"),
     ("Point forecasts of 2,785 windows", "windows", "windows"),
-    ("The same as a `backtest` table, with quantiles and seasonal naive", "backtest", "windows"),
+    ("A `backtest` of those windows, to its scores", "backtest", "windows"),
+    ('The same with `outliers="keep"`', "literal_backtest", "windows"),
     ("One forecast of one series", "single", "single"),
 ]
 
@@ -47,6 +51,24 @@ def peer_python() -> str:
     return str(python)
 
 
+def cold_start(rounds: int) -> str:
+    """A saved `auto`'s forecast in a new process, in turns with one that only imports what any would."""
+    with tempfile.TemporaryDirectory() as folder:
+
+        def seconds(*arguments: str) -> float:
+            run = partial(
+                subprocess.run, [sys.executable, *arguments], cwd=folder, capture_output=True, check=True
+            )
+            return timeit.timeit(run, number=1)
+
+        seconds("-m", "morrow", "example", "-o", "sales.csv")
+        seconds("-m", "morrow", "fit", "sales.csv", "--horizon", "28", "--target", "sales", "-o", "model")
+        forecast = ("-m", "morrow", "forecast", "--from", "model", "-o", "next.csv")
+        pairs = [(seconds(*forecast), seconds("-c", "import torch, pandas")) for _ in range(rounds)]
+    ours, bare = map(median, zip(*pairs, strict=True))
+    return f"A cold `forecast --from` takes {ours:.2f} s: {ours / bare:.2f} times `import torch, pandas`."
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
@@ -65,6 +87,7 @@ def main() -> None:
             f"| {label} | {mine} | {theirs} | {median(ratios):.1f} ({min(ratios):.1f}–{max(ratios):.1f}) |",
             flush=True,
         )
+    print(f"\n{cold_start(arguments.rounds)}")
 
 
 if __name__ == "__main__":

@@ -54,8 +54,8 @@ def windows():
     return timeit.timeit(lambda: predict_means(forecaster, Windows.at(panel, 0 * origins, origins)), number=1)
 
 
-def backtest():
-    """Up to the finished table, which also holds nine quantiles, and seasonal naive's forecasts."""
+def backtest(outliers="discount"):
+    """Up to the scores, which take nine calibrated quantiles, and seasonal naive's forecasts too."""
     fitting = []
 
     def timed_fit(*arguments):
@@ -65,10 +65,14 @@ def backtest():
         return forecaster
 
     def run():
-        return morrow.backtest(table, 96, models=MODEL, windows=2785, step=1, **FIT).forecasts
+        return morrow.backtest(table, 96, models=MODEL, windows=2785, step=1, outliers=outliers, **FIT).scores
 
     with patch.object(backtesting, "fit", timed_fit):
         return timeit.timeit(run, number=1) - sum(fitting)
+
+
+def literal_backtest():
+    return backtest("keep")
 
 
 def single():
@@ -76,5 +80,4 @@ def single():
 
 
 for line in sys.stdin:
-    job = {job.__name__: job for job in (step, authors_step, windows, backtest, single)}[line.strip()]
-    print("seconds", job(), flush=True)
+    print("seconds", globals()[line.strip()](), flush=True)

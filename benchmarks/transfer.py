@@ -1,8 +1,8 @@
-"""What pretraining carries to a city that it never saw, and what UniST's parts are worth.
+"""What pretraining carries to another city and another kind of grid, and what UniST's parts are worth.
 
     python benchmarks/transfer.py FOLDER [transfer] [parts]
 
-FOLDER holds the four public grids named below. Every fit takes a fixed number of steps, so the figures do
+FOLDER holds the five public grids named below. Every fit takes a fixed number of steps, so the figures do
 not depend on the machine's speed. The output is Markdown.
 """
 
@@ -28,7 +28,7 @@ NEW_YORK = {
         "axes": ["time", "y", "x", "variable"],
     },
 }
-BOSTON = "taxi_boston.nc"
+TARGETS = {"Boston's taxis": "taxi_boston.nc", "UK temperature": "era5-2mt-2019-03-uk.nc"}
 PRETRAINING_STEPS, TUNING_STEPS, FULL_STEPS = 1000, 120, 250
 PARTS = {
     "Everything": {},
@@ -41,14 +41,14 @@ PARTS = {
 PRESETS = [UniST(), UniST(preset="authors", size="tiny", memory=16, time_patch=6, batch_size=8)]
 
 
-def scores(model: morrow.FittedModel, city: xr.Dataset) -> str:
+def scores(model: morrow.FittedModel, grid: xr.Dataset) -> str:
     """The RMSE and MAE of the mean, and the quantile loss, from every fifth origin of the last fifth."""
-    names, length = list(city.data_vars), city.sizes["time"]
+    names, length = list(grid.data_vars), grid.sizes["time"]
     errors, losses = [], []
     for origin in range(length - length // 5, length - HORIZON + 1, 5):
-        forecast = model.forecast(city.isel(time=slice(origin)))
+        forecast = model.forecast(grid.isel(time=slice(origin)))
         for name in names:
-            actual = city[name].isel(time=slice(origin, origin + HORIZON))
+            actual = grid[name].isel(time=slice(origin, origin + HORIZON))
             errors.append((actual - forecast[f"{name}_mean"]).to_numpy())
             miss = actual - forecast[name]
             losses.append(float((2 * miss * (forecast["quantile"] - (miss < 0))).mean()))
@@ -59,10 +59,15 @@ def scores(model: morrow.FittedModel, city: xr.Dataset) -> str:
 
 def transfer(folder: Path) -> Iterator[str]:
     sources = [morrow.read(folder / name, **options) for name, options in NEW_YORK.items()]
-    city = morrow.read(folder / BOSTON)
-    length = city.sizes["time"]
-    few, most = city.isel(time=slice(length // 20)), city.isel(time=slice(length - length // 5))
     base = morrow.pretrain(sources, HORIZON, model="unist", steps=PRETRAINING_STEPS)
+    for name, file in TARGETS.items():
+        yield f"\nPretrained on three New York grids; {name}, {HORIZON} hours ahead.\n"
+        yield from compared(base, morrow.read(folder / file))
+
+
+def compared(base: morrow.FittedModel, grid: xr.Dataset) -> Iterator[str]:
+    length = grid.sizes["time"]
+    few, most = grid.isel(time=slice(length // 20)), grid.isel(time=slice(length - length // 5))
     models = {
         "Seasonal naive": morrow.fit(most, HORIZON, model="seasonal-naive"),
         "Zero-shot": base,
@@ -73,10 +78,9 @@ def transfer(folder: Path) -> Iterator[str]:
         "From scratch on 5 %": morrow.fit(few, HORIZON, model="unist", steps=TUNING_STEPS),
         "From scratch on 80 %": morrow.fit(most, HORIZON, model="unist", steps=FULL_STEPS),
     }
-    yield f"Pretrained on three New York grids; Boston's taxis, {HORIZON} hours ahead.\n"
     yield "| Model | RMSE | MAE | Quantile loss |\n|---|---|---|---|"
     for name, model in models.items():
-        yield f"| {name} | {scores(model, city)} |"
+        yield f"| {name} | {scores(model, grid)} |"
 
 
 def parts(folder: Path) -> Iterator[str]:

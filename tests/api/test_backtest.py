@@ -92,3 +92,12 @@ def test_refit_learns_from_the_later_rows():
 def test_too_little_history_is_refused():
     with pytest.raises(morrow.MorrowError, match="too few to hold back 10"):
         morrow.backtest(series(np.arange(8.0)), 10, models="naive", **QUIET)
+
+
+def test_any_blend_starts_from_init_as_it_does_in_a_fit():
+    from morrow._api.backtesting import _contenders
+    from morrow._core.options import FitOptions
+
+    start = morrow.fit(morrow.example(), 3, target="sales", model="linear", progress=False)._state
+    requests = _contenders(["best", "auto", "linear", "theta"], [None] * 4, FitOptions(), None, start, ())
+    assert [request.init is not None for request in requests] == [True, True, True, False]

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 
+import morrow
 from morrow._core.messages import MorrowError
 from morrow._core.options import ReadOptions
 from morrow._core.windows import Windows
@@ -233,3 +234,15 @@ def test_tuning_on_a_short_history_stays_gentle_through_the_update():
     tuned = UniST().fit(task(short, steps=10, init=base))
     updates = [moved(start, start.updated(task(short, steps=10))) for start in (tuned, base)]
     assert 0 < updates[0] < updates[1] / 5
+
+
+@pytest.mark.filterwarnings("ignore::morrow.MorrowWarning")
+def test_tuning_on_hours_of_history_keeps_the_starting_models_intervals():
+    def grid(steps):
+        times = pd.date_range("2024", periods=steps, freq="h")
+        return xr.Dataset({"v": (("time", "y", "x"), city(steps)[..., 0])}, {"time": times})
+
+    base = morrow.pretrain(grid(400), 6, steps=5, progress=False)
+    tuned = morrow.fit(grid(33), 6, init=base, steps=1, progress=False)
+    before, after = (np.ptp(one.forecast(grid(400))["v"].to_numpy(), axis=0).mean() for one in (base, tuned))
+    assert after == pytest.approx(before, rel=0.1)

@@ -83,3 +83,11 @@ def test_probsparse_repeats_in_evaluation_whatever_the_batch():
     state = torch.get_rng_state()
     assert_close(sparse(x)[2:3], sparse(x[2:3]))
     assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_narrow_heads_in_bfloat16_stay_near_the_textbook():
+    attention, x = nn.Attention(16, 4), torch.randn(3, 42, 16, requires_grad=True)
+    with torch.autocast("cpu", torch.bfloat16):
+        ours = attention(x).float()
+    both = [(out, *torch.autograd.grad(out.sum(), x)) for out in (ours, textbook(attention, x, x))]
+    assert_close(*both, atol=0.02, rtol=0.02)

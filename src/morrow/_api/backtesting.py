@@ -21,7 +21,7 @@ from morrow._api.arguments import (
     write,
 )
 from morrow._api.delivery import is_watched, save_figure, save_page
-from morrow._api.fitting import Settings, read_like, request_of
+from morrow._api.fitting import Settings, can_start, read_like, request_of
 from morrow._api.model import FittedModel, files_behind, is_fitted, state_of
 from morrow._core.files import Location
 from morrow._core.messages import MorrowError, Note, unknown
@@ -206,16 +206,14 @@ def _contenders(
     freeze: str | Sequence[str],
 ) -> list[Contender]:
     """A forecaster for each fitted entrant, and a request, as yet without its horizon, for the rest."""
-    ensemble = start.forecaster.ensemble if start else None
-    tunable = (
-        {"auto", ensemble.model.name, *(member.model.name for member in ensemble.members)} if ensemble else ()
-    )
     contenders: list[Contender] = []
     for entrant, state in zip(entrants, states, strict=True):
         if state:
             contenders.append(state.forecaster)
         elif (
-            start and entrant is not None and request_of(fitting, 1, entrant, None).model.name not in tunable
+            start
+            and entrant is not None
+            and not can_start(request_of(fitting, 1, entrant, None).model, start)
         ):
             contenders.append(request_of(fitting, 1, entrant, settings))
         else:

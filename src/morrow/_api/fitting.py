@@ -264,6 +264,12 @@ def _check_saving(request: FitRequest) -> None:
             check_restorable(member.model)
 
 
+def can_start(model: Model, start: ModelState) -> bool:
+    """A blend takes over whatever members suit it. Any other model needs one of its own kind."""
+    ensemble = start.forecaster.ensemble
+    return model.traits.blend or model.name in (one.model.name for one in (ensemble, *ensemble.members))
+
+
 def _chosen(model: str | Model | None, settings: Settings, start: ModelState | None) -> Model:
     if not isinstance(settings, Mapping | None):
         raise MorrowError(f"settings must map options to values, such as {{'width': 32}}; got {settings!r}.")
@@ -271,8 +277,7 @@ def _chosen(model: str | Model | None, settings: Settings, start: ModelState | N
         return resolve("auto" if model is None else model, settings)
     ensemble = start.forecaster.ensemble
     chosen = resolve(ensemble.model if model in (None, ensemble.model.name) else model or "auto", settings)
-    names = {"auto", "best", ensemble.model.name, *(member.model.name for member in ensemble.members)}
-    if chosen.name not in names:
+    if not can_start(chosen, start):
         raise MorrowError(
             f"init is a fitted {ensemble.model.name}, so {chosen.name} cannot start from it. Leave model out."
         )

@@ -57,6 +57,11 @@ class Calibration:
         covariance = _covariance(calibrated, validation.actual)
         return Calibration(self.levels, stretch, trust * covariance + (1 - trust) * self.covariance)
 
+    def towards(self, other: "Calibration", share: float) -> "Calibration":
+        """With its stretches moved so far towards those of `other`, whose levels may differ."""
+        theirs = other.stretch @ interpolation(other.levels, self.levels)
+        return replace(self, stretch=self.stretch ** (1 - share) * theirs**share)
+
     def allowing_for_ignorance(self, length: int, evidence: float) -> "Calibration":
         """Wider where the horizon is long beside the `length` of the history, and `evidence` is thin.
 

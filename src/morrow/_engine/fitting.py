@@ -179,6 +179,10 @@ def _adjusted(task: Task, request: FitRequest) -> tuple[Adjustment | None, Task,
     adjustment = Adjustment.of(
         panel, outliers, affordable > policy.EFFECTS_COST, request.model.traits.blend, _reach(panel, request)
     )
+    if not (
+        outliers or adjustment.holidays or adjustment.flags or adjustment.recurring or panel.schema.ignored
+    ):
+        return None, task, None
     task = replace(task, holidays_adjusted=adjustment.holidays)
     if affordable < 1:
         return adjustment, task, None
@@ -246,6 +250,10 @@ def _calibrated(selection: Selection, panel: Panel, request: FitRequest) -> Fore
         calibration = calibration.allowing_for_ignorance(
             panel.typical_length, validation.evidence if validation else 0
         )
+    elif request.init and request.init.ensemble.horizon == ensemble.horizon:
+        # Errors from much less history than a model reads say little of its later ones. The start's say more.
+        history = min(np.median(validation.windows.age()) / ensemble.context, 1) if validation else 0
+        calibration = calibration.towards(request.init.calibration, 1 - float(history))
     return Forecaster(
         ensemble=ensemble,
         calibration=calibration,

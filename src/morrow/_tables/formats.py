@@ -272,9 +272,9 @@ def _plain_frame(frame: pd.DataFrame, notes: list[Note]) -> pd.DataFrame:
     labels = [
         " ".join(map(str, label)).strip() if isinstance(label, tuple) else str(label) for label in given
     ]
-    numbered = isinstance(index, pd.RangeIndex) and (index.start, index.step, index.name) == (0, 1, None)
+    numbered = isinstance(index, pd.RangeIndex) and index.name is None
     if numbered and labels == given and frame.columns.is_unique and all(map(_is_plain, frame.dtypes)):
-        return frame
+        return frame if (index.start, index.step) == (0, 1) else frame.reset_index(drop=True)
     columns = [_plain_column(column) for _, column in frame.items()]
     for level in reversed(range(frame.index.nlevels)):
         values = frame.index.get_level_values(level)

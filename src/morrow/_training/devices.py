@@ -60,9 +60,11 @@ def has_bfloat16(device: torch.device) -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
-def mixed_precision(network: torch.nn.Module, device: torch.device) -> AbstractContextManager[object]:
+def mixed_precision(
+    network: torch.nn.Module, device: torch.device, wanted: bool = False
+) -> AbstractContextManager[object]:
     widest = max((min(p.shape) for p in network.parameters() if p.ndim == 2), default=0)
-    gains = has_bfloat16(device) and (device.type == "cuda" or widest >= _BF16_CPU_WIDTH)
+    gains = has_bfloat16(device) and (wanted or device.type == "cuda" or widest >= _BF16_CPU_WIDTH)
     return torch.autocast(device.type, torch.bfloat16) if gains else nullcontext()
 
 

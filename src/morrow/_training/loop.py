@@ -189,7 +189,7 @@ class _Trainer:
         self.network, self.objective, self.recipe, self.run = network, objective, recipe, run
         self.world = run.world
         self.device = next(network.parameters()).device
-        self.precision = mixed_precision(network, self.device)
+        self.precision = mixed_precision(network, self.device, recipe.bfloat16)
         self.state = State(network, recipe)
         self.steps = run.budget.steps or recipe.steps
         self.log: Callable[[str, float, int], None] = lambda name, value, step: None

@@ -138,6 +138,7 @@ class Recipe:
     Attributes:
         steps: The schedule's length, unless the budget fixes the steps or its time runs out first.
         micro_batch: How many examples go through the network at once on a CPU, to stay in its cache.
+        bfloat16: Whether a CPU that has it should use it even on a narrow network.
         schedule: The share of `learning_rate` at each point from 0 to 1, in place of a warm-up and a cosine.
         epsilon: Adam's. It is above rounding noise, which would be blown up where a gradient is truly zero.
         averaging: The weights that are validated and kept are a moving average over about this share of
@@ -150,6 +151,7 @@ class Recipe:
     learning_rate: float
     weight_decay: float = 0.01
     micro_batch: int | None = None
+    bfloat16: bool = False
     warm_up: float = 0.05
     schedule: Callable[[float], float] | None = None
     betas: tuple[float, float] = (0.9, 0.99)

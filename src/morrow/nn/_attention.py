@@ -262,12 +262,12 @@ def _narrow_attention(
     pass over them, in place: a row of ones under the values yields the softmax's denominators, and no maximum
     is subtracted.
     """
-    if torch.compiler.is_compiling() or not x.is_cpu or torch.is_autocast_enabled("cpu"):
+    if torch.compiler.is_compiling() or not x.is_cpu:
         return None
     if any(type(layer) is not nn.Linear or layer._forward_hooks for layer in (*projections, out)):
         return None  # someone has wrapped or is watching a layer, which must then be called
     size = x.shape[2] // heads
-    if size > _WIDEST_HEAD or x.shape[1] > _MOST_KEYS or x.dtype.itemsize < 4 or not x.numel():
+    if size > _WIDEST_HEAD or x.shape[1] > _MOST_KEYS or x.dtype == torch.float16 or not x.numel():
         return None
     query, key, value = (_affine(layer).unflatten(0, (heads, size)) for layer in projections)
     ones = nn.functional.pad(query.new_ones(heads, 1, 1), (x.shape[2], 0))

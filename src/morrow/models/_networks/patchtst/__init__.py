@@ -32,6 +32,7 @@ _SIZES = {1e5: (16, 0.2), 2e5: (32, 0.2), 1e6: (64, 0.2), 3e6: (64, 0.1), math.i
 _MIRRORED_VALUES = 40_000  # mirroring augments little data, and only takes capacity from much
 _LITTLE, _MUCH = 20_000, 500_000
 _TOKENS = 16
+_USUAL_HORIZON = 96
 _PUBLISHED_CONTEXT = 336
 _MOST_TOKENS = 4096
 _CACHED_VALUES = 1 << 21  # in the largest tensor of a micro-batch
@@ -171,11 +172,15 @@ class PatchTST(PaperModel):
         series = task.train.channels if self._joint else 1
         tokens = shape.context // config.stride + 1
         largest = tokens * max(config.hidden, config.heads * tokens) * series
+        # A long horizon leaves few separate futures in the data, which many passes would learn by heart.
+        steps = max(training_size(task) / 50, 500) * min(_USUAL_HORIZON / shape.horizon, 1)
+        size = self.batch_size or max(1, (256 if training_size(task) > _MUCH else 128) // series)
         return Recipe(
-            steps=int(min(max(training_size(task) / 50, 500), 40_000)),
-            batch_size=max(1, (256 if training_size(task) > _MUCH else 128) // series),
+            steps=math.ceil(min(steps, 40_000)),
+            batch_size=size,
             learning_rate=3e-3 * 64 / max(config.width, 64) / (1 if self.preset == "morrow" else 3),
             micro_batch=max(1, _CACHED_VALUES // largest),
+            bfloat16=self.recipe == "morrow" and size * largest > _CACHED_VALUES,  # then memory is the limit
         )
 
     def _start(self, task: Task) -> "NetworkPredictor":
