@@ -8,13 +8,44 @@ from difflib import get_close_matches
 from importlib import import_module
 from types import ModuleType
 
+_SHARED_BY_TABLES = ("dayfirst", "timezone")
+
 
 class MorrowError(Exception):
-    """Something that the user can mend. The message names the cause and the mend."""
+    """Something that the user can mend. The message names the cause and the mend.
+
+    Where an argument would settle it, a program can put the question in its own words: `cause` is the
+    message without its `mend`, `options` names those arguments, and `columns` the data's, if they were read.
+    """
+
+    def __init__(self, *text: object, mend: str = "", options: Iterable[str] = ()) -> None:
+        self.cause = str(Exception(*text))
+        self.options, self.columns, self.mend = tuple(options), tuple[str, ...](), mend
+        super().__init__(*([f"{self.cause} {mend}"] if mend else text))
 
 
 class MorrowWarning(UserWarning):
     """Something that the user should know before trusting a result."""
+
+
+@contextmanager
+def within(argument: str) -> Iterator[None]:
+    """Say that an error is about the table in `argument`, and so not about the data's own columns."""
+    try:
+        yield
+    except MorrowError as error:
+        options = [argument, *(name for name in error.options if name in _SHARED_BY_TABLES)]
+        raise MorrowError(f"In {argument}: {error.cause}", mend=error.mend, options=options) from error
+
+
+@contextmanager
+def among(columns: Iterable[object]) -> Iterator[None]:
+    """Give an error the `columns` that an answer may name."""
+    try:
+        yield
+    except MorrowError as error:
+        error.columns = error.columns or tuple(map(str, columns))
+        raise
 
 
 def unknown(kind: str, name: object, choices: Iterable[object]) -> MorrowError:

@@ -59,8 +59,9 @@ def encode(column: Any, name: str, categories: Categories, notes: list[Note]) ->
         numbers = pd.to_numeric(column, errors="coerce")
         if len(texts := column[numbers.isna() & column.notna()]):
             raise MorrowError(
-                f"{name!r} must hold numbers, but it has {str(texts.iloc[0])[:40]!r}. "
-                "Correct that value, or name it in --na-values."
+                f"{name!r} must hold numbers, but it has {str(texts.iloc[0])[:40]!r}.",
+                mend="Correct that value, or name it in --na-values.",
+                options=["na_values"],
             )
         column = numbers.astype(float)
     values = np.asarray(column, dtype=float_type([column.dtype]))

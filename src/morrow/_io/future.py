@@ -7,7 +7,7 @@ import pandas as pd
 
 from morrow._core.calendar import Calendar
 from morrow._core.files import missing_array
-from morrow._core.messages import MorrowError, Note
+from morrow._core.messages import MorrowError, Note, within
 from morrow._core.options import ReadOptions
 from morrow._core.panel import Panel, Schema
 from morrow._io.columns import id_groups
@@ -118,7 +118,8 @@ def read_plan_rows(future: object, options: ReadOptions, notes: list[Note]) -> t
         try:
             rows = read_rows(future, replace(options, time=None))
         except MorrowError:
-            raise MorrowError(f"In future: {error}") from error
+            with within("future"):
+                raise error from None
         if rows.time == CUTOFF:
             raise
     notes += [note for note in rows.notes if note.warning]
@@ -227,8 +228,11 @@ def _check_complete(
     if by_cutoff:
         where += f" with the cutoff {layout.times(panel, item, panel.ends[item] - 1)[0]}"
     if planned:
-        raise MorrowError(f"future has no row for {where}. Give {names} for all {horizon} steps ahead.")
+        raise MorrowError(
+            f"future has no row for {where}. Give {names} for all {horizon} steps ahead.", options=["future"]
+        )
     raise MorrowError(
-        f"The forecast needs {names} for {horizon} steps ahead, but there is no row for {where}. "
-        "Give those rows with --future, or add them to the data with an empty target."
+        f"The forecast needs {names} for {horizon} steps ahead, but there is no row for {where}.",
+        mend="Give those rows with --future, or add them to the data with an empty target.",
+        options=["future"],
     )

@@ -72,7 +72,9 @@ def hierarchy_like(source: History, schema: Schema) -> History:
     check_hierarchy(layout, schema)
     if len(layout.anchors) > 1:
         raise MorrowError(
-            "These series keep their step at different times, so they cannot be summed. Give freq."
+            "These series keep their step at different times, so they cannot be summed.",
+            mend="Give freq.",
+            options=["freq"],
         )
     both = encode_all(layout.ids, schema.static[len(panel.schema.static) :], schema.categories, notes)
     static = np.concatenate([panel.static, both[:, None]], axis=2)

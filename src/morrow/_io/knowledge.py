@@ -141,8 +141,9 @@ def check_bounds(source: History, bounds: tuple[float | None, float | None] | No
             side = f"below {low:.15g}" if low is not None and value < low else f"above {high:.15g}"
             raise MorrowError(
                 f"The history breaks the bounds: {name} is {str(value).removesuffix('.0')} at "
-                f"{str(time).removesuffix(' 00:00:00')}, which is {side}. Widen bounds, correct the value, "
-                "or leave that time out with ignore (--ignore)."
+                f"{str(time).removesuffix(' 00:00:00')}, which is {side}.",
+                mend="Widen bounds, correct the value, or leave that time out with ignore (--ignore).",
+                options=["bounds", "ignore"],
             )
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from morrow._core.messages import MorrowError, Note
+from morrow._core.messages import MorrowError, Note, within
 from morrow._core.options import ReadOptions
 from morrow._io.columns import encode_all, id_groups
 from morrow._io.future import plan_options
@@ -31,10 +31,8 @@ def read_override(
     panel, layout, schema = source.panel, source.layout, source.panel.schema
     if not isinstance(layout, TableLayout):
         raise MorrowError("override names the series of a table, and this is a grid. Leave it out.")
-    try:
+    with within("override"):
         rows = read_rows(table, plan_options(reading, schema, panel.calendar))
-    except MorrowError as error:
-        raise MorrowError(f"In override: {error}") from error
     notes += [note for note in rows.notes if note.warning]
     frame, times = rows.frame, pd.Index(rows.frame[rows.time])
     names, targets = ([name for name in role if name in frame] for role in (schema.ids, schema.targets))

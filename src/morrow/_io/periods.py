@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ import pandas as pd
 from morrow._core.calendar import Calendar
 from morrow._core.calendar.clock import DAY, Clock
 from morrow._core.calendar.rules import Fixed
-from morrow._core.messages import MorrowError, Note
+from morrow._core.messages import MorrowError, Note, within
 from morrow._core.panel import Panel, Period
 from morrow._io.columns import id_groups, labels
 from morrow._io.layout import History, Layout
@@ -33,7 +32,7 @@ _SINGLE = (str, int, np.integer, date, np.datetime64, pd.Period)
 
 
 def read_events(given: object, source: History, dayfirst: bool | None, notes: list[Note]) -> list[Period]:
-    with _within("events"):
+    with within("events"):
         table = read_period_table(given, source.panel.schema.ids, True, notes)
         return _periods(table, source, dayfirst, notes)
 
@@ -44,7 +43,7 @@ def read_ignored(given: Any, source: History, dayfirst: bool | None, notes: list
     entries = list(given) if several else [given]
     if entries and all(isinstance(entry, dict) for entry in entries) and several:
         entries = [pd.DataFrame(entries)]
-    with _within("ignore"):
+    with within("ignore"):
         tables = [_table_of(entry, source.panel.schema.ids, notes) for entry in entries]
         singles = [len(table.cells) == 1 and not table.cells["end"].iloc[0] for table in tables]
         if isinstance(given, tuple) and singles == [True, True]:
@@ -125,14 +124,6 @@ class Coverage:
 def ids_of(layout: Layout) -> pd.DataFrame:
     """A row for each item. A grid is one item, with no ids."""
     return layout.ids if isinstance(layout, TableLayout) else pd.DataFrame(index=[0])
-
-
-@contextmanager
-def _within(argument: str) -> Iterator[None]:
-    try:
-        yield
-    except MorrowError as error:
-        raise MorrowError(f"In {argument}: {error}") from None
 
 
 def _table_of(entry: Any, ids: Sequence[str], notes: list[Note]) -> PeriodTable:

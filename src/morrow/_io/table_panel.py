@@ -170,9 +170,10 @@ class Placer:
             )
         if self.strays > max(1, _MOST_STRAYS * self.rows):
             raise MorrowError(
-                f"The data should come {self.calendar.describe()}, but {self.strays:,} of {self.rows:,} rows "
-                f"fall between those steps, such as {self.example}. Combine the rows of each step with "
-                "--aggregate, or change --freq."
+                f"The data should come {self.calendar.describe()}, but {self.strays:,} of {self.rows:,} "
+                f"rows fall between those steps, such as {self.example}.",
+                mend="Combine the rows of each step with --aggregate, or change --freq.",
+                options=["aggregate", "freq"],
             )
         if self.strays:
             text = f"{self.strays:,} row(s) fall between the steps and are left out, such as {self.example}."
@@ -331,7 +332,11 @@ class PanelMaker:
         self.placer.report(series, self.notes)
         if not self.has_values:
             name = self.schema.targets[0]
-            raise MorrowError(f"{name!r} has no values. Name a column that has some with --target.")
+            raise MorrowError(
+                f"{name!r} has no values.",
+                mend="Name a column that has some with --target.",
+                options=["target"],
+            )
         if not self.schema.known and not self.ends_in_values:
             text = "The last rows have no target. They count as gaps, and forecasts begin after them."
             self.notes.append(Note(f"{text} To forecast those times, remove the rows."))
@@ -344,7 +349,9 @@ def by_series(values: np.ndarray, bounds: np.ndarray, schema: Schema, layout: Ta
     for item, column in np.argwhere(low < high):
         raise MorrowError(
             f"{schema.static[column]!r} is named as static, but it changes within "
-            f"{layout.name(item) or 'the series'}. Name it with --known or --past instead."
+            f"{layout.name(item) or 'the series'}.",
+            mend="Name it with --known or --past instead.",
+            options=["static", "known", "past"],
         )
     return low
 

@@ -195,8 +195,10 @@ def read_dates(texts: Sequence[str], name: str, dayfirst: bool | None, notes: li
         unlike = f" written like {texts[0]!r}" if stray != texts[0] else ""
         asked = ", or check dayfirst (--dayfirst)" if dayfirst is not None else ""
         raise MorrowError(
-            f"In the column {name!r}, {stray[:60]!r} is not a date{unlike}. "
-            f"Write every date one way, such as 2024-12-31{asked}; or name another column as time (--time)."
+            f"In the column {name!r}, {stray[:60]!r} is not a date{unlike}.",
+            mend=f"Write every date one way, such as 2024-12-31{asked}; or name another column as time "
+            "(--time).",
+            options=["time", "dayfirst"],
         )
     layout = _choose(readings, texts, name)
     if layout in (_DAY_FIRST, _MONTH_FIRST):
@@ -281,8 +283,10 @@ def _choose(readings: dict[str, np.ndarray], texts: Sequence[str], name: str) ->
         if (differs := np.flatnonzero(days != rival)).size:
             at = differs[0]
             raise MorrowError(
-                f"In the column {name!r}, {texts[at]} may be {days[at]} or {rival[at]}. Say which with "
-                "dayfirst=True or False (--dayfirst or --no-dayfirst), or write the dates as 2024-12-31."
+                f"In the column {name!r}, {texts[at]} may be {days[at]} or {rival[at]}.",
+                mend="Say which with dayfirst=True or False (--dayfirst or --no-dayfirst), or write the "
+                "dates as 2024-12-31.",
+                options=["dayfirst"],
             )
     return layout
 
@@ -361,7 +365,11 @@ def read_stamps(column: pd.Series, options: ReadOptions, notes: list[Note]) -> p
     texts = [str(text).strip() for text in distinct.tolist()]
     present = np.flatnonzero([not is_missing(text) for text in texts])
     if not len(present):
-        raise MorrowError(f"The column {column.name!r} is empty. Name another column as time (--time).")
+        raise MorrowError(
+            f"The column {column.name!r} is empty.",
+            mend="Name another column as time (--time).",
+            options=["time"],
+        )
     times = _read_distinct([texts[at] for at in present], str(column.name), options, notes)
     return pd.Series(times, index=present).reindex(codes).reset_index(drop=True)
 

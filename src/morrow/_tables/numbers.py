@@ -166,9 +166,10 @@ class TextColumn:
         mark = self.decimal or _proven_mark(self._parts.values()) or decimal or self._guess(separator, notes)
         if stray := self._stray(mark):
             raise MorrowError(
-                f"The column {self.name!r} holds the text {stray[:60]!r} where a number should be. "
-                "Correct it; or, if it means 'missing', give it as na_values (--na-values); "
-                "or choose another target."
+                f"The column {self.name!r} holds the text {stray[:60]!r} where a number should be.",
+                mend="Correct it; or, if it means 'missing', give it as na_values (--na-values); or choose "
+                "another target.",
+                options=["na_values", "target"],
             )
         if any(parts and parts["before"] == "<" for parts in self._parts.values()):
             notes.append(Note(f"In {self.name!r}, '<x' is read as half of x.", "na_values", warning=True))
@@ -255,8 +256,9 @@ class TextColumn:
             mark = seen
         else:
             raise MorrowError(
-                f"In the column {self.name!r}, {example} may have three decimals or be in the thousands. "
-                "Give the decimal mark: decimal='.' or ',' (--decimal)."
+                f"In the column {self.name!r}, {example} may have three decimals or be in the thousands.",
+                mend="Give the decimal mark: decimal='.' or ',' (--decimal).",
+                options=["decimal"],
             )
         meaning = "three decimals" if mark == seen else "a thousands separator"
         notes.append(Note(f"In {self.name!r}, {example} is read as having {meaning}.", "decimal"))

@@ -192,8 +192,10 @@ def _first_data_row(rows: Sequence[Row], key: int, anchor: Kind) -> int:
     fitting = [at for at, row in enumerate(rows) if fits(row, key, anchor)]
     if not fitting:
         raise MorrowError(
-            "No rows of dates and numbers were found. If the file is such a table, say how it is written: "
-            "separator, encoding, header or sheet (--separator, --encoding, --header, --sheet)."
+            "No rows of dates and numbers were found.",
+            mend="If the file is such a table, say how it is written: separator, encoding, header or sheet "
+            "(--separator, --encoding, --header, --sheet).",
+            options=["separator", "encoding", "header", "sheet"],
         )
     width = Counter(filled(rows[at]) for at in fitting).most_common(1)[0][0]
     start = fitting[0]
@@ -312,8 +314,10 @@ def cut_body(cells: pa.Table, outline: Outline, notes: list[Note]) -> RawTable:
         extra = used.index(True, len(outline.header))
         row = _rows(cells.filter(pc.not_equal(cells.column(extra), "")).slice(0, 1))[0]
         raise MorrowError(
-            f"The row {' | '.join(row)[:100]!r} has more cells than the header has names. Put quotes around "
-            "values that hold the separator, or give separator or header (--separator, --header)."
+            f"The row {' | '.join(row)[:100]!r} has more cells than the header has names.",
+            mend="Put quotes around values that hold the separator, or give separator or header "
+            "(--separator, --header).",
+            options=["separator", "header"],
         )
     kept = [at for at, is_used in enumerate(used) if is_used]
     frame = cells.select(kept).to_pandas()

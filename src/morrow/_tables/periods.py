@@ -112,7 +112,9 @@ def dated_edges(table: PeriodTable, zone: str | None, dayfirst: bool | None, not
     try:
         days = read_dates(dates.tolist(), "start or end", dayfirst, notes)[of_stamp]
     except MorrowError as error:
-        raise MorrowError(str(error).replace("; or name another column as time (--time)", "")) from None
+        if "time" not in error.options:
+            raise
+        raise MorrowError(error.cause, mend="Write every date one way, such as 2024-12-31.") from None
     firsts = days + np.round([1e6 * (stamp.seconds or 0) for stamp in stamps]).astype("timedelta64[us]")
     lasts = firsts.copy()
     for at, stamp in enumerate(stamps):
@@ -121,8 +123,9 @@ def dated_edges(table: PeriodTable, zone: str | None, dayfirst: bool | None, not
         elif stamp.offset is not None:
             if zone is None:
                 raise MorrowError(
-                    f"The time in {table.row(rows[at])} has a zone, and the data's times have none. "
-                    "Leave it out, or give the data theirs with timezone (--timezone)."
+                    f"The time in {table.row(rows[at])} has a zone, and the data's times have none.",
+                    mend="Leave it out, or give the data theirs with timezone (--timezone).",
+                    options=["timezone"],
                 )
             instant = pd.Timestamp(firsts[at] - np.timedelta64(stamp.offset, "m"), tz="UTC")
             firsts[at] = lasts[at] = instant.tz_convert(zone).tz_localize(None).to_datetime64()

@@ -8,7 +8,7 @@ import pandas as pd
 
 from morrow._core.calendar import Calendar
 from morrow._core.calendar.inference import infer_calendar
-from morrow._core.messages import MorrowError, Note
+from morrow._core.messages import MorrowError, Note, among
 from morrow._core.options import ReadOptions
 from morrow._tables import tidy
 from morrow._tables.columns import ColumnReader, IdSearch, numbered, ranked
@@ -78,7 +78,7 @@ def read_table(
     notes: list[Note] = []
     options = recalled(data, options)
     raw = load(data, options, notes)
-    with naming_sheet(raw.sheet):
+    with among(raw.frame.columns), naming_sheet(raw.sheet):
         return _table(raw, options, calendar, notes, verbatim)
 
 
@@ -176,7 +176,11 @@ def _check_values(columns: dict[str, pd.Series], roles: Roles, notes: list[Note]
     values = {name: columns[name].to_numpy() for name in (*roles.targets, *roles.known, *roles.past)}
     for name in roles.targets:
         if np.isnan(values[name]).all():
-            raise MorrowError(f"The target {name!r} has no values. Fill it in, or choose another (--target).")
+            raise MorrowError(
+                f"The target {name!r} has no values.",
+                mend="Fill it in, or choose another (--target).",
+                options=["target"],
+            )
     note_likely_sentinels(values, notes)
 
 

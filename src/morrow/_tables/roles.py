@@ -75,8 +75,10 @@ def default_targets(
     numeric = [name for name in free if _has_numbers(columns[name])]
     if not numeric:
         raise MorrowError(
-            f"There is no column of numbers to forecast among {listed(list(columns))}. Name one as "
-            "target (--target). To count rows, add a column of ones and give freq and aggregate='sum'."
+            f"There is no column of numbers to forecast among {listed(list(columns))}.",
+            mend="Name one as target (--target). To count rows, add a column of ones and give freq and "
+            "aggregate='sum'.",
+            options=["target", "decimal"],
         )
     if _LAYOUT_TARGETS.get(time) in numeric:
         targets = [_LAYOUT_TARGETS[time]]

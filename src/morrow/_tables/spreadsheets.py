@@ -60,7 +60,9 @@ def to_utf8(content: bytes, encoding: str | None, notes: list[Note]) -> bytes:
         return content.decode(encoding).removeprefix("\ufeff").encode()
     except UnicodeError:
         raise MorrowError(
-            f"The file is not {encoding} text, nor a table in a known format. Give its encoding (--encoding)."
+            f"The file is not {encoding} text, nor a table in a known format.",
+            mend="Give its encoding (--encoding).",
+            options=["encoding"],
         ) from None
 
 
@@ -194,7 +196,8 @@ def naming_sheet(chosen: str | None) -> Iterator[None]:
     except MorrowError as error:
         if chosen is None:
             raise
-        raise MorrowError(f"{error} The sheet {chosen!r} was read; sheet (--sheet) picks another.") from error
+        mend = f"{error.mend} The sheet {chosen!r} was read; sheet (--sheet) picks another.".lstrip()
+        raise MorrowError(error.cause, mend=mend, options=[*error.options, "sheet"]) from error
 
 
 def _without_wide_gaps(content: bytes) -> bytes:

@@ -258,9 +258,10 @@ def _repeat_error(rows: Keyed, row: int, roles: Roles, suspects: list[str]) -> M
     )
     flag = f"--id {','.join(suspects)}" if suspects else "--id"
     return MorrowError(
-        f"The time {rows.times[row]} is repeated{whose}, with different values. {ids}, give it as id "
-        f"({flag}). To merge such rows, give aggregate='sum' or 'mean' (--aggregate), "
-        "with freq if they are uneven."
+        f"The time {rows.times[row]} is repeated{whose}, with different values.",
+        mend=f"{ids}, give it as id ({flag}). To merge such rows, give aggregate='sum' or 'mean' "
+        "(--aggregate), with freq if they are uneven.",
+        options=["id", "aggregate", "freq"],
     )
 
 
@@ -280,8 +281,10 @@ def _placed(rows: Keyed, calendar: Calendar) -> Placement:
 def check_steps(rows: Keyed, calendar: Calendar) -> None:
     if (share := _placed(rows, calendar).on_calendar.mean()) < 0.75:
         raise MorrowError(
-            f"Only {share:.0%} of the rows come {calendar.describe()}. To merge rows into such steps, "
-            "give aggregate='sum' or 'mean' (--aggregate); or leave freq out."
+            f"Only {share:.0%} of the rows come {calendar.describe()}.",
+            mend="To merge rows into such steps, give aggregate='sum' or 'mean' (--aggregate); or leave "
+            "freq out.",
+            options=["aggregate", "freq"],
         )
 
 

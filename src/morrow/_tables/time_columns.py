@@ -61,7 +61,9 @@ def read_times(column: pd.Series, options: ReadOptions, notes: list[Note]) -> pd
         return times
     if numbers.isna().all() or (numbers.dropna() % 1 != 0).any() or numbers.abs().max() > 2**53:
         raise MorrowError(
-            f"The column {column.name!r} holds neither dates nor whole numbers. Give another time (--time)."
+            f"The column {column.name!r} holds neither dates nor whole numbers.",
+            mend="Give another time (--time).",
+            options=["time"],
         )
     if mentions(str(column.name), _NO_COUNT) and 1e5 < numbers.max() < 1e8:
         return packed_dates(numbers, options, notes)
@@ -139,8 +141,10 @@ def _numbered_column(frame: pd.DataFrame, free: list[str], options: ReadOptions)
         if is_called(name, words.DATE | words.MONTH | words.WEEK | words.QUARTER) and _is_spelt(frame[name]):
             return name
     raise MorrowError(
-        f"There is no time column among {words.listed(frame.columns)}. Name it with time (--time); or, if "
-        "the rows are evenly spaced and undated, give start and freq (--start 2024-01-01 --freq D)."
+        f"There is no time column among {words.listed(frame.columns)}.",
+        mend="Name it with time (--time); or, if the rows are evenly spaced and undated, give start and "
+        "freq (--start 2024-01-01 --freq D).",
+        options=["time", "start", "freq"],
     )
 
 

@@ -73,8 +73,12 @@ def report_untimed(count: int, rows: int, used: list[str], notes: list[Note]) ->
 def first_time(options: ReadOptions) -> pd.DatetimeIndex:
     """`options.start`, for data that hold no times."""
     if options.freq is None:
-        raise MorrowError("start needs freq, the step between rows, such as freq='D' (--freq D).")
-    return pd.DatetimeIndex(read_stamps(pd.Series([options.start], name="--start"), options, []))
+        raise MorrowError(
+            "A start needs the step between rows too.",
+            mend="Give freq, such as freq='D' (--freq D).",
+            options=["freq"],
+        )
+    return pd.DatetimeIndex(read_stamps(pd.Series([options.start], name="start"), options, []))
 
 
 def _from_start(frame: pd.DataFrame, options: ReadOptions) -> Found:
@@ -115,7 +119,9 @@ def in_zone(times: pd.Series, series: np.ndarray, zone: str) -> pd.Series:
     if not fitting:
         raise MorrowError(
             f"The clocks of {zone} skipped {times[starting.isna()].iloc[0]}, so the times are in another "
-            "zone. Give that one as timezone (--timezone), or leave it out."
+            "zone.",
+            mend="Give that one as timezone (--timezone), or leave it out.",
+            options=["timezone"],
         )
     return max(fitting, key=pd.Series.nunique)
 

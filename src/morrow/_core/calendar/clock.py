@@ -109,8 +109,9 @@ class Clock:
         given = Clock.of(times) if len(times) else self
         if given.system != self.system or (given.zone is None) != (self.zone is None):
             raise MorrowError(
-                f"These times are {given._kind()}, but {self._kind()} are expected. "
-                "Convert them, or give their zone with --timezone."
+                f"These times are {given._kind()}, but {self._kind()} are expected.",
+                mend="Convert them, or give their zone with --timezone.",
+                options=["timezone"],
             )
         if times.hasnans:
             raise MorrowError("Some times are empty. Fill them in or drop those rows.")

@@ -60,7 +60,9 @@ def infer_calendar(
 ) -> tuple[Calendar, list[Note]]:
     """The calendar of `times`, in any order. `series` numbers each row's series; `freq` names the step."""
     if not len(times):
-        raise MorrowError("There are no rows with a time. Check the file and --time.")
+        raise MorrowError(
+            "There are no rows with a time.", mend="Check the file and --time.", options=["time"]
+        )
     clock = Clock.of(times)
     sample = _gather(clock, times, series)
     calendar = _fit(sample, freq)
@@ -82,8 +84,9 @@ def check_span(calendar: Calendar, firsts: np.ndarray, lasts: np.ndarray, rows: 
         first, last = calendar.times(np.array([firsts[widest], lasts[widest]]))
         raise MorrowError(
             f"The times run from {first} to {last} {calendar.describe()}, which would fill {steps:,.0f} "
-            f"steps from {rows:,} rows. Correct the wrong date, or choose a longer step with --freq and "
-            "--aggregate."
+            f"steps from {rows:,} rows.",
+            mend="Correct the wrong date, or choose a longer step with --freq and --aggregate.",
+            options=["freq", "aggregate"],
         )
 
 
@@ -136,7 +139,11 @@ def _named(freq: str, sample: _Sample) -> Rule:
 def _infer(sample: _Sample) -> Rule | None:
     if len(sample.pooled) == 1:
         if sample.clock.dated:
-            raise MorrowError("There is only one time, so the step is unknown. Name it with --freq.")
+            raise MorrowError(
+                "There is only one time, so the step is unknown.",
+                mend="Name it with --freq.",
+                options=["freq"],
+            )
         return Fixed(1)
     tolerable = None
     for rule in _candidates(sample):
@@ -254,8 +261,10 @@ def _irregular(sample: _Sample) -> MorrowError:
     extremes = np.sort(sample.gaps(sample.readings))[[0, -1]]
     low, high = map(pd.Timedelta, extremes.astype("timedelta64[us]")) if sample.clock.dated else extremes
     return MorrowError(
-        f"The times keep no regular calendar: they are from {low} to {high} apart. Name a step with --freq "
-        "and how to combine the rows in it with --aggregate, such as --freq D --aggregate sum."
+        f"The times keep no regular calendar: they are from {low} to {high} apart.",
+        mend="Name a step with --freq and how to combine the rows in it with --aggregate, such as --freq D "
+        "--aggregate sum.",
+        options=["freq", "aggregate"],
     )
 
 

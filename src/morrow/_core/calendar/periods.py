@@ -84,8 +84,9 @@ class Periods:
 
     def none_finished(self) -> MorrowError:
         return MorrowError(
-            f"The data do not fill one whole period when they are merged {self.calendar.describe()}. "
-            "Give more of them, or a shorter step with --freq."
+            f"The data do not fill one whole period when they are merged {self.calendar.describe()}.",
+            mend="Give more of them, or a shorter step with --freq.",
+            options=["freq"],
         )
 
     def _allowed(self, others: SeriesGroupBy, gaps: np.ndarray, lengths: np.ndarray) -> np.ndarray:

@@ -333,7 +333,11 @@ def parse_freq(text: str, dated: bool) -> tuple[Rule, bool]:
     """The rule that `text` names, and whether it also names the day on which steps fall."""
     if not dated:
         if not re.fullmatch(r"[1-9]\d{0,15}", text):
-            raise MorrowError(f"Time here is a count, so --freq must be a whole number, not {text!r}.")
+            raise MorrowError(
+                f"Time here is a count, so the step must be a whole number, not {text!r}.",
+                mend="Change --freq.",
+                options=["freq"],
+            )
         return Fixed(int(text)), False
     parts = _AMOUNT.fullmatch(text)
     try:
@@ -342,8 +346,9 @@ def parse_freq(text: str, dated: bool) -> tuple[Rule, bool]:
     except ValueError:
         pass
     raise MorrowError(
-        f"Cannot read the step {text!r}. Give --freq as 15min, h, D, B (weekdays), W-MON, "
-        "MS (month starts), ME (month ends), QS or YS."
+        f"Cannot read the step {text!r}.",
+        mend="Give --freq as 15min, h, D, B (weekdays), W-MON, MS (month starts), ME (month ends), QS or YS.",
+        options=["freq"],
     )
 
 

@@ -57,8 +57,10 @@ def find_time(dataset: xr.Dataset, options: ReadOptions) -> str:
         if len(preferred) == 1:
             return str(preferred[0])
     raise MorrowError(
-        f"It is unclear which of the grid's axes ({listed([*map(str, dataset.dims)])}) is time. "
-        "Name it with --time; or name them all with --axes, such as time,y,x, and give --start and --freq."
+        f"It is unclear which of the grid's axes ({listed([*map(str, dataset.dims)])}) is time.",
+        mend="Name it with --time; or name them all with --axes, such as time,y,x, and give --start and "
+        "--freq.",
+        options=["time", "axes", "start", "freq"],
     )
 
 
@@ -112,7 +114,9 @@ def _measured(
     flags = [name for name in fields if is_flag(dataset[name].attrs)]
     if flags == fields:
         raise MorrowError(
-            f"The grid holds only flags: {listed(flags)}. To forecast one, name it with --target."
+            f"The grid holds only flags: {listed(flags)}.",
+            mend="To forecast one, name it with --target.",
+            options=["target"],
         )
     if flags:
         notes.append(Note(f"Flags are not forecast: {listed(flags)}.", "target"))
@@ -130,8 +134,9 @@ def _space(dataset: xr.Dataset, dims: tuple[Hashable, ...], time: str) -> tuple[
     long = others if len(others) <= 2 else [name for name in others if dataset.sizes[name] > 1]
     if len(long) > 2:
         raise MorrowError(
-            f"It is unclear which of the axes {listed(others)} are the map's. Name every axis in order with "
-            "--axes, such as time,level,y,x."
+            f"It is unclear which of the axes {listed(others)} are the map's.",
+            mend="Name every axis in order with --axes, such as time,level,y,x.",
+            options=["axes"],
         )
     return tuple(long)
 

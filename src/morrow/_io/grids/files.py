@@ -232,8 +232,10 @@ def _from_array(arrays: dict[str, np.ndarray], options: ReadOptions) -> xr.Datas
     shape = max(numeric.values(), key=np.size).shape
     if options.axes is None:
         raise MorrowError(
-            f"An array of shape {shape} does not say what its axes are, or when it begins. Give --axes, "
-            "--start and --freq, such as --axes time,y,x,variable --start 2024-01-01 --freq 30min."
+            f"An array of shape {shape} does not say what its axes are, or when it begins.",
+            mend="Give --axes, --start and --freq, such as --axes time,y,x,variable --start 2024-01-01 "
+            "--freq 30min.",
+            options=["axes", "start", "freq"],
         )
     axes = axis_names(options, shape)
     fitting = [name for name, array in numeric.items() if array.shape == shape]
@@ -246,8 +248,9 @@ def axis_names(options: ReadOptions, shape: tuple[int, ...]) -> tuple[str, ...]:
     axes = tuple(name.strip() for given in options.axes or () for name in given.split(","))
     if len(set(axes)) != len(shape) or len(axes) != len(shape) or not all(axes):
         raise MorrowError(
-            f"The array has {len(shape)} axes, of sizes {shape}, but --axes names {listed(axes)}. "
-            "Give each axis a name of its own, in order, such as time,y,x,variable."
+            f"The array has {len(shape)} axes, of sizes {shape}, but the names are {listed(axes)}.",
+            mend="With --axes, give each a name of its own, in order, such as time,y,x,variable.",
+            options=["axes"],
         )
     return axes
 

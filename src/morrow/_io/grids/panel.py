@@ -43,8 +43,10 @@ def grid_source(grid: Grid, fitted: Schema | None = None) -> History:
     observed = np.concatenate([~np.isnan(targets[rows]).all(axis=(1, 2)) for rows in _passes(targets.shape)])
     if not observed.any():
         raise MorrowError(
-            f"No cell of {listed(axes.targets)} has an observed value. Check the region, the fill value and "
-            "valid_range, or choose another variable with --target."
+            f"No cell of {listed(axes.targets)} has an observed value.",
+            mend="Check the region, the fill value and valid_range, or choose another variable with "
+            "--target.",
+            options=["target"],
         )
     if schema.known:
         spans = find_spans(
@@ -101,7 +103,11 @@ def _schema(grid: Grid, fitted: Schema | None) -> Schema:
     )
     for name in schema.covariates:
         if name in schema.static and axes.time in dataset[name].dims:
-            raise MorrowError(f"{name!r} is named as static, but it runs along time. Use --known or --past.")
+            raise MorrowError(
+                f"{name!r} is named as static, but it runs along time.",
+                mend="Use --known or --past.",
+                options=["static", "known", "past"],
+            )
         if len(_columns(dataset, axes, name)) > 1:
             raise MorrowError(
                 f"The covariate {name!r} has axes besides time and space. Select one level of it."

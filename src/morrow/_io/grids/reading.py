@@ -15,7 +15,7 @@ from xarray.core import indexing
 
 from morrow._core.calendar import Calendar
 from morrow._core.files import IN_MEMORY_BYTES
-from morrow._core.messages import MorrowError, Note
+from morrow._core.messages import MorrowError, Note, among
 from morrow._core.options import ReadOptions
 from morrow._core.panel import Schema
 from morrow._io.columns import float_type, is_number
@@ -62,9 +62,11 @@ def read_grid(
         timed = roles.targets + roles.known + roles.past
         data = from_lattice(data.frame, roles.time, roles.lattice or (), timed, roles.static)
     elif options.id:
-        raise MorrowError("A grid's series are its cells, so it takes no --id. Leave that out.")
+        raise MorrowError(
+            "A grid's series are its cells, so it takes no id.", mend="Leave --id out.", options=["id"]
+        )
     with opened(data, options) as parts:
-        with reading():
+        with among(dict.fromkeys([*parts[0].dims, *parts[0].variables])), reading():
             dataset, time = clean_dataset(parts, options, notes)
             if schema:
                 options = replace(options, target=_variables_of(schema, dataset))
@@ -233,7 +235,11 @@ def _sentinels(field: xr.Variable, texts: Sequence[str]) -> np.ndarray:
     try:
         return np.array(texts, float).astype(field.dtype if field.dtype.kind == "f" else float)
     except ValueError:
-        raise MorrowError(f"A grid holds numbers, so --na-values must be numbers; got {texts}.") from None
+        raise MorrowError(
+            f"A grid holds numbers, so its missing values must be numbers; got {texts}.",
+            mend="Change --na-values.",
+            options=["na_values"],
+        ) from None
 
 
 def _variables_of(schema: Schema, dataset: xr.Dataset) -> tuple[str, ...]:

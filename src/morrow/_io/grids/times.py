@@ -37,7 +37,9 @@ def with_times(dataset: xr.Dataset, time: str, options: ReadOptions, notes: list
         times = _counted(dataset.sizes[time], options)
     elif time not in dataset.variables:
         raise MorrowError(
-            f"The axis {time!r} holds no times. {_GIVE_START}, such as --start 2024-01-01 --freq 30min."
+            f"The axis {time!r} holds no times.",
+            mend=f"{_GIVE_START}, such as --start 2024-01-01 --freq 30min.",
+            options=["start", "freq"],
         )
     else:
         dataset = _decoded(dataset, time)
@@ -82,8 +84,9 @@ def regular(
         dataset = _aggregated(dataset, time, options, calendar, notes)
     elif times.has_duplicates:
         raise MorrowError(
-            f"The grid has several frames for {times[times.duplicated()][0]}. Keep one, or say how to "
-            "combine them with --aggregate."
+            f"The grid has several frames for {times[times.duplicated()][0]}.",
+            mend="Keep one, or say how to combine them with --aggregate.",
+            options=["aggregate"],
         )
     if options.missing == "zero":
         times = dataset.indexes[time]
@@ -129,7 +132,9 @@ def _counted(count: int, options: ReadOptions) -> pd.Index:
     first, on_calendar = calendar.ticks(start)
     if not on_calendar.all():
         raise MorrowError(
-            f"--start {options.start} is not a step of --freq {options.freq}. Change one of them."
+            f"The start, {options.start}, is not a step of {options.freq}.",
+            mend="Change --start or --freq.",
+            options=["start", "freq"],
         )
     return calendar.ahead(first, count)[1]
 
@@ -151,8 +156,9 @@ def _decoded(dataset: xr.Dataset, time: str) -> xr.Dataset:
             return _by_cf(dataset)
     except (OverflowError, TypeError, ValueError) as error:
         raise MorrowError(
-            f"Cannot read the times in {time!r}, whose units are {units!r}: {str(error)[:100].rstrip('.')}. "
-            f"{_GIVE_START}."
+            f"Cannot read the times in {time!r}, whose units are {units!r}: {str(error)[:100].rstrip('.')}.",
+            mend=f"{_GIVE_START}.",
+            options=["start", "freq"],
         ) from error
     return dataset.assign_coords({time: (time, times, attrs)})
 
@@ -197,7 +203,11 @@ def _absolute(values: np.ndarray, units: str, calendar: str) -> pd.Index:
 def _plain(times: pd.Index, name: str, stored: Mapping[Any, Any], notes: list[Note]) -> pd.Index:
     """Dates or whole numbers. `stored` are the attributes and the encoding of `times` in their file."""
     if times.hasnans:
-        raise MorrowError(f"Some times in {name!r} are empty. Drop those frames, or give --start and --freq.")
+        raise MorrowError(
+            f"Some times in {name!r} are empty.",
+            mend="Drop those frames, or give --start and --freq.",
+            options=["start", "freq"],
+        )
     if isinstance(times, pd.DatetimeIndex | xr.CFTimeIndex):
         return times if getattr(times, "tz", None) else _rounded(times, stored, notes)
     if times.dtype.kind in "iuf" and (times.to_numpy() % 1 == 0).all():
@@ -208,7 +218,9 @@ def _plain(times: pd.Index, name: str, stored: Mapping[Any, Any], notes: list[No
     except ValueError:
         pass
     raise MorrowError(
-        f"{name!r} holds no regular calendar: it has values such as {times[-1]}. {_GIVE_START}."
+        f"{name!r} holds no regular calendar: it has values such as {times[-1]}.",
+        mend=f"{_GIVE_START}.",
+        options=["start", "freq"],
     )
 
 
@@ -231,7 +243,9 @@ def _rounded(times: Any, stored: Mapping[Any, Any], notes: list[Note]) -> pd.Ind
         gaps = np.diff(np.sort(readings))
         if gaps.min() == 0 and np.median(gaps) < 2 * error:
             raise MorrowError(
-                f"The times are stored as float32, which cannot tell them apart. {_GIVE_START}."
+                "The times are stored as float32, which cannot tell them apart.",
+                mend=f"{_GIVE_START}.",
+                options=["start", "freq"],
             )
         for length in _ROUND_LENGTHS:
             misses = np.abs((readings + length // 2) % length - length // 2)
@@ -260,7 +274,9 @@ def _zoned(times: pd.DatetimeIndex, stored: Mapping[Any, Any], zone: str | None)
         zone = zone or Clock(zone=stored.get(_ZONE)).zone
     except (KeyError, OSError, TypeError, ValueError):
         raise MorrowError(
-            f"The grid's zone, {stored[_ZONE]!r}, is unknown. Give one with --timezone."
+            f"The grid's zone, {stored[_ZONE]!r}, is unknown.",
+            mend="Give one with --timezone.",
+            options=["timezone"],
         ) from None
     if zone is None:
         return times
