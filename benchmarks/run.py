@@ -16,6 +16,7 @@ def commands(data: Path) -> dict[str, list[object]]:
         "speed": [data / "series" / "ETTh1.csv"],
         "attention": [],
         "reading": [],
+        "report": [],
         "scale": [],
         "resume": [],
         "published": [data / "series", "--time-limit", 40],

@@ -1,4 +1,6 @@
 import os
+import shutil
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -13,3 +15,54 @@ def shared():
     if not (folder / "data").is_dir():
         pytest.skip("the real data is not beside this checkout")
     return folder
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    if path is None:
+        pytest.skip("Chromium is not installed")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=path)
+
+
+@pytest.fixture
+def visit(browser):
+    """Whatever a test does with the page, it must fit, log nothing, and fetch only from its own address."""
+
+    @contextmanager
+    def opened(address, width=1280, **options):
+        context, fetched, logged = (
+            browser.new_context(viewport={"width": width, "height": 900}, **options),
+            [],
+            [],
+        )
+        page = context.new_page()
+        page.set_default_timeout(90_000)
+        page.on("request", lambda request: fetched.append(request.url))
+        for event in ("console", "pageerror", "dialog"):
+            page.on(event, lambda message: logged.append(str(message)))
+        page.goto(address)
+        yield page
+        assert page.locator("html").evaluate("node => node.scrollWidth") <= width
+        assert [url for url in fetched if not url.startswith(("data:", address))] == []
+        assert logged == []
+        context.close()
+
+    return opened
+
+
+@pytest.fixture
+def barriers():
+    """What axe-core finds serious or critical on a page."""
+    axe = pytest.importorskip("axe_playwright_python.sync_playwright").Axe()
+
+    def find(page):
+        found = axe.run(page, options={"resultTypes": ["violations"], "iframes": False}).response[
+            "violations"
+        ]
+        grave = [one for one in found if one["impact"] in ("serious", "critical")]
+        return [(one["id"], one["nodes"][0]["html"], one["nodes"][0]["failureSummary"]) for one in grave]
+
+    return find

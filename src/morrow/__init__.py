@@ -17,6 +17,7 @@ __all__ = [
     "FittedModel",
     "MorrowError",
     "MorrowWarning",
+    "app",
     "backtest",
     "benchmark",
     "example",
@@ -42,6 +43,7 @@ if _TYPE_CHECKING:
     from morrow import models as models
     from morrow import nn as nn
     from morrow._api import *
+    from morrow._server import app as app
 else:
 
     def __getattr__(name: str) -> object:
@@ -49,7 +51,7 @@ else:
         if name in ("adapters", "extend", "models", "nn"):
             return _import_module(f"morrow.{name}")
         if name in __all__:
-            return getattr(_import_module("morrow._api"), name)
+            return getattr(_import_module("morrow._server" if name == "app" else "morrow._api"), name)
         raise AttributeError(f"module 'morrow' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -1,4 +1,7 @@
+import base64
+import gzip
 import html
+import json
 import re
 
 import numpy as np
@@ -41,7 +44,23 @@ def said(report):
     """The words that a reader of the report sees."""
 
     def read():
-        page = re.sub(r"<(style|script)>.*?</\1>", "", report.read_text(encoding="utf-8"), flags=re.S)
+        page = re.sub(r"<(style|script)\b.*?</\1>", "", report.read_text(encoding="utf-8"), flags=re.S)
         return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page)).split())
+
+    return read
+
+
+@pytest.fixture
+def held(report):
+    """What the report holds for its scripts: the list of series, their records by name, and its maps."""
+
+    def unpacked(text):
+        return json.loads(gzip.decompress(base64.b64decode(text)))
+
+    def read():
+        data = json.loads(re.search(r'id="data">(.*?)</script>', report.read_text(encoding="utf-8"))[1])
+        about = unpacked(data["about"])
+        records = {about["names"][int(place)]: unpacked(text) for place, text in data["records"].items()}
+        return about, records, [unpacked(text) for text in data["maps"]]
 
     return read

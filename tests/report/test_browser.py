@@ -1,68 +1,278 @@
+"""The report in Chromium. What is on the screen is compared with what the library returned."""
+
 import io
-import shutil
+import re
 from contextlib import contextmanager
 
 import numpy as np
+import pandas as pd
 import pytest
+import xarray as xr
 from PIL import Image
 
 import morrow
 
-playwright = pytest.importorskip("playwright.sync_api")
-WIDTHS = (1280, 380)
+pytestmark = pytest.mark.filterwarnings("ignore::morrow.MorrowWarning")
 
 
-@pytest.fixture(scope="module")
-def browser():
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
-    if path is None:
-        pytest.skip("Chromium is not installed")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=path)
+@pytest.fixture
+def opened(visit, report):
+    @contextmanager
+    def page_of(width=1280, **options):
+        with visit(report.as_uri(), width, offline=True, **options) as page:
+            page.wait_for_selector("#series h3:not(:empty)")
+            yield page
+
+    return page_of
 
 
-@contextmanager
-def opened(browser, report, width):
-    """Whatever the test does, the page must fit, fetch nothing and log nothing."""
-    page, fetched, logged = browser.new_page(viewport={"width": width, "height": 900}, offline=True), [], []
-    page.on("request", lambda request: fetched.append(request.url))
-    for event in ("console", "pageerror", "dialog"):
-        page.on(event, lambda message: logged.append(message))
-    page.goto(report.as_uri())
-    yield page
-    assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert [url for url in fetched if not url.startswith("data:")] == [report.as_uri()]
-    assert logged == []
-    page.close()
+def choose(page, name):
+    page.locator("#list").get_by_role("button", name=name, exact=True).click()
+    page.locator("#series").get_by_role("heading", name=name, exact=True).wait_for()
 
 
-def test_users_text_stays_text(browser, shops, report):
-    ids = ("<script>alert(1)</script>", '"><img src=x onerror=alert(1)>', "</svg>{{ 7 * 7 }}", "W" * 70)
-    data = shops(ids).rename(columns={"sales": "</title><b>sales"})
-    morrow.forecast(data, 7, model="linear", report=report)
-    for width in WIDTHS:
-        with opened(browser, report, width) as page:
-            assert set(page.locator("#forecast figcaption").all_inner_texts()) == set(ids)
-            assert page.title().startswith("</title><b>sales")
-            assert page.locator("script, img, b").count() == 0
-            assert page.locator("h1").bounding_box()["y"] < 200
+def frame_of(table):
+    head, *rows = table.evaluate(
+        "table => [...table.rows].map(row => [...row.cells].map(c => c.textContent))"
+    )
+    return pd.DataFrame(rows, columns=head).set_index(head[0])
+
+
+def table(page, chart):
+    details = page.locator(f"#{chart} details")
+    if details.get_attribute("open") is None:
+        details.locator("summary").click()
+    return frame_of(details.locator("table"))
+
+
+def numbers(cells):
+    return np.array([float(re.sub(r"[,%\s]", "", cell) or "nan") for cell in cells])
+
+
+def readout(page, chart):
+    box = page.locator(f"#{chart} .readout")
+    box.wait_for()
+    pairs = box.locator("span").all_text_contents()
+    return box.locator("strong").text_content(), dict(zip(pairs[::2], pairs[1::2], strict=True))
+
+
+def listed(page):
+    return [name.splitlines()[0] for name in page.locator("#list [data-place]").all_inner_texts()]
+
+
+def day(time):
+    return f"{time.day} {time:%b %Y}"
+
+
+def test_every_series_is_found_and_has_the_librarys_numbers(shops, report, opened):
+    data = shops([f"Café {k}" for k in range(111)])
+    whole = morrow.forecast(data, 7, model="linear", report=report)
+    result = whole.query("shop == 'Café 3'")
+    with opened() as page:
+        assert listed(page) == list(whole.groupby("shop")["mean"].mean().nlargest(100).index)
+        page.get_by_text("Show more").click()
+        assert len(listed(page)) == 111
+        page.get_by_label("Find a series").fill("3 CAFE")
+        assert len(listed(page)) == 20
+        choose(page, "Café 3")
+        shown = table(page, "forecast-chart")
+        assert list(shown.index[-7:]) == [day(time) for time in result["date"]]
+        for column, name in [
+            ("Forecast (mean)", "mean"),
+            *((f"Quantile 0.{k}", f"0.{k}") for k in range(1, 10)),
+        ]:
+            np.testing.assert_allclose(numbers(shown[column][-7:]), result[name], atol=0.00501)
+        past = data.query("shop == 'Café 3'")["sales"][7 - len(shown) :]
+        np.testing.assert_allclose(numbers(shown["Actual"][:-7]), past, atol=0.00501)
+        parts = table(page, "component-chart")
+        np.testing.assert_allclose(sum(numbers(parts[name]) for name in parts), result["mean"], atol=0.05)
+
+
+def test_a_backtest_shows_each_model_and_its_scores_by_series_and_by_step(shops, report, opened):
+    data = shops(list("abcd"))
+    result = morrow.backtest(data, 7, models=["linear", "naive"], windows=3, report=report)
+    scores = result.scores_by("series").query("model == 'linear'").set_index("shop")
+    level = result.forecasts.groupby("shop")["actual"].mean()
+    with opened() as page:
+        for heading, figure in {"Error": scores["wape"], "Bias": scores["bias"] / level}.items():
+            page.locator("#list").get_by_role("button", name=heading).click()
+            shown = frame_of(page.locator("#list table"))[heading]
+            np.testing.assert_allclose(numbers(shown), 100 * figure[shown.index], atol=0.051)
+            assert list(numbers(shown)) == sorted(numbers(shown), reverse=True)
+        page.locator("#list").get_by_role("button", name="Series").click()
+        assert listed(page) == list("abcd")
+        choose(page, "b")
+        shown, steps = table(page, "backtest-chart"), table(page, "step-chart")
+        own = frame_of(page.locator("#tested > .scroll table"))
+        assert numbers(own["MAE"])[0] == pytest.approx(scores["mae"]["b"], rel=0.005)
+        for model, rows in result.forecasts.query("shop == 'b'").groupby("model"):
+            np.testing.assert_allclose(numbers(shown[model]), rows["mean"], atol=0.00501)
+            np.testing.assert_allclose(numbers(shown["Actual"]), rows["actual"], atol=0.00501)
+            assert list(shown["Made with data up to"]) == [day(time) for time in rows["cutoff"]]
+            by_step = result.scores_by("step").query("model == @model")["mase"]
+            np.testing.assert_allclose(numbers(steps[model]), by_step, atol=1e-3)
+
+
+def test_a_chart_is_read_by_pointer_finger_and_keyboard_and_zooms(shops, report, opened):
+    result = morrow.forecast(shops(["a"]), 7, model="linear", report=report)
+    with opened(has_touch=True) as page:
+        plot, shown = page.locator("#forecast-chart .plot"), table(page, "forecast-chart")
+        width, seen = plot.bounding_box()["width"], set()
+        for act, x in ((plot.hover, width - 40), (plot.tap, width / 3)):
+            act(position={"x": x, "y": 100})
+            page.locator("#forecast-chart .readout").get_by_text("Actual" if seen else "Forecast").wait_for()
+            time, values = readout(page, "forecast-chart")
+            assert values == {name: shown[name][time] for name in values}
+            seen |= set(values)
+        assert {"Actual", "Forecast (mean)", "80 % interval"} <= seen
+
+        plot.press("End")
+        plot.press("ArrowLeft")
+        page.locator("#forecast-chart .readout").get_by_text(day(result["date"][5])).wait_for()
+        ends = numbers(readout(page, "forecast-chart")[1]["80 % interval"].split(" to "))
+        np.testing.assert_allclose(ends, result.loc[5, ["0.1", "0.9"]].astype(float), atol=0.00501)
+        assert day(result["date"][5]) in page.locator("#forecast-chart .spoken").text_content()
+
+        plot.press("+")
+        assert len(table(page, "forecast-chart")) < 0.7 * len(shown)
+        plot.press("Home")
+        assert table(page, "forecast-chart").index[0] == "1 Jan 2024"
+        rows = len(table(page, "forecast-chart"))
+        plot.hover()
+        page.keyboard.down("Control")
+        page.mouse.wheel(0, 600)
+        page.locator("#forecast-chart tbody tr").nth(rows).wait_for()
+
+
+def test_events_holidays_and_outliers_are_shown_on_their_days(shops, report, opened):
+    data = shops(["a"])
+    data.loc[data["date"] == "2024-04-16", "sales"] = 5000
+    events = pd.DataFrame(
+        {"name": "<i>Fair", "start": ["2024-02-01", "2024-05-03"], "end": ["2024-02-02", "2024-05-04"]}
+    )
+    morrow.forecast(data, 7, model="linear", holidays="DE", events=events, report=report)
+    with opened() as page:
+        shown = table(page, "forecast-chart")
+        marked = {name: dict(shown[name][shown[name] != ""]) for name in shown}
+        assert marked["Discounted as an outlier"] == {"16 Apr 2024": "5,000"}
+        assert marked["Holiday or event"] == {
+            "1 May 2024": "Labor Day",
+            "3 May 2024": "<i>Fair",
+            "4 May 2024": "<i>Fair",
+        }
+
+
+def test_times_are_the_datas_own_whatever_the_browsers_zone(report, opened):
+    times = pd.date_range("2024-10-20", "2024-10-26 23:00", freq="h", tz="Europe/Berlin")
+    morrow.forecast(
+        pd.DataFrame({"time": times, "y": np.sin(np.arange(168))}), 5, model="naive", report=report
+    )
+    with opened(timezone_id="America/Los_Angeles") as page:
+        clocks = [label.removeprefix("27 Oct 2024, ") for label in table(page, "forecast-chart").index[-3:]]
+        assert clocks == ["02:00 CEST", "02:00 CET", "03:00 CET"]
+
+
+def test_a_climate_models_calendar_and_a_count_keep_their_labels(report, opened):
+    times = xr.date_range("2001-01-01", periods=59, calendar="360_day", use_cftime=True)
+    values = np.random.default_rng(0).normal(size=(59, 2, 2))
+    grid = xr.Dataset({"v": (("time", "y", "x"), values)}, {"time": times})
+    for data, label in ((grid, "30 Feb 2001"), (pd.DataFrame({"t": range(59), "y": values[:, 0, 0]}), "59")):
+        morrow.forecast(data, 1, model="naive", time=None if data is grid else "t", report=report)
+        with opened() as page:
+            assert table(page, "forecast-chart").index[-1] == label
+
+
+def test_a_hierarchy_opens_level_by_level(shops, report, opened):
+    data = shops(list("abcd")).assign(region=lambda rows: np.where(rows["shop"] < "c", "north", "south"))
+    result = morrow.forecast(data, 14, model="linear", hierarchy="region/shop", total=7, report=report)
+    with opened() as page:
+        assert listed(page) == ["Total", "south", "north"]
+        page.get_by_label("Parts of north").press("Enter")
+        assert listed(page) == ["Total", "south", "north", "b", "a"]
+        total = numbers(table(page, "forecast-chart")["Forecast (mean)"][-2:])
+        np.testing.assert_allclose(total, result.query("rollup == 'total'")["mean"], atol=0.501)
+        page.get_by_label("Parts of Total").click()
+        assert listed(page) == ["Total"]
 
 
 @pytest.mark.parametrize(("width", "order"), [(1280, 1), (380, -1)])
-def test_the_slider_moves_maps_that_are_north_up(browser, coast, report, width, order):
-    morrow.forecast(coast.isel(lat=slice(None, None, order)), 7, model="seasonal-naive", report=report)
-    with opened(browser, report, width) as page:
-        figure = page.locator("#forecast .map")
-
-        def lightness():
-            """[rows, columns], at the middle of each cell of the mean's map."""
-            shot = Image.open(io.BytesIO(figure.locator("svg").nth(1).screenshot())).convert("L")
-            return np.asarray(shot.resize((5, 4), Image.Resampling.NEAREST), int)
-
-        midnight = lightness()
-        assert midnight.argmin() == 4
-        assert midnight[3, 0] > 250 > midnight[3, 1]  # the empty cell is the colour of the page
-        assert figure.locator("output").inner_text() == "6 Jan 2024, 00:00"
+def test_a_map_is_north_up_and_gives_each_cells_values_and_series(coast, report, opened, width, order):
+    coast["heat"].attrs["units"] = "°C"
+    coast["heat"][:, 0, 1] = 0
+    result = morrow.forecast(
+        coast.isel(lat=slice(None, None, order)), 7, model="seasonal-naive", report=report
+    )
+    with opened(width) as page:
+        figure, plot = page.locator("#map"), page.locator("#map .plot")
+        assert "The colours show heat (°C)." in figure.inner_text()
         figure.locator("input").press("End")
         assert figure.locator("output").inner_text() == "6 Jan 2024, 06:00"
-        assert (lightness() < midnight).sum() == 19
+        side = (plot.bounding_box()["height"] - 116) / 4
+
+        def at(row, column):
+            return {"x": 62 + side * (column + 0.5), "y": 12 + side * (row + 0.5)}
+
+        shot = np.asarray(Image.open(io.BytesIO(plot.screenshot())).convert("L"), float)
+        patches = (
+            shot[int(y) - 6 :, int(x) - 6 :][:12, :12]
+            for x, y in (at(*cell).values() for cell in [(0, 4), (3, 1), (3, 0)])
+        )
+        warmest, zero, empty = patches
+        assert warmest.mean() < 60 < 200 < zero.mean()
+        assert zero.std() < 1 < 10 < empty.std()  # hatched
+
+        plot.click(position=at(1, 3))
+        where, values = readout(page, "map")
+        cell = result["heat_mean"].sel(lat=2, lon=3)
+        assert (where, numbers([values["Mean"]])) == (
+            "lat 2, lon 3",
+            pytest.approx(cell[-1].item(), abs=1e-3),
+        )
+        page.locator("#series h3").get_by_text("lat 2 · lon 3").wait_for()
+        np.testing.assert_allclose(
+            numbers(table(page, "forecast-chart")["Forecast (mean)"][-7:]), cell, atol=1e-3
+        )
+        for key in ["ArrowDown"] * 2 + ["ArrowLeft"] * 3:
+            plot.press(key)
+        assert "lat 0, lon 0; Low (0.1) no data" in figure.locator(".spoken").text_content()
+        figure.get_by_label("Map").first.select_option(index=1)
+        figure.locator("option", has_text="Actual").wait_for(state="attached")
+
+
+def test_users_text_stays_text(shops, report, opened):
+    ids = (
+        "</script><script>alert(1)</script>",
+        '"><img src=x onerror=alert(1)>',
+        "{{ 7 * 7 }}{a|b}",
+        "W" * 70,
+    )
+    data = shops(ids).rename(columns={"sales": "</title><b>sales"})
+    morrow.forecast(data, 7, model="linear", report=report)
+    with opened(380) as page:
+        for name in ids:
+            choose(page, name)
+        assert page.title().startswith("</title><b>sales")
+        assert page.locator("script").count() == 2 and page.locator("img, b").count() == 0
+        assert page.locator("h1").bounding_box()["y"] < 200
+
+
+def test_without_scripts_the_verdict_and_the_scores_show(shops, report, visit):
+    morrow.forecast(shops(), 7, model="linear", report=report)
+    with visit(report.as_uri(), java_script_enabled=False) as page:
+        text = page.locator("main").inner_text()
+        assert "than repeating last week" in text and "RMSE" in text and "The charts need scripts" in text
+        assert "Find a series" not in text
+
+
+@pytest.mark.parametrize(("width", "scheme"), [(1280, "light"), (380, "dark")])
+def test_no_page_has_a_serious_barrier(shops, coast, report, opened, barriers, width, scheme):
+    earlier = morrow.forecast(shops().query("date < '2024-04-20'"), 7, model="naive")
+    for make in (
+        lambda: morrow.forecast(shops(), 7, model="linear", hierarchy="shop", report=report),
+        lambda: morrow.backtest(coast, 3, model="naive", report=report),
+        lambda: morrow.score(earlier[["shop", "date", "variable", "mean"]], shops(), report=report),
+    ):
+        make()
+        with opened(width, color_scheme=scheme) as page:
+            table(page, "backtest-chart")
+            assert barriers(page) == []

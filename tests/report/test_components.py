@@ -1,5 +1,3 @@
-import re
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,23 +14,22 @@ def with_offer(data, name):
     return data.assign(sales=sales, **{name: 1 * offer})
 
 
-def test_the_report_lists_components_that_add_up_and_keeps_names_as_text(shops, report, said):
-    model = morrow.fit(with_offer(shops(), "<b>"), 7, known="<b>", model="linear")
-    means = model.forecast(report=report).groupby("shop")["mean"].mean()
-    assert "need not be causes" in said()
-    assert "<b>" not in report.read_text(encoding="utf-8")
-    assert re.search(r"Mean over the horizon a b level .* weekly .* <b> ", said())
-    shown = re.search(r"The forecast ([\d.]+) ([\d.]+) Leaderboard", said()).groups()
-    np.testing.assert_allclose(np.array(shown, float), means, atol=0.06)
+def test_every_series_has_components_that_add_up(shops, report, held):
+    model = morrow.fit(with_offer(shops(list("abcdefgh")), "<b>"), 7, known="<b>", model="linear")
+    for shop, rows in model.forecast(report=report).groupby("shop"):
+        parts = dict(held()[1][shop]["components"]["parts"])
+        assert {"level", "weekly", "<b>"} <= set(parts)
+        np.testing.assert_allclose(np.sum(list(parts.values()), axis=0), rows["mean"], rtol=1e-3)
 
 
-def test_the_report_explains_only_the_series_and_steps_that_it_shows(shops, report, said):
-    model = morrow.fit(shops(list("abcdefgh"), 60), 14, model="seasonal-naive")
-    mean = model.forecast(gap=10, horizon=3, report=report).query("shop == 'c'")["mean"].mean()
-    assert "Mean over the horizon c d e f g h level" in said()
-    assert f"The forecast {mean:.1f} " in said()
+def test_the_report_explains_only_the_series_and_steps_that_were_asked_for(shops, report, held):
+    model = morrow.fit(shops(list("abc"), 60), 14, model="seasonal-naive")
+    mean = model.forecast(gap=10, horizon=3, report=report).query("shop == 'c'")["mean"]
+    np.testing.assert_allclose(
+        sum(np.array(x) for _, x in held()[1]["c"]["components"]["parts"]), mean, rtol=1e-3
+    )
     model.explain(ids="a", report=report)
-    assert "Mean over the horizon a level" in said()
+    assert held()[0]["names"] == ["a"]
 
 
 def test_a_plot_piles_up_the_components(shops, tmp_path):
@@ -56,10 +53,11 @@ def test_components_beyond_the_colours_share_one():
     assert labels[2:] == [*"efghijkl", "all the rest"]
 
 
-def test_the_report_shows_an_override_in_a_hierarchy(shops, report, said):
+def test_the_report_shows_an_override_in_a_hierarchy(shops, report, held):
     model = morrow.fit(shops(days=60), 7, hierarchy="shop", model="seasonal-naive")
     plan = pd.DataFrame({"shop": ["a"], "date": ["2024-03-03"], "sales": [2000]})
-    mean = model.forecast(override=plan, report=report).query("shop == 'a'")["mean"].mean()
-    assert " override " in said()
-    assert f"The forecast {mean:.1f} " in said()
+    model.forecast(override=plan, report=report)
+    for record in (held()[1][name] for name in ("a", "Total")):
+        assert record["forecast"]["imposed"] == [2]
+        assert np.flatnonzero(dict(record["components"]["parts"])["override"]).tolist() == [2]
     assert len(morrow.plot(model.explain(back=3)).axes) == 3

@@ -7,6 +7,8 @@ import pytest
 import xarray as xr
 
 import morrow
+from morrow._report.maps import Maps
+from morrow._report.packing import Timeline, packed, thinned
 
 
 def test_the_verdict_is_that_of_a_backtest_with_the_same_options(shops, report, said, capsys):
@@ -94,12 +96,12 @@ def test_totals_are_what_is_scored(shops, report, said):
     assert f" {bias:,.0f} " in said()
 
 
-def test_covariates_are_ranked_and_their_hindsight_is_admitted(report, said):
+def test_covariates_are_ranked_and_their_hindsight_is_admitted(report, said, held):
     plan = morrow.example("plan")
     morrow.forecast(morrow.example(), 28, model="linear", known="promo", future=plan, level=95, report=report)
     assert "Covariate Rise promo" in said()
     assert "The realised values of promo were used" in said()
-    assert "95 % interval" in said()
+    assert held()[0]["bands"] == [["95 % interval", 0, 1]]
 
 
 @pytest.mark.filterwarnings("ignore::morrow.MorrowWarning")
@@ -110,7 +112,7 @@ def test_constant_series_and_gaps_draw_no_nan(value, shops, report, said):
     data.loc[[100, 102, 119, 239], "sales"] = np.nan
     morrow.forecast(data, 1, model="naive", report=report)
     assert "About as accurate as" in said()
-    assert "nan" not in report.read_text(encoding="utf-8").lower()
+    assert "nan" not in said().lower()
 
 
 @pytest.mark.parametrize("name", ["absent/r.html", "r.csv", "folder.html"])
@@ -121,22 +123,67 @@ def test_a_hopeless_path_is_refused_before_the_data_are_read(name, tmp_path):
             verb(tmp_path / "unread.csv", 7, report=tmp_path / name)
 
 
-def test_thirty_thousand_series_make_a_small_page(shops, report, said):
-    morrow.backtest(shops([f"s{k}" for k in range(30_000)], 20), 2, model="naive", windows=1, report=report)
-    assert "of 30,000 series" in said()
-    assert report.stat().st_size < 200_000
+def test_past_its_size_a_page_lists_every_series_and_says_what_it_left_out(
+    shops, report, said, held, monkeypatch
+):
+    monkeypatch.setattr("morrow._report.page.MOST_BYTES", 60_000)
+    morrow.forecast(shops([f"s{k}" for k in range(300)], 40), 2, model="naive", report=report)
+    about, records, _ = held()
+    assert len(about["names"]) == 300 > len(records) > 10
+    assert f"charts of the {len(records)} largest of 300 series" in said() and "--ids" in said()
+    sizes = dict(zip(about["names"], about["size"], strict=True))
+    assert min(sizes[name] for name in records) == sorted(sizes.values())[-len(records)]
 
 
-def test_a_large_grid_of_noise_stays_under_five_megabytes():
-    from morrow._report.maps import Maps, map_strips
-
+def test_a_large_map_skips_cells_and_keeps_their_own_values():
     grid = xr.Dataset(coords={"y": np.arange(256), "x": np.arange(256)})
-    noise = np.random.default_rng(0).random((24, 256 * 256), np.float32)
+    noise = np.random.default_rng(0).random((24, 256 * 256))
     maps = Maps.of("noise", pd.RangeIndex(24), dict.fromkeys("abc", noise), grid, ("y", "x"))
-    made = map_strips(maps, 1)
-    assert sum(map(len, made.strips.values())) < 3_500_000
-    assert len(made.times) == 24
-    assert "mean of 2 × 2 cells" in made.caption
+    made = maps.document(np.arange(256 * 256), Timeline(), 1)
+    assert len(packed(made)) < 3_000_000
+    assert "One row and one column in 3 are drawn" in made["caption"]
+    np.testing.assert_allclose(made["layers"][0][1], noise[:, made["series"]], atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_thinning_keeps_the_extremes_and_the_gaps_of_every_stretch(seed):
+    rng = np.random.default_rng(seed)
+    values = rng.normal(size=rng.integers(300, 30_000))
+    values[rng.integers(len(values), size=3)] = np.nan
+    kept = thinned(values, 240)
+    assert kept.sum() <= 241 and kept[-120:].all()
+    assert kept[[np.nanargmin(values), np.nanargmax(values)]].all()
+    gaps = np.flatnonzero(np.isnan(values))
+    assert np.abs(gaps[:, None] - gaps[kept[gaps]]).min(axis=1).max() <= len(values) / 40
+
+
+@pytest.mark.parametrize(("level", "swing"), [(1e9, 1), (0, 1e-9), (0, 1e30)])
+def test_numbers_of_any_size_keep_their_movement(level, swing, report, held):
+    data = pd.DataFrame(
+        {"date": pd.date_range("2024", periods=60), "y": level + swing * np.sin(np.arange(60))}
+    )
+    morrow.forecast(data, 3, model="naive", report=report)
+    np.testing.assert_allclose(held()[1]["y"]["history"]["values"], data["y"], rtol=0, atol=swing / 200)
+
+
+def test_a_borrowed_history_is_not_shown_as_actual(shops, report, held):
+    data = shops(("old", "young", "zed")).query("shop != 'young' or date > '2024-04-24'")
+    morrow.forecast(data, 7, model="linear", like={"young": "old", "new": "old"}, report=report)
+    about, records, _ = held()
+    assert {name: len(one["history"]["values"]) for name, one in records.items()} == {
+        "new": 0,
+        "old": 120,
+        "young": 5,
+        "zed": 120,
+    }
+    assert "backtest" not in records["new"]
+    assert records["zed"]["backtest"]["actual"][-1] == pytest.approx(data["sales"].iloc[-1], abs=0.01)
+    assert about["error"][about["names"].index("new")] is None
+
+
+def test_change_compares_like_days(shops, report, held):
+    morrow.forecast(shops(), 5, model="seasonal-naive", gap=1, report=report)
+    assert held()[0]["change"] == [0, 0]
 
 
 def test_notebooks_get_escaped_tables(shops):

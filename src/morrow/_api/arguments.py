@@ -73,7 +73,9 @@ def steps_in(horizon: Horizon, panel: Panel, name: str = "horizon", low: int = 1
     at_least(name, -1 if steps is None else steps, low)
     if steps > MAX_HORIZON:
         raise MorrowError(
-            f"{name} may be at most {MAX_HORIZON:,} steps; got {steps:,}. Use a coarser --freq."
+            f"{name} may be at most {MAX_HORIZON:,} steps; got {steps:,}.",
+            mend="Use a coarser --freq.",
+            options=[name, "freq"],
         )
     return int(steps)
 
@@ -90,8 +92,8 @@ def refuse_model_file(data: object) -> None:
     """The readers would take it for a zip of tables."""
     if is_archive(data):
         raise MorrowError(
-            f"{data} is a model file, and data are needed here. Use it with `morrow forecast --from`, or "
-            "open it with morrow.load."
+            f"{data} is a model file, and data are needed here.",
+            mend="Use it with `morrow forecast --from`, or open it with morrow.load.",
         )
 
 

@@ -198,7 +198,7 @@ def save_figure(figure: "Figure", path: Location) -> None:
 def save_page(page: str, path: Location) -> None:
     if World.launched().leads:
         with atomic(path) as draft:
-            draft.write_text(page, encoding="utf-8")
+            draft.write_bytes(page.encode())
 
 
 def is_watched(progress: bool | None) -> bool:
@@ -247,33 +247,28 @@ def _show(
         return
     from morrow._report.views import forecast_view
 
-    view, request = forecast_view(parts, order.total), order.request(history, state.forecaster.horizon)
+    request = order.request(history, state.forecaster.horizon)
     if order.plot:
         from morrow._report.figures import figure
 
-        save_figure(figure(view), order.plot)
+        save_figure(figure(forecast_view(parts, order.total)), order.plot)
     if order.report:
         from morrow._report.assessment import assess
         from morrow._report.page import forecast_page
+        from morrow._report.records import Outlook
 
         forecaster = state.forecaster
         ahead = replace(request, horizon=request.reach(forecaster.horizon) - request.gap)
-        assessment = assess(
-            forecaster,
-            rolled_up(ending_together(actual, forecaster.horizon)),
-            ahead,
-            order.total,
-            refit,
-            lambda x: tell([x], order.progress),
-        )
+        own = rolled_up(ending_together(actual, forecaster.horizon))
+        assessment = assess(forecaster, own, ahead, order.total, refit, lambda x: tell([x], order.progress))
         if order.override is not None:  # the page's components show it
             asked = prepared(history, order, forecaster.horizon, state.reading_with(ReadOptions()))[1]
             ahead = replace(ahead, override=asked.override)
         notes = [*state.notes, *parts[0].history.notes, *(note for part in parts for note in part.notes)]
-        save_page(
-            forecast_page(forecaster, history, ahead, view, order.total, assessment, notes), order.report
-        )
+        outlook = Outlook(forecaster, ahead, parts, order.total, own)
+        save_page(forecast_page(outlook, assessment, notes), order.report)
     if watched:
         from morrow._report.terminal import show_forecast
 
-        show_forecast(view, len(request.items or history.panel.lengths) * history.panel.channels)
+        series = len(request.items or history.panel.lengths) * history.panel.channels
+        show_forecast(forecast_view(parts, order.total), series)

@@ -12,7 +12,9 @@ from morrow._api.model import FittedModel, files_behind
 from morrow._api.sampling import sample_with
 from morrow._core.files import Location
 from morrow._core.options import FitOptions, ReadOptions, at_least
+from morrow._storage.checkpoints import reserved
 from morrow._tasks.like import borrowed
+from morrow._training.run import World
 from morrow.models import Model
 
 
@@ -35,16 +37,18 @@ def forecast(
     output: Location | None = None,
     plot: Location | None = None,
     report: Location | None = None,
+    save: Location | None = None,
     stream: bool = False,
     **options: Any,
 ) -> Any:
     """Fit a model and forecast past the end of the data. See `fit` and `FittedModel.forecast`.
 
-    A `report` holds a backtest with the same options, and so costs a second fit.
+    A `report` holds a backtest with the same options, and so costs a second fit. `save` is a file to keep the
+    model in, as `output` is for `fit`.
     """
     inputs = [data, future, override, *tables_in(options), *files_behind(init)]
-    check_destinations(inputs, output=output, plot=plot, report=report, logs=options.get("logs"))
-    job = Job.of(data, horizon, options, model, settings, init, freeze)
+    check_destinations(inputs, model=save, output=output, plot=plot, report=report, logs=options.get("logs"))
+    job = Job.of(data, horizon, options, model, settings, init, freeze, saving=save is not None)
     history = replace(job.histories[0], notes=[])
     reach = steps_in(job.request.horizon + steps_in(gap, history.panel, "gap", low=0), history.panel)
     order = Order(
@@ -54,7 +58,9 @@ def forecast(
     lent, plan = borrowed(history, like, future, job.reading)
     prepared(lent, replace(order, future=plan), reach, job.reading)  # refused now, not after the fit
     job = replace(job, request=replace(job.request, horizon=reach))
-    return deliver(job.run(), history, order, refit=job.request)
+    with reserved(save, World.launched()):
+        state = job.run(save)
+    return deliver(state, history, order, refit=job.request)
 
 
 @takes(ReadOptions, FitOptions)

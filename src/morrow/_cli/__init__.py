@@ -25,6 +25,7 @@ app = typer.Typer(
 )
 for _name in (
     "forecast",
+    "app",
     "fit",
     "backtest",
     "explain",

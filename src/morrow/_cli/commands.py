@@ -69,6 +69,7 @@ def forecast(
     ] = None,
     report: Report = None,
     plot: Plot = None,
+    save: Annotated[Path | None, Option(metavar="MODEL", help="Keep the fitted model in this file.")] = None,
     model: ModelName = None,
     settings: Settings = None,
     init: Init = None,
@@ -81,12 +82,14 @@ def forecast(
         "output": output or "-", "plot": plot, "report": report, "stream": True, "like": lenders(like),
     }  # fmt: skip
     if saved:
-        _refuse_training(options, _WHEN_PREDICTING, model=model, set=settings, init=init, freeze=freeze)
+        _refuse_training(
+            options, _WHEN_PREDICTING, model=model, set=settings, init=init, freeze=freeze, save=save
+        )
         morrow.load(saved).forecast(file, horizon=horizon, **order, **options)
     elif file and horizon:
         morrow.forecast(
             file, horizon, model=model, settings=model_options(settings), init=init, freeze=names(freeze),
-            **order, **options,
+            save=save, **order, **options,
         )  # fmt: skip
     else:
         raise MorrowError(_FILE_OR_MODEL)
@@ -363,6 +366,14 @@ def grid(
         events, cell=value_of(cell), freq=freq, latitude=latitude, longitude=longitude, value=value, box=box,
         output=output, **options,
     )  # fmt: skip
+
+
+def app(
+    port: Annotated[int | None, Option(metavar="N", help="Default: any that is free.")] = None,
+    browser: Annotated[bool, Option(help="Whether to open the page in your browser.")] = True,
+) -> None:
+    """Forecast on a page in your browser. Nothing leaves this computer."""
+    morrow.app(port=port, browser=browser)
 
 
 def example(

@@ -210,11 +210,15 @@ def _bounds(given: Any) -> tuple[float | None, float | None]:
             raise ValueError
     except (OverflowError, TypeError, ValueError):
         raise MorrowError(
-            "bounds takes a low and a high number, with None for an open side, such as (0, 100) or (0, None) "
-            f"(--bounds 0,none); got {given!r}."
+            "bounds takes a low and a high number, with None for an open side, such as (0, 100) or "
+            f"(0, None); got {given!r}.",
+            mend="As a flag, that is --bounds 0,none.",
+            options=["bounds"],
         ) from None
     if low >= high:
-        raise MorrowError(f"In bounds, the low side must be less than the high one; got {given!r}.")
+        raise MorrowError(
+            f"In bounds, the low side must be less than the high one; got {given!r}.", options=["bounds"]
+        )
     return None if math.isinf(low) else low, None if math.isinf(high) else high
 
 

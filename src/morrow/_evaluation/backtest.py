@@ -59,10 +59,6 @@ class Hindcasts:
     cutoffs: int
     skipped: int
 
-    def errors(self, model: str, levels: tuple[float, ...]) -> dict[str, np.ndarray]:
-        """The terms of each score, [windows, horizon], with the quantile loss taken over `levels`."""
-        return errors(self.forecasts[model], self.actual, self.scale, levels)
-
 
 def named(contenders: Sequence[Contender], horizon: int, levels: tuple[float, ...]) -> dict[str, Contender]:
     """Each under a name of its own, and the yardstick too, which alone is called plain seasonal-naive.

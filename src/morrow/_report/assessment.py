@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from morrow._core.arrays import observed_mean
 from morrow._core.messages import MorrowError, Note
 from morrow._core.panel import Panel
 from morrow._engine import FitRequest, Forecaster, PredictRequest
@@ -120,14 +119,19 @@ class Assessment:
         return int((own < plain).sum()), int((own != plain).sum())
 
     def by_series(self, model: str) -> pd.DataFrame:
-        """Indexed by `Windows.series`."""
-        terms, series = self._terms[model], self.past.windows.series
-        sums = pd.DataFrame({name: np.nansum(term, axis=1) for name, term in terms.items()})
-        counts = pd.DataFrame({name: np.isfinite(term).sum(axis=1) for name, term in terms.items()})
-        return sums.groupby(series).sum() / counts.groupby(series).sum()
+        """Its scores, indexed by `Windows.series`."""
+        table = self._by_series
+        return table[table["model"] == model].set_axis(pd.unique(self.past.windows.series)).sort_index()
 
     def by_step(self, model: str) -> np.ndarray:
-        return np.asarray(observed_mean(self._terms[model]["mae" if self.in_units else "mase"], 0))
+        table = self._by_step
+        return np.asarray(table.loc[table["model"] == model, "mae" if self.in_units else "mase"])
+
+    def times(self, rows: np.ndarray) -> pd.Index:
+        """[rows * columns]: what these windows' columns are dated by."""
+        past, windows = self.past, self.past.windows[rows]
+        ticks = windows.ticks(0, past.gap + past.actual.shape[1] * self.block)
+        return past.history.layout.times(windows.panel, windows.item, ticks[:, past.gap :: self.block])
 
     def worst(self, count: int) -> pd.DataFrame:
         """The series with the largest scaled errors, with their `name` and the yardstick's error, `plain`."""
@@ -161,10 +165,13 @@ class Assessment:
         return "mase" if self.scores["mase"].notna().all() else "mae"
 
     @cached_property
-    def _terms(self) -> dict[str, dict[str, np.ndarray]]:
-        kept = ("mae", "mase", "coverage")
-        terms = ((name, self.past.errors(name, (0.5,))) for name in self.past.forecasts)
-        return {name: {score: errors[score] for score in kept} for name, errors in terms}
+    def _by_series(self) -> pd.DataFrame:
+        table = score_table(self.past, "series")
+        return table[["model", "mae", "wape", "mase", "bias", "coverage"]]
+
+    @cached_property
+    def _by_step(self) -> pd.DataFrame:
+        return score_table(self.past, "step")
 
 
 def assess(

@@ -1,28 +1,23 @@
-"""A grid's fields as maps: turned north up, on one colour scale, and as strips of frames for a page."""
+"""A grid's fields as maps: turned north up, on one colour scale, and as numbers for a page."""
 
-import base64
-import io
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from PIL import Image, ImageColor
 
-from morrow._core.arrays import observed_mean
 from morrow._io.grids.axes import Axes
-from morrow._report import words
+from morrow._report.packing import Timeline, decimals, rounded
 from morrow._report.words import printable
 
 COLOURS = ("#f7f1d0", "#bfe0b8", "#62b8b4", "#2b83ad", "#274c8f", "#1a1f4e")
-_PIXELS = 2_400_000  # on a whole page; at worst each takes 4/3 of a byte
-_MOST_FRAMES = 96
-_TALLEST = 16_000  # what browsers will draw
-_BLANK = 255
+_MOST_CELLS = 10_000  # on one map of a page, which then still follows its slider
+_MOST_VALUES = 700_000  # on all the maps of a page
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +27,8 @@ class Maps:
     Attributes:
         aspect: The width of a map over its height.
         extent: The coordinates at the edges, and any time zone, in words.
+        lines: For the rows and then the columns, the axis' name and each one's coordinate.
+        series: [rows, columns]; each cell's number in its data.
     """
 
     name: str
@@ -39,27 +36,52 @@ class Maps:
     layers: dict[str, np.ndarray]
     aspect: float
     extent: str
+    lines: tuple[tuple[str, np.ndarray], ...]
+    series: np.ndarray
 
     @staticmethod
     def of(
-        name: str, times: pd.Index, layers: Mapping[str, np.ndarray], grid: xr.Dataset, space: tuple[str, ...]
+        name: str,
+        times: pd.Index,
+        layers: Mapping[str, np.ndarray],
+        grid: xr.Dataset,
+        space: tuple[str, ...],
+        series: np.ndarray | None = None,
     ) -> "Maps":
         """Each of `layers` is [times, sites], with the sites of `grid` in row-major order."""
         y, x = space
         north, east = _coordinate(grid, y, x, "lat"), _coordinate(grid, x, y, "lon")
         dy, dx = _spacing(north), _spacing(east)
         rows, columns = grid.sizes[y], grid.sizes[x]
+        down, across = slice(None, None, -1 if dy > 0 else 1), slice(None, None, -1 if dx < 0 else 1)
         turned = {
-            label: values.reshape(-1, rows, columns)[:, :: -1 if dy > 0 else 1, :: -1 if dx < 0 else 1]
-            for label, values in layers.items()
+            label: values.reshape(-1, rows, columns)[:, down, across] for label, values in layers.items()
         }
+        lines = tuple(
+            (printable(line.name), line.to_numpy()[order])
+            for line, order in (
+                (grid[y] if north is None else north, down),
+                (grid[x] if east is None else east, across),
+            )
+        )
+        numbers = (np.arange(rows * columns) if series is None else series).reshape(rows, columns)[
+            down, across
+        ]
         cell = abs(dx / dy) if dx and dy else 1.0
         if north is not None and _is_degrees(north, "lat"):
             cell *= np.cos(np.radians(float(north.mean())))
         edges = [_edges(line) for line in (north, east) if line is not None]
         zone = [f"times in {times.tz}"] if getattr(times, "tz", None) else []
         extent = "; ".join([f"{rows:,} × {columns:,} cells", *edges, *zone])
-        return Maps(printable(name), times, turned, float(np.clip(cell * columns / rows, 0.3, 5)), extent)
+        return Maps(
+            printable(name),
+            times,
+            turned,
+            float(np.clip(cell * columns / rows, 0.3, 5)),
+            extent,
+            lines,
+            numbers,
+        )
 
     @cached_property
     def scale(self) -> tuple[float, float, float]:
@@ -70,6 +92,44 @@ class Maps:
         low, high = float(values.min()), float(values.max())
         crowded = low >= 0 and values.mean() - low < 0.15 * (high - low)
         return low, high if high > low else low + max(abs(low), 1.0), 0.5 if crowded else 1.0
+
+    def document(self, listed: np.ndarray, timeline: Timeline, among: int) -> dict[str, Any]:
+        """For a page of so many maps, which lists these series.
+
+        A large map skips cells and frames, and says so. It averages none, so each number is the forecast's.
+        """
+        frames, room = len(self.times), _MOST_VALUES // among // len(self.layers)
+        stride = math.ceil(
+            math.sqrt(self.series.size / np.clip(room // frames, _MOST_CELLS // 5, _MOST_CELLS))
+        )
+        cells = self.series[::stride, ::stride]
+        shown = np.linspace(0, frames - 1, min(frames, max(room // cells.size, 2))).round().astype(int)
+        layers = {
+            label: x[shown, ::stride, ::stride].reshape(len(shown), -1) for label, x in self.layers.items()
+        }
+        places, (low, high, power) = decimals(np.concatenate(list(layers.values())).ravel()), self.scale
+        remarks = {
+            f"{self.extent}.": True,
+            "Colours follow the square root, so that quiet cells show.": power != 1,
+            f"One row and one column in {stride} are drawn.": stride > 1,
+            f"{len(shown)} of the {frames:,} times are drawn.": len(shown) < frames,
+            "The forecast's own file has them all.": stride > 1 or len(shown) < frames,
+        }
+        return {
+            "name": self.name,
+            "times": timeline.steps(self.times[shown]),
+            "layers": [(label, rounded(values, places)) for label, values in layers.items()],
+            "lines": [(name, [_label(at) for at in line[::stride].tolist()]) for name, line in self.lines],
+            "series": pd.Index(listed).get_indexer(pd.Index(cells.ravel())).tolist(),
+            "scale": {"low": low, "high": high, "power": power, "colours": COLOURS},
+            "aspect": self.aspect,
+            "decimals": places,
+            "caption": " ".join(remark for remark, applies in remarks.items() if applies),
+        }
+
+
+def _label(coordinate: object) -> str:
+    return f"{coordinate:.6g}" if isinstance(coordinate, float) else printable(coordinate)
 
 
 def fields(grid: xr.Dataset, axes: Axes) -> Iterator[tuple[str, str, dict[str, int]]]:
@@ -117,64 +177,3 @@ def _spacing(line: xr.DataArray | None) -> float:
 def _edges(line: xr.DataArray) -> str:
     first, last = line.to_numpy()[[0, -1] if _spacing(line) >= 0 else [-1, 0]]
     return f"{printable(line.name)} {first:.5g} to {last:.5g}"
-
-
-@dataclass(frozen=True)
-class MapStrips:
-    """`strips` maps each layer's label to a data URL. `key` labels the colour bar's ends and middle."""
-
-    name: str
-    times: list[str]
-    strips: dict[str, str]
-    rows: int
-    columns: int
-    aspect: float
-    key: list[str]
-    caption: str
-    colours: tuple[str, ...] = COLOURS
-
-
-def map_strips(maps: Maps, among: int) -> MapStrips:
-    """One of `among` on the page. One that would be too large loses frames and detail, and says so."""
-    count, rows, columns = next(iter(maps.layers.values())).shape
-    frames = np.unique(np.linspace(0, count - 1, min(count, _MOST_FRAMES)).round().astype(int))
-    pixels = len(frames) * rows * columns * len(maps.layers) * among
-    merged = math.ceil(max(math.sqrt(pixels / _PIXELS), len(frames) * rows / _TALLEST))
-    low, high, power = maps.scale
-    layers = {label: _coarser(values[frames], merged) for label, values in maps.layers.items()}
-    strips = {
-        label: _picture(np.clip((x - low) / (high - low), 0, 1) ** power) for label, x in layers.items()
-    }
-    remarks = {
-        f"{maps.extent}.": True,
-        "Colours follow the square root, so that quiet cells show.": power != 1,
-        "Blank cells have no value.": any(np.isnan(values).any() for values in layers.values()),
-        f"Each square is the mean of {merged} × {merged} cells.": merged > 1,
-        f"{len(frames)} of the {count:,} frames are shown.": len(frames) < count,
-    }
-    key = [words.number(low + (high - low) * share ** (1 / power), high - low) for share in (0, 0.5, 1)]
-    caption = " ".join(remark for remark, applies in remarks.items() if applies)
-    _, rows, columns = next(iter(layers.values())).shape
-    return MapStrips(
-        maps.name, words.moments(maps.times[frames]), strips, rows, columns, maps.aspect, key, caption
-    )
-
-
-def _coarser(values: np.ndarray, size: int) -> np.ndarray:
-    count, rows, columns = values.shape
-    padded = np.pad(
-        values.astype(float), [(0, 0), (0, -rows % size), (0, -columns % size)], constant_values=np.nan
-    )
-    blocks = padded.reshape(count, padded.shape[1] // size, size, -1, size).swapaxes(2, 3)
-    return np.asarray(observed_mean(blocks.reshape(*blocks.shape[:3], -1), 3))
-
-
-def _picture(shares: np.ndarray) -> str:
-    """[frames, rows, columns] from 0 to 1, as one PNG in which NaN is transparent."""
-    shades = np.where(np.isnan(shares), _BLANK, np.round(shares * (_BLANK - 1))).astype(np.uint8)
-    stops = np.array([ImageColor.getrgb(colour) for colour in COLOURS])
-    ramp = [np.interp(np.arange(256), np.linspace(0, _BLANK - 1, len(stops)), part) for part in stops.T]
-    image, file = Image.fromarray(shades.reshape(-1, shades.shape[2])), io.BytesIO()
-    image.putpalette(np.stack(ramp, axis=1).round().astype(np.uint8).tobytes())
-    image.save(file, "PNG", transparency=_BLANK)
-    return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()

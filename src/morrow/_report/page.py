@@ -1,71 +1,80 @@
-"""The report, and the tables that a notebook shows. Templates escape all text."""
+"""The report, and the tables that a notebook shows.
 
+Templates escape all text. What the scripts show is packed, and they set it as text.
+"""
+
+import base64
+import hashlib
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from importlib.resources import files
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 import numpy as np
 import pandas as pd
 
 from morrow._core.messages import Note
-from morrow._engine import Forecaster, PredictRequest
-from morrow._evaluation.backtest import score_table
+from morrow._engine import Forecaster
 from morrow._io.layout import History
 from morrow._report import words
 from morrow._report.assessment import YARDSTICK, Assessment
-from morrow._report.charts import step_chart, trace_chart
-from morrow._report.components import Components, components
-from morrow._report.traces import Total, totals_name
-from morrow._report.views import View, backtest_view, hindcast_traces
+from morrow._report.catalogue import Catalogue
+from morrow._report.packing import Timeline, decimals, packed, rounded
+from morrow._report.records import Outlook, Records
+from morrow._report.traces import Fan, totals_name
+from morrow._report.views import backtest_maps, forecast_maps, totals_remark
 
+if TYPE_CHECKING:
+    from morrow._report.maps import Maps
+
+MOST_BYTES = 9_000_000  # of data; with the scripts, a page stays under 10 MB
+_BYTES_OF_A_TIME = 10
+_MOST_MAPPED = 12
 _WORST_LISTED = 8
-_WORST_DRAWN = 2
 _MOST_NOTES = 100
+_SCRIPTS = (
+    "vendor/echarts.min.js",
+    *(f"scripts/{name}.js" for name in ("common", "chart", "map", "list", "report")),
+)
 
 
-def forecast_page(
-    forecaster: Forecaster,
-    history: History,
-    request: PredictRequest,
-    ahead: View,
-    total: Total,
-    assessment: Assessment | str,
-    notes: Sequence[Note],
-) -> str:
+def forecast_page(outlook: Outlook, assessment: Assessment | str, notes: Sequence[Note]) -> str:
     """`assessment` is a backtest, or a sentence on why there is none."""
-    calendar = history.panel.calendar
-    length = words.duration(calendar, request.reach(forecaster.horizon) - request.gap)
+    history, request, total = outlook.parts[0].history, outlook.request, outlook.total
+    calendar, tested = history.panel.calendar, None if isinstance(assessment, str) else assessment
+    length = words.duration(calendar, request.reach(outlook.forecaster.horizon) - request.gap)
     when = (
         f"{length}, after a gap of {words.duration(calendar, request.gap)}"
         if request.gap
         else f"the next {length}"
     )
-    title = f"{_subject(history)}: {when}" + ("" if total is None else f", in {totals_name(history, total)}")
-    why = components(forecaster, request, *ahead.source) if ahead.source else None
-    return _page(title, history, ahead, forecaster, assessment, notes, why)
+    return _page(
+        "page.html",
+        when + ("" if total is None else f", in {totals_name(history, total)}"),
+        Catalogue.of_forecast(outlook.parts, request.gap, total, tested),
+        outlook,
+        notes,
+        untested=assessment,
+        ahead=_between([part.times for part in outlook.parts]),
+        remark=totals_remark(history, total),
+        **_fit(outlook.forecaster),
+    )
 
 
 def backtest_page(assessment: Assessment) -> str:
-    past, history = assessment.past, assessment.past.history
-    ahead = words.duration(history.panel.calendar, past.gap + past.actual.shape[1])
-    title = f"{_subject(history)}: a backtest, {ahead} ahead"
-    return _page(title, history, None, past.forecasters[assessment.model], assessment, history.notes)
+    past = assessment.past
+    ahead = words.duration(past.history.panel.calendar, past.gap + past.actual.shape[1])
+    catalogue, fit = Catalogue.of_backtest(assessment), _fit(past.forecasters[assessment.model])
+    return _page("page.html", f"a backtest, {ahead} ahead", catalogue, None, past.history.notes, **fit)
 
 
 def score_page(assessment: Assessment) -> str:
     """For an earlier forecast, whose model is not at hand."""
-    past, behind = assessment.past, backtest_view(assessment)
-    table = score_table(past, "series")[: len(past.windows)]
-    worst = table.set_axis(past.windows.series).sort_values("wape", ascending=False)[:_WORST_LISTED]
-    context = {
-        "title": f"{_subject(past.history)}: an earlier forecast, scored",
-        "assessment": assessment,
-        "behind": _drawn(behind, len(behind.maps)),
-        "worst": worst.set_axis(assessment.names(worst.index.to_numpy())),
-        "notes": sorted(past.history.notes, key=lambda note: not note.warning)[:_MOST_NOTES],
-    }
-    return _templates().get_template("score.html").render(context)
+    worst = assessment.by_series(assessment.model).sort_values("wape", ascending=False)[:_WORST_LISTED]
+    worst = worst.set_axis(assessment.names(worst.index.to_numpy()))
+    catalogue, notes = Catalogue.of_backtest(assessment), assessment.past.history.notes
+    return _page("score.html", "an earlier forecast, scored", catalogue, None, notes, worst=worst)
 
 
 def notebook_card(heading: str, table: pd.DataFrame, notes: Sequence[Note]) -> str:
@@ -74,74 +83,102 @@ def notebook_card(heading: str, table: pd.DataFrame, notes: Sequence[Note]) -> s
 
 
 def _page(
-    title: str,
-    history: History,
-    ahead: View | None,
-    forecaster: Forecaster,
-    assessment: Assessment | str,
+    template: str,
+    about: str,
+    catalogue: Catalogue,
+    outlook: Outlook | None,
     notes: Sequence[Note],
-    why: Components | None = None,
+    **more: Any,
 ) -> str:
-    panel, tested = history.panel, isinstance(assessment, Assessment)
-    behind = backtest_view(assessment) if isinstance(assessment, Assessment) else None
-    maps = sum(len(view.maps) for view in (ahead, behind) if view)
+    history, assessment = catalogue.history, catalogue.assessment
     notes = sorted(dict.fromkeys(notes), key=lambda note: not note.warning)
+    script = "\n".join(files(__package__).joinpath(name).read_text(encoding="utf-8") for name in _SCRIPTS)
     context = {
-        "title": title,
-        "panel": panel,
+        "title": f"{_subject(history)}: {about}",
+        "panel": history.panel,
         "span": _span(history),
-        "model": forecaster.ensemble.model.name,
-        "ahead": ahead and _drawn(ahead, maps),
-        "components": why,
-        "behind": behind and _drawn(behind, maps),
-        "untested": None if tested else assessment,
+        "count": catalogue.count,
+        "listed": len(catalogue.series),
+        "ahead": None,
+        "test": assessment and _tested(assessment),
+        "notes": notes[:_MOST_NOTES],
+        "more_notes": len(notes[_MOST_NOTES:]),
+        "data": _data(catalogue, outlook),
+        "script": script,
+        "digest": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    }
+    return _templates().get_template(template).render(context | more)
+
+
+def _data(catalogue: Catalogue, outlook: Outlook | None) -> dict[str, Any]:
+    """Each part is packed alone, so that a browser unpacks only the series and the map that it shows."""
+    timeline, about = Timeline(), catalogue.document()
+    if outlook:
+        levels = outlook.parts[0].forecast.levels
+        ends = Fan.of(pd.Index([]), np.empty(0), {level: np.array(k) for k, level in enumerate(levels)}).bands
+        about |= {"quantiles": levels, "bands": [(label, int(a), int(b)) for label, (a, b) in ends.items()]}
+    if assessment := catalogue.assessment:
+        errors = np.array([assessment.by_step(name) for name in assessment.past.forecasts])
+        steps = {"first": assessment.past.gap + 1, "decimals": (places := decimals(errors.ravel()))}
+        about |= {"models": list(assessment.past.forecasts), "lead": assessment.model, "yardstick": YARDSTICK}
+        about["steps"] = steps | {"errors": rounded(errors, places)}
+    mapped = _maps(catalogue, outlook)
+    about["maps"] = [label for label, _ in mapped]
+    maps = [packed(one.document(catalogue.series, timeline, len(mapped))) for _, one in mapped]
+    listing, records = packed(about), dict[int, str]()
+    room = MOST_BYTES - len(listing) - sum(map(len, maps))
+    for place, record in Records(catalogue, outlook, timeline):
+        room -= len(text := packed(record))
+        if room < _BYTES_OF_A_TIME * len(timeline) and records:
+            break
+        records[place] = text
+        room -= len(str(place)) + 6
+    return {"about": listing, "maps": maps, "records": records, "timeline": packed(timeline.document())}
+
+
+def _maps(catalogue: Catalogue, outlook: Outlook | None) -> "list[tuple[str, Maps]]":
+    panel = catalogue.history.panel
+    variables, found = np.arange(min(panel.variables, _MOST_MAPPED)), []
+    if panel.grid and outlook:
+        found += [(f"{one.name}: the forecast", one) for one in forecast_maps(outlook.parts[0], variables)]
+    if panel.grid and catalogue.assessment:
+        found += [
+            (f"{one.name}: the last test", one) for one in backtest_maps(catalogue.assessment, variables)
+        ]
+    return found
+
+
+def _fit(forecaster: Forecaster) -> dict[str, Any]:
+    rises = forecaster.importance.items()
+    return {
+        "model": forecaster.name,
         "leaderboard": sorted(
             forecaster.leaderboard, key=lambda row: np.inf if row.loss is None else row.loss
         ),
-        "importance": sorted(
-            forecaster.importance.items(), key=lambda pair: np.inf if pair[1] is None else -pair[1]
-        ),
-        "notes": notes[:_MOST_NOTES],
-        "more_notes": len(notes[_MOST_NOTES:]),
-        "test": _tested(assessment, behind) if isinstance(assessment, Assessment) and behind else None,
-    }
-    return _templates().get_template("page.html").render(context)
-
-
-def _drawn(view: View, among: int) -> dict[str, Any]:
-    maps = []
-    if view.maps:
-        from morrow._report.maps import map_strips
-
-        maps = [map_strips(one, among) for one in view.maps]
-    fans = [fan for trace in view.traces for fan in trace.fans]
-    ends = sorted(time for fan in fans for time in (fan.times[0], fan.times[-1]))
-    return {
-        "charts": [trace_chart(trace) for trace in view.traces],
-        "maps": maps,
-        "series": view.series,
-        "remark": view.remark,
-        "bands": list(fans[0].bands),
-        "span": " to ".join(dict.fromkeys(words.moments([ends[0], ends[-1]]))),
+        "importance": sorted(rises, key=lambda pair: np.inf if pair[1] is None else -pair[1]),
     }
 
 
-def _tested(assessment: Assessment, behind: View) -> dict[str, Any]:
+def _tested(assessment: Assessment) -> dict[str, Any]:
     past, calendar = assessment.past, assessment.past.history.panel.calendar
-    worst, shown = assessment.worst(_WORST_LISTED), {trace.name for trace in behind.traces}
-    unseen = worst[:_WORST_DRAWN][~worst["name"][:_WORST_DRAWN].isin(shown)].index.to_numpy()
+    ticks = past.windows.ticks(0, 1)[:, 0]
     return {
         "assessment": assessment,
         "own": assessment.scores.loc[assessment.model],
         "plain": assessment.scores.loc[YARDSTICK],
         "rivals": len(assessment.scores) - 1,
+        "series": len(assessment.by_series(YARDSTICK)),
+        "span": _between([assessment.times(np.array([ticks.argmin(), ticks.argmax()]))]),
         "length": words.duration(calendar, past.actual.shape[1] * assessment.block),
         "step": words.duration(calendar, assessment.block),
-        "steps": step_chart(assessment) if past.actual.shape[1] > 1 else None,
-        "worst": worst,
-        "worst_charts": [trace_chart(trace) for trace in hindcast_traces(assessment, unseen)],
+        "worst": assessment.worst(_WORST_LISTED),
         "caveats": [note.text for note in past.history.notes if note.option == "future"],
     }
+
+
+def _between(times: Sequence[pd.Index]) -> str:
+    ends = [min(one.min() for one in times), max(one.max() for one in times)]
+    return " to ".join(dict.fromkeys(words.moments(ends)))
 
 
 def _subject(history: History) -> str:

@@ -14,7 +14,6 @@ from morrow._io.layout import History
 from morrow._report.words import duration
 
 _DAY = 86_400
-_LONGEST_HISTORY = 1000
 
 Total = int | str | None
 
@@ -76,12 +75,12 @@ def positions(times: pd.Index) -> np.ndarray:
     return first + np.array(days) * (following - first)
 
 
-def observed(history: History, series: Windows, count: int, total: Total) -> tuple[pd.Index, np.ndarray]:
-    """About `count` values, or whole totals, from before the origin of the one window in `series`."""
+def observed(history: History, series: Windows, steps: int, total: Total) -> tuple[pd.Index, np.ndarray]:
+    """The values, or whole totals, of up to `steps` before the origin of the one window in `series`."""
     panel = history.panel
     calendar, _ = next(history.layout.calendars(panel, series.item))
     periods, size = _periods(history, total), period_steps(history, total)
-    length = min(min(count, _LONGEST_HISTORY) * size, int(series.age()[0]))
+    length = min(steps, int(series.age()[0]))
     # One more tick at each end, always missing, shows whether the outer periods are whole.
     ticks = series.ticks(length + 1, 1)[0]
     values = np.concatenate([[np.nan], series.history(length)[0], [np.nan]])

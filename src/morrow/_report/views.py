@@ -13,7 +13,17 @@ from morrow._core.windows import Windows
 from morrow._engine import Prediction
 from morrow._io.layout import History
 from morrow._report.assessment import Assessment
-from morrow._report.traces import Fan, Total, Trace, dated_by, largest, lead_in, observed, totals_name
+from morrow._report.traces import (
+    Fan,
+    Total,
+    Trace,
+    dated_by,
+    largest,
+    lead_in,
+    observed,
+    period_steps,
+    totals_name,
+)
 from morrow._report.words import series_names
 
 if TYPE_CHECKING:
@@ -21,22 +31,18 @@ if TYPE_CHECKING:
 
 MOST_SERIES, MOST_CELLS, MOST_FIELDS = 6, 4, 3
 _MOST_PAST_SERIES = 4
-_MOST_STEPS = 500
+_MOST_STEPS, _LONGEST_HISTORY = 500, 1000
 _MOST_WINDOWS = 40
 
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """`traces` are a few of the `series` that there are. A grid has `maps` too. `remark` is a caption.
-
-    `source` is the history of a forecast that was just made, and the numbers in it of the series shown.
-    """
+    """`traces` are a few of the `series` that there are. A grid has `maps` too. `remark` is a caption."""
 
     traces: list[Trace]
     series: int
     maps: "list[Maps]" = field(default_factory=list)
     remark: str = ""
-    source: tuple[History, list[int]] | None = None
 
 
 def forecast_view(parts: Sequence[Prediction], total: Total = None, wanted: Sequence[Any] = ()) -> View:
@@ -52,10 +58,7 @@ def forecast_view(parts: Sequence[Prediction], total: Total = None, wanted: Sequ
             np.arange(len(series)).reshape(-1, panel.variables).T,
         )
         chosen = np.concatenate([rows[k][largest(sizes[rows[k]], count)] for k in variables])
-        quantiles = dict(
-            zip(first.forecast.levels, np.moveaxis(first.forecast.quantiles, -1, 0), strict=True)
-        )
-        maps = _maps(history, first.times, forecast_layers(first.forecast.mean, quantiles), variables)
+        maps = forecast_maps(first, variables)
     elif wanted:
         chosen = named(history.layout.keys(panel, *np.divmod(series, panel.channels)), wanted)
     else:
@@ -70,7 +73,7 @@ def forecast_view(parts: Sequence[Prediction], total: Total = None, wanted: Sequ
         own = part.forecast[row]
         fan = Fan.of(part.times_of(row), own.mean, dict(zip(own.levels, own.quantiles.T, strict=True)))
         traces.append(forecast_trace(name, fan, history, part.windows[row : row + 1], total))
-    return View(traces, len(series), maps, totals_remark(history, total), (history, series[chosen].tolist()))
+    return View(traces, len(series), maps, totals_remark(history, total))
 
 
 def backtest_view(assessment: Assessment, wanted: Sequence[Any] = ()) -> View:
@@ -81,57 +84,55 @@ def backtest_view(assessment: Assessment, wanted: Sequence[Any] = ()) -> View:
     chosen = (
         named(assessment.keys(series), wanted) if wanted else largest(sizes.to_numpy(), _MOST_PAST_SERIES)
     )
-    maps = _last_window_maps(assessment) if past.history.panel.grid else []
-    return View(hindcast_traces(assessment, series[chosen]), len(series), maps)
-
-
-def hindcast_traces(assessment: Assessment, series: np.ndarray) -> list[Trace]:
-    return [
-        _trace(assessment, number, name)
-        for number, name in zip(series, assessment.names(series), strict=True)
-    ]
+    panel = past.history.panel
+    maps = backtest_maps(assessment, np.arange(min(panel.variables, MOST_FIELDS))) if panel.grid else []
+    names = assessment.names(series[chosen])
+    return View(
+        [_trace(assessment, *one) for one in zip(series[chosen], names, strict=True)], len(series), maps
+    )
 
 
 def _trace(assessment: Assessment, series: int, name: str) -> Trace:
     past, block = assessment.past, assessment.block
     forecast, columns = past.forecasts[assessment.model], past.actual.shape[1]
-    rows = _newest_apart(np.flatnonzero(past.windows.series == series), assessment)
+    rows = newest_apart(np.flatnonzero(past.windows.series == series), assessment, _MOST_STEPS)[
+        -_MOST_WINDOWS:
+    ]
     fans = []
     for row in rows:
         quantiles = dict(zip(assessment.levels, forecast[row].at(assessment.levels).quantiles.T, strict=True))
-        fans.append(Fan.of(_times(assessment, row), forecast.mean[row], quantiles))
+        fans.append(Fan.of(assessment.times(np.array([row])), forecast.mean[row], quantiles))
     last = past.windows[rows[-1:]]
     end = replace(last, origin=last.origin + past.gap + columns * block)
     span = int(end.origin[0] - past.windows.origin[rows[0]]) // block
-    return Trace(name, *observed(past.history, end, span + max(span // 4, 6), block), fans)
+    length = min(span + max(span // 4, 6), _LONGEST_HISTORY) * block
+    return Trace(name, *observed(past.history, end, length, block), fans)
 
 
-def _newest_apart(rows: np.ndarray, assessment: Assessment) -> np.ndarray:
-    """As many of one series' windows as stay legible, and none that overlap."""
+def newest_apart(rows: np.ndarray, assessment: Assessment, most: int) -> np.ndarray:
+    """Of one series' windows, the newest, and others within `most` columns of its end that do not overlap."""
     origin, steps = assessment.past.windows.origin, assessment.past.actual.shape[1] * assessment.block
     kept = [rows[-1]]
     for row in rows[::-1]:
-        near = origin[rows[-1]] - origin[row] + steps <= _MOST_STEPS * assessment.block
-        if near and origin[row] + steps <= origin[kept[-1]] and len(kept) < _MOST_WINDOWS:
+        near = origin[rows[-1]] - origin[row] + steps <= most * assessment.block
+        if near and origin[row] + steps <= origin[kept[-1]]:
             kept.append(row)
     return np.array(kept[::-1])
 
 
-def _times(assessment: Assessment, row: int) -> pd.Index:
-    past, window = assessment.past, assessment.past.windows[row : row + 1]
-    ticks = window.ticks(0, past.gap + past.actual.shape[1] * assessment.block)
-    return past.history.layout.times(window.panel, window.item, ticks[:, past.gap :: assessment.block])
+def forecast_maps(grid: Prediction, variables: np.ndarray) -> "list[Maps]":
+    quantiles = dict(zip(grid.forecast.levels, np.moveaxis(grid.forecast.quantiles, -1, 0), strict=True))
+    return _maps(grid.history, grid.times, forecast_layers(grid.forecast.mean, quantiles), variables)
 
 
-def _last_window_maps(assessment: Assessment) -> "list[Maps]":
-    past = assessment.past
-    panel, windows = past.history.panel, past.windows
+def backtest_maps(assessment: Assessment, variables: np.ndarray) -> "list[Maps]":
+    """Of the last window."""
+    past, windows = assessment.past, assessment.past.windows
     rows = np.flatnonzero(windows.origin == windows.origin.max())
-    both = np.full((2, panel.channels, past.actual.shape[1]), np.nan)
+    both = np.full((2, windows.panel.channels, past.actual.shape[1]), np.nan)
     both[:, windows.channel[rows]] = past.forecasts[assessment.model].mean[rows], past.actual[rows]
-    layers = {"Forecast": both[0], "Actual": both[1]}
     return _maps(
-        past.history, _times(assessment, rows[0]), layers, np.arange(min(panel.variables, MOST_FIELDS))
+        past.history, assessment.times(rows[:1]), {"Forecast": both[0], "Actual": both[1]}, variables
     )
 
 
@@ -150,6 +151,7 @@ def _maps(
             {label: values[k :: panel.variables].T for label, values in layers.items()},
             layout.template,
             layout.axes.space,
+            np.arange(k, panel.channels, panel.variables),
         )
         for k in variables
         if len(layout.axes.space) == 2
@@ -176,7 +178,8 @@ def forecast_trace(
 ) -> Trace:
     if history is None or series is None:
         return Trace(name, fan.times[:0], np.empty(0), [fan])
-    return Trace(name, *observed(history, series, lead_in(history, len(fan.times), total), total), [fan])
+    length = min(lead_in(history, len(fan.times), total), _LONGEST_HISTORY) * period_steps(history, total)
+    return Trace(name, *observed(history, series, length, total), [fan])
 
 
 def totals_remark(history: History | None, total: Total) -> str:

@@ -1,0 +1,152 @@
+"""Every series of a report in one list, with the figures that it can be sorted by."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from morrow._core.arrays import observed_mean, ratio
+from morrow._core.windows import Windows
+from morrow._engine import Prediction
+from morrow._engine.outliers import reference_season
+from morrow._io.hierarchy import rollup_column
+from morrow._io.layout import History
+from morrow._report import words
+from morrow._report.assessment import Assessment
+from morrow._report.packing import rounded
+from morrow._report.traces import Total, largest, period_steps
+from morrow._report.views import typical_size
+
+MOST_LISTED = 100_000
+_VALUES_AT_ONCE = 1 << 21
+
+
+@dataclass(frozen=True, eq=False)
+class Catalogue:
+    """
+    Attributes:
+        series, size, change: [listed]; each one's number in `history`, its mean, and that over the latest.
+        count: How many series there are, listed or not.
+    """
+
+    history: History
+    assessment: Assessment | None
+    series: np.ndarray
+    size: np.ndarray
+    change: np.ndarray
+    count: int
+
+    @classmethod
+    def of_forecast(
+        cls, parts: Sequence[Prediction], gap: int, total: Total, tested: Assessment | None
+    ) -> "Catalogue":
+        history, series = parts[0].history, np.concatenate([part.windows.series for part in parts])
+        block = period_steps(history, total)
+        size = np.concatenate([observed_mean(part.forecast.mean, 1) for part in parts])
+        latest = np.concatenate(
+            [_latest(one.windows, gap, block * one.forecast.mean.shape[1]) for one in parts]
+        )
+        change = ratio(size - block * latest, block * np.abs(latest))
+        return cls._of_largest(history, tested, series, size, change)
+
+    @classmethod
+    def of_backtest(cls, assessment: Assessment) -> "Catalogue":
+        past = assessment.past
+        size = pd.Series(observed_mean(past.actual, 1)).groupby(past.windows.series).mean()
+        series, sizes = size.index.to_numpy(), size.to_numpy()
+        return cls._of_largest(past.history, assessment, series, sizes, np.nan * sizes)
+
+    @classmethod
+    def _of_largest(
+        cls,
+        history: History,
+        tested: Assessment | None,
+        series: np.ndarray,
+        size: np.ndarray,
+        change: np.ndarray,
+    ) -> "Catalogue":
+        """A cell that never had a value is no series."""
+        count = int(np.isfinite(size).sum())
+        kept = largest(np.abs(size), min(count, MOST_LISTED))
+        kept = kept[np.argsort(series[kept])]
+        return cls(history, tested, series[kept], size[kept], change[kept], count)
+
+    @cached_property
+    def windows(self) -> Windows:
+        """Each at the end of its history."""
+        panel = self.history.panel
+        item, channel = np.divmod(self.series, panel.channels)
+        return Windows(panel, item, panel.lengths[item], channel)
+
+    @cached_property
+    def keys(self) -> pd.DataFrame:
+        return self.history.layout.keys(self.history.panel, self.windows.item, self.windows.channel)
+
+    @cached_property
+    def tested(self) -> np.ndarray:
+        """[listed]: each one's number in the backtest's data."""
+        return self.numbers_in(self.assessment.past.history if self.assessment else self.history)
+
+    def numbers_in(self, other: History) -> np.ndarray:
+        """[listed]: −1 for a series that `other` lacks, as one that only borrows a history."""
+        if other.panel.items == self.history.panel.items:
+            return self.series
+        ends = Windows.last(other.panel)
+        theirs = other.layout.keys(other.panel, ends.item, ends.channel).itertuples(index=False)
+        numbers = {tuple(map(str, key)): number for number, key in enumerate(theirs)}
+        return np.array([numbers.get(tuple(map(str, key)), -1) for key in self.keys.itertuples(index=False)])
+
+    def document(self) -> dict[str, Any]:
+        panel = self.history.panel
+        found: dict[str, Any] = {"size": [float(f"{size:.6g}") for size in self.size]}
+        found["change"] = rounded(self.change, 3)
+        if assessment := self.assessment:
+            past = assessment.past
+            scores = assessment.by_series(assessment.model).reindex(self.tested)
+            level = pd.Series(typical_size(past.actual, 1)).groupby(past.windows.series).mean()
+            bias = ratio(scores["bias"].to_numpy(), level.reindex(self.tested).to_numpy())
+            found |= {"error": rounded(scores["wape"], 3), "bias": rounded(bias, 3)}
+        if not panel.rollup:
+            return found | {
+                "names": words.series_names(self.keys, variable=panel.variables > 1, grid=bool(panel.grid))
+            }
+        keys, level = (
+            self.keys.drop(columns=rollup_column(panel.schema)),
+            panel.rollup.level[self.windows.item],
+        )
+        own = keys.assign(
+            **{name: keys[name].mask(level == 0) for name in panel.schema.described if name in keys}
+        )
+        names = words.series_names(own, variable=panel.variables > 1)
+        for row in np.flatnonzero(keys.drop(columns="variable").isna().all(axis=1)):
+            names[row] = f"Total {names[row]}".rstrip()
+        tree = {"children": _children(keys, level), "level": level.tolist(), "levels": panel.rollup.levels}
+        return found | tree | {"names": names}
+
+
+def _latest(windows: Windows, gap: int, steps: int) -> np.ndarray:
+    """[windows]: the mean of the newest `steps` that lie whole seasons before the forecast's."""
+    season = reference_season(windows.panel.calendar, windows.panel.typical_length)
+    lags = math.ceil((gap + steps) / season) * season - gap - np.arange(steps)
+    size = max(1, _VALUES_AT_ONCE // steps)
+    runs = (windows[start : start + size] for start in range(0, len(windows), size))
+    return np.concatenate([observed_mean(run.lagged(lags), 1) for run in runs])
+
+
+def _children(keys: pd.DataFrame, level: np.ndarray) -> list[list[int]]:
+    """For each row, the rows that it is the sum of, one level down. Crossed columns give several such."""
+    rows = {k: keys[level == k].dropna(axis=1, how="all") for k in np.unique(level)}
+    columns, children = {k: set(frame) for k, frame in rows.items()}, [list[int]() for _ in level]
+    for upper, above in rows.items():
+        finer = [k for k in rows if columns[k] > columns[upper]]
+        places = dict(zip(above.astype(str).itertuples(index=False), above.index, strict=True))
+        for lower in (k for k in finer if not any(columns[k] > columns[other] for other in finer)):
+            below = rows[lower][list(above)].astype(str)
+            for row, key in zip(below.index, below.itertuples(index=False), strict=True):
+                if key in places:
+                    children[places[key]].append(int(row))
+    return children

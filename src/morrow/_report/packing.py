@@ -1,0 +1,86 @@
+"""Numbers and times, made small enough to travel inside a page."""
+
+import base64
+import gzip
+import json
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from morrow._report import words
+from morrow._report.traces import is_dated, positions
+
+_MILLISECONDS = 86_400_000
+_MOST_DECIMALS = 20
+
+
+def packed(document: Any) -> str:
+    """JSON, gzipped and in base64. Besides being small, it has no character that means anything in HTML."""
+    text = json.dumps(document, separators=(",", ":"), allow_nan=False)
+    return base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
+
+
+def decimals(values: np.ndarray) -> int:
+    """Enough for five digits of a typical value, and for three of a typical change."""
+    values, found = values[np.isfinite(values)].astype(float), [0]
+    for sizes, digits in ((np.abs(values), 5), (np.abs(np.diff(values)), 3)):
+        if sizes.any():
+            found.append(digits - 1 - math.floor(math.log10(np.median(sizes[sizes > 0]))))
+    return min(max(found), _MOST_DECIMALS)
+
+
+def rounded(values: Any, places: int) -> Any:
+    """Nested lists, with None for whatever is not finite."""
+    values = np.asarray(values, float)
+    with np.errstate(over="ignore"):
+        near = np.where(np.abs(values) < 1e15, values.round(places), values)
+    return np.where(np.isfinite(values), near + 0.0, np.array(None)).tolist()
+
+
+def thinned(values: np.ndarray, most: int) -> np.ndarray:
+    """Which `values` to keep: the newest whole, and of each older stretch the least, the most and a gap."""
+    kept, old = np.ones(len(values), bool), len(values) - most // 2
+    if len(values) <= most:
+        return kept
+    size = math.ceil(old / (most // 6))
+    stretches = np.pad(values[:old], (0, -old % size), mode="edge").reshape(-1, size)
+    gaps, starts = np.isnan(stretches), size * np.arange(len(stretches))
+    kept[1:old] = False
+    for picks in (np.where(gaps, np.inf, stretches).argmin(1), np.where(gaps, -np.inf, stretches).argmax(1)):
+        kept[starts + picks] = True
+    kept[(starts + gaps.argmax(1))[gaps.any(1)]] = True
+    return kept
+
+
+class Timeline:
+    """Every time that a page mentions, once. A series holds only their numbers."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[Any, int] = {}
+        self._times: list[pd.Index] = []
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def steps(self, times: pd.Index) -> list[int]:
+        """Each time's number, as its step from the one before, since a run of ones packs to nothing."""
+        keys = times.to_numpy("datetime64[us]").view("i8") if isinstance(times, pd.DatetimeIndex) else times
+        known = len(self)
+        numbers = np.array([self._numbers.setdefault(key, len(self._numbers)) for key in keys.tolist()], int)
+        if len(self) > known:
+            self._times.append(times[numbers >= known].unique())
+        return np.diff(numbers, prepend=0).tolist()
+
+    def document(self) -> dict[str, Any]:
+        """Labels are made here, since a browser knows neither the data's calendar nor its zone."""
+        times = self._times[0].append(self._times[1:])
+        labels, dated = words.moments(times), is_dated(times)
+        if getattr(times, "tz", None) and "," in labels[0]:  # it tells the two hours of a clock change apart
+            labels = [f"{label} {zone}" for label, zone in zip(labels, times.strftime("%Z"), strict=True)]
+        return {
+            "labels": labels,
+            "at": rounded(positions(times) * (_MILLISECONDS if dated else 1), 0),
+            "dated": dated,
+        }

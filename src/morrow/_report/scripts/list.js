@@ -1,0 +1,89 @@
+// The list of series: searched, sorted and, for a hierarchy, opened level by level.
+
+const PAGE = 100;
+const collator = new Intl.Collator("en", { numeric: true });
+const folded = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase();
+
+class SeriesList {
+  constructor(nav, choose) {
+    Object.assign(this, { nav, choose, order: { by: "size", sign: -1 }, shown: PAGE, open: new Set() });
+    this.columns = [["size", "Size", brief], ["change", "Change", signed], ["error", "Error", percent], ["bias", "Bias", signed]]
+      .filter(([name]) => ABOUT[name]?.some((value) => value != null));
+    const children = new Set(ABOUT.children?.flat());
+    this.roots = [...ABOUT.names.keys()].filter((place) => !children.has(place));
+    if (ABOUT.children && this.roots.length === 1) this.open.add(`/${this.roots[0]}`);
+    this.search = nav.querySelector("input");
+    this.search.oninput = () => this.render(PAGE);
+    this.more = nav.querySelector(".aside button");
+    this.more.onclick = () => this.render(this.shown + 5 * PAGE);
+    for (const [by, label] of [["names", "Series"], ...this.columns]) {
+      const onclick = () => {
+        this.order = { by, sign: this.order.by === by ? -this.order.sign : by === "names" ? 1 : -1 };
+        this.render(PAGE);
+      };
+      nav.querySelector("thead tr").append(element("th", { "data-by": by }, element("button", { type: "button", onclick }, label)));
+    }
+    this.render();
+  }
+
+  /** Those without a figure come last, whichever way. */
+  sorted(places) {
+    const { by, sign } = this.order;
+    const values = ABOUT[by];
+    const compare = by === "names" ? collator.compare : (a, b) => a - b;
+    const level = (place) => (this.search.value ? 0 : (ABOUT.level?.[place] ?? 0));
+    return places.toSorted((a, b) => level(a) - level(b) || (values[a] == null) - (values[b] == null) || sign * compare(values[a], values[b]));
+  }
+
+  /** Each row's place, its path (one series can lie under several sums), and its depth. */
+  *tree(places, above = "", depth = 0) {
+    for (const place of this.sorted(places)) {
+      const path = `${above}/${place}`;
+      yield { place, path, depth };
+      if (this.open.has(path)) yield* this.tree(ABOUT.children[place], path, depth + 1);
+    }
+  }
+
+  rows() {
+    const words = folded(this.search.value).split(/\s+/).filter(Boolean);
+    if (!words.length) return [...this.tree(this.roots)];
+    this.folded ??= ABOUT.names.map(folded);
+    const found = [...this.folded.keys()].filter((place) => words.every((word) => this.folded[place].includes(word)));
+    return this.sorted(found).map((place) => ({ place, depth: 0 }));
+  }
+
+  render(shown = this.shown) {
+    this.shown = shown;
+    const rows = this.rows();
+    this.first ??= rows[0].place;
+    this.nav.querySelector("tbody").replaceChildren(...rows.slice(0, shown).map((row) => this.row(row)));
+    for (const heading of this.nav.querySelectorAll("th")) {
+      heading.ariaSort = heading.dataset.by !== this.order.by ? null : this.order.sign > 0 ? "ascending" : "descending";
+    }
+    const [visible, all] = [Math.min(shown, rows.length), ABOUT.names.length].map(brief);
+    this.nav.querySelector("[role=status]").textContent = rows.length ? `${visible} of ${all} series.` : "No series has that name.";
+    this.more.hidden = rows.length <= shown;
+    this.mark(this.marked);
+  }
+
+  row({ place, path, depth }) {
+    const name = ABOUT.names[place];
+    const level = ABOUT.level?.[place] && depth ? [element("small", {}, ABOUT.levels[ABOUT.level[place]])] : [];
+    const cell = element("div", { style: `--depth:${depth}` }, element("button", { type: "button", "data-place": place, onclick: () => this.choose(place) }, name, level));
+    if (path && ABOUT.children) {
+      const onclick = () => {
+        this.open.delete(path) || this.open.add(path);
+        this.render();
+        this.nav.querySelector(`[data-path="${path}"]`).focus();
+      };
+      const fold = { class: "fold", type: "button", "data-path": path, "aria-expanded": this.open.has(path), "aria-label": `Parts of ${name}`, onclick };
+      cell.prepend(ABOUT.children[place].length ? element("button", fold) : element("span", { class: "fold" }));
+    }
+    return element("tr", {}, [cell, ...this.columns.map(([by, , text]) => text(ABOUT[by][place]))].map((content) => element("td", {}, content)));
+  }
+
+  mark(place) {
+    this.marked = place;
+    for (const button of this.nav.querySelectorAll("[data-place]")) button.ariaCurrent = +button.dataset.place === place ? "true" : null;
+  }
+}

@@ -1,0 +1,124 @@
+// A grid's map: one layer at one time, on a colour scale that holds for them all.
+
+const MARGINS = { left: 62, right: 12, top: 12, bottom: 104 };
+const STOPS = 24;
+
+class GridMap extends Plot {
+  /** `choose` is given the place in the list of the series whose cell was chosen. */
+  constructor(figure, choose) {
+    super(figure);
+    [this.which, this.layer] = figure.querySelectorAll("select");
+    this.slider = figure.querySelector("input");
+    this.which.append(...ABOUT.maps.map((name, value) => element("option", { value }, name)));
+    this.which.onchange = () => this.load();
+    this.layer.onchange = this.slider.oninput = () => this.draw(this.zooms());
+    this.choose = () => this.map.series[this.cell] >= 0 && choose(this.map.series[this.cell]);
+    this.chart.on("click", ({ value: [column, row] }) => {
+      this.cell = row * this.map.lines[1][1].length + column;
+      this.choose();
+    });
+  }
+
+  async load() {
+    this.map = await unpacked(DATA.maps[this.which.value]);
+    const { name, layers, times, caption } = this.map;
+    this.times = timesOf(times);
+    this.number = formatter({ maximumFractionDigits: this.map.decimals });
+    this.layer.replaceChildren(...layers.map(([name], value) => element("option", { value }, name)));
+    this.layer.value = layers.length === 3 ? 1 : 0; // the mean, between its low and its high
+    this.slider.max = times.length - 1;
+    this.figure.querySelector(".scale").textContent = `The colours show ${name}.`;
+    this.figure.querySelector(".remark").textContent = caption;
+    this.draw([]);
+  }
+
+  /** Outlines the cell of the series that is shown. */
+  mark(place) {
+    this.marked = place;
+    this.chart.setOption({ series: [{ id: "outline", data: this.outline() }] }); // drawing anew would hide the readout
+  }
+
+  outline() {
+    const cell = this.map.series.indexOf(this.marked);
+    return cell < 0 ? [] : [[...this.place(cell), 0]];
+  }
+
+  /** A cell's column and row. */
+  place(cell) {
+    const columns = this.map.lines[1][1].length;
+    return [cell % columns, Math.floor(cell / columns)];
+  }
+
+  draw(zooms) {
+    const { layers, lines: [[down, rows], [across, columns]], scale, aspect } = this.map;
+    const time = TIMELINE.labels[this.times[this.slider.value]];
+    this.figure.querySelector("output").textContent = time;
+    this.slider.setAttribute("aria-valuetext", time);
+    const width = Math.min(this.box.clientWidth - MARGINS.left - MARGINS.right, 440 * aspect);
+    this.box.style.height = `${Math.round(width / aspect) + MARGINS.top + MARGINS.bottom}px`;
+    const cells = layers[this.layer.value][1][this.slider.value].map((value, cell) => [...this.place(cell), value]);
+    const axis = (name, data, more) => this.axis({ type: "category", name, data, nameLocation: "middle", splitLine: { show: false }, ...more });
+    const inside = { type: "inside", zoomOnMouseWheel: "ctrl", preventDefaultMouseMove: false };
+    const heat = (data, more) => ({ type: "heatmap", data, progressive: 0, emphasis: { itemStyle: { borderColor: colour("--ink"), borderWidth: 1 } }, ...more });
+    const ends = [scale.high, scale.low].map(brief);
+    this.paint({
+      grid: { ...MARGINS, right: undefined, width, show: true, borderWidth: 0, backgroundColor: hatching(), outerBoundsMode: "none" },
+      xAxis: axis(across, columns, { nameGap: 26 }),
+      yAxis: axis(down, rows, { nameGap: 48, inverse: true }),
+      dataZoom: [{ ...inside, xAxisIndex: 0, ...zooms[0] }, { ...inside, yAxisIndex: 0, ...zooms[1] }],
+      visualMap: [
+        {
+          seriesIndex: 0, min: scale.low, max: scale.high, inRange: { color: ramp(scale) }, hoverLink: false,
+          orient: "horizontal", left: 4, bottom: 4, itemHeight: Math.min(220, this.box.clientWidth / 4),
+          text: ends[0] === ends[1] ? [scale.high, scale.low].map(this.number) : ends, textStyle: { color: colour("--ink") },
+        },
+        { seriesIndex: [1, 2], show: false, inRange: { color: ["transparent", "transparent"] } },
+      ],
+      tooltip: { formatter: ({ value: [column, row] }) => this.readout(this.reading(row * columns.length + column)) },
+      series: [
+        heat(cells.filter((cell) => cell[2] != null)),
+        heat(cells.filter((cell) => cell[2] == null).map(([column, row]) => [column, row, 0])),
+        heat(this.outline(), { id: "outline", silent: true, itemStyle: { borderColor: colour("--bad"), borderWidth: 2.5 } }),
+      ],
+    });
+  }
+
+  reading(cell) {
+    const { layers, lines: [[down, rows], [across, columns]] } = this.map;
+    const [column, row] = this.place(cell);
+    const where = `${down} ${rows[row]}, ${across} ${columns[column]}`;
+    return [where, layers.map(([name, frames]) => [name, this.number(frames[this.slider.value][cell]) || "no data"])];
+  }
+
+  key(name) {
+    const [rows, columns] = this.map.lines.map(([, line]) => line.length);
+    const move = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1], Enter: [0, 0] }[name];
+    if (!move) return false;
+    const from = this.place(this.cell ?? Math.max(this.map.series.indexOf(this.marked), 0));
+    const [column, row] = [columns, rows].map((size, k) => Math.min(Math.max(from[k] + move[k], 0), size - 1));
+    this.cell = row * columns + column;
+    if (name === "Enter") this.choose();
+    const [x, y] = this.chart.convertToPixel({ seriesIndex: 0 }, [column, row]);
+    this.chart.dispatchAction({ type: "showTip", x, y });
+    this.speak(this.reading(this.cell));
+    return true;
+  }
+}
+
+/** The scale stays linear, and its colours crowd towards the low end. */
+function ramp({ colours, power }) {
+  const channels = colours.map((hex) => [1, 3, 5].map((at) => parseInt(hex.slice(at, at + 2), 16)));
+  return Array.from({ length: STOPS + 1 }, (_, stop) => {
+    const at = (stop / STOPS) ** power * (colours.length - 1);
+    const [low, high] = [channels[Math.floor(at)], channels[Math.ceil(at)]];
+    return `rgb(${low.map((value, k) => Math.round(value + (high[k] - value) * (at % 1)))})`;
+  });
+}
+
+function hatching() {
+  const image = element("canvas", { width: 8, height: 8 });
+  const pen = image.getContext("2d");
+  pen.strokeStyle = colour("--edge");
+  pen.stroke(new Path2D("M0 8L8 0"));
+  return { image, repeat: "repeat" };
+}

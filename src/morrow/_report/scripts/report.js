@@ -1,0 +1,119 @@
+// From a series' record to its sheets, and the page's wiring.
+
+const COLOURS = ["#5b9bd5", "#e8a13c", "#4daf8d", "#d9655b", "#9a7fc4", "#d8c84a", "#e08fbd", "#8a6a4f"];
+const GREY = "#98a0ab";
+const MOST_RULES = 12;
+
+function dated(times, decimals) {
+  return { heading: "Time", labels: times.map((time) => TIMELINE.labels[time]), at: times.map((time) => TIMELINE.at[time]), dated: TIMELINE.dated, decimals };
+}
+
+function forecastSheet({ decimals, history, thinned, outliers, events, forecast }) {
+  const past = timesOf(history.times);
+  const sheet = dated([...past, ...timesOf(forecast?.times ?? [])], decimals);
+  const behind = (values) => sheet.at.map((_, row) => values[row] ?? null);
+  const ahead = (values) => [...past.map(() => null), ...values];
+  const wild = new Set(timesOf(outliers));
+  const ends = timesOf(events.ends).map((time) => TIMELINE.at[time]);
+  const spells = events.names.map((name, k) => ({ name, first: ends[2 * k], last: ends[2 * k + 1] }));
+  const during = (x) => spells.filter(({ first, last }) => first <= x && x <= last).map(({ name }) => name).join(", ") || null;
+  const half = (sheet.at.at(-1) - sheet.at.at(-2)) / 2 || 0;
+  sheet.spans = spells.map(({ first, last }) => [first - half, last + half]);
+  sheet.columns = [
+    { name: "Actual", kind: "line", colour: "--ink", values: behind(history.values) },
+    { name: "Discounted as an outlier", kind: "points", colour: "--bad", values: behind(past.map((time, row) => (wild.has(time) ? history.values[row] : null))) },
+  ];
+  if (forecast) {
+    const { mean, quantiles, imposed, lead } = forecast;
+    sheet.columns.push(
+      { name: "Forecast (mean)", kind: "line", colour: "--accent", values: ahead(mean) },
+      { name: "Overridden", kind: "points", colour: "--good", values: ahead(mean.map((value, step) => (imposed.includes(step) ? value : null))) },
+      ...ABOUT.bands.map(([name, low, high]) => ({ name, kind: "band", colour: "--accent", values: ahead(quantiles[low]), highs: ahead(quantiles[high]) })),
+      ...ABOUT.quantiles.map((level, k) => ({ name: `Quantile ${level}`, values: ahead(quantiles[k]), minor: ABOUT.bands.length > 0 })),
+    );
+    Object.assign(sheet, { from: Math.max(past.length - lead, 0), focus: past.length, rules: sheet.at.slice(past.length, past.length + 1) });
+  }
+  sheet.columns.splice(3, 0, { name: "Holiday or event", kind: "text", colour: "#e8a13c", values: sheet.at.map(during) });
+  sheet.remark = [
+    wild.size && `${brief(wild.size)} of the history's values ${wild.size > 1 ? "were discounted as outliers" : "was discounted as an outlier"}.`,
+    thinned && `${brief(thinned)} older values are left out here; each stretch keeps its highest, its lowest and a gap.`,
+  ].filter(Boolean).join(" ");
+  return sheet;
+}
+
+/** The components that move the series most get the colours. */
+function componentSheet({ decimals, components: { times, parts } }) {
+  const peak = (values) => values.reduce((most, value) => Math.max(most, Math.abs(value)), 0);
+  const moving = parts.filter(([name]) => name !== "level");
+  const largest = moving.filter(([name]) => name !== "other").toSorted((a, b) => peak(b[1]) - peak(a[1])).slice(0, COLOURS.length);
+  const coloured = moving.filter((part) => largest.includes(part));
+  const columns = parts.map((part) => {
+    const [name, values] = part;
+    return name === "level" ? { name, values } : { name, values, kind: "bar", colour: COLOURS[coloured.indexOf(part)] ?? GREY };
+  });
+  const sheet = dated(timesOf(times), decimals);
+  const level = parts.find(([name]) => name === "level")?.[1][0] ?? 0;
+  return { ...sheet, columns, remark: `The level is ${formatter({ maximumFractionDigits: decimals })(level)}.` };
+}
+
+function modelColumns(values) {
+  const paint = (name, k) => (name === ABOUT.lead ? "--accent" : name === ABOUT.yardstick ? GREY : COLOURS[1 + (k % (COLOURS.length - 1))]);
+  return ABOUT.models.map((name, k) => ({ name, kind: "line", colour: paint(name, k), values: values[k] }));
+}
+
+function backtestSheet({ decimals, backtest: { times, cutoffs, undrawn, actual, means, band } }) {
+  const sheet = dated(timesOf(times), decimals);
+  const seen = timesOf(cutoffs);
+  const steps = times.length / seen.length;
+  sheet.columns = [
+    { name: "Actual", kind: "line", colour: "--ink", values: actual },
+    ...modelColumns(means),
+    { name: "80 % interval", kind: "band", colour: "--accent", values: band[0], highs: band[1] },
+    { name: "Made with data up to", kind: "text", values: times.map((_, row) => TIMELINE.labels[seen[Math.floor(row / steps)]]) },
+  ];
+  sheet.rules = seen.length <= MOST_RULES ? seen.map((_, k) => sheet.at[k * steps]) : [];
+  sheet.remark = undrawn ? `${brief(undrawn)} older or overlapping windows are scored, but not drawn.` : "";
+  return sheet;
+}
+
+function scoreTable({ scores }) {
+  const rows = ABOUT.models.map((name, k) => {
+    const [mae, wape, mase, bias, coverage] = scores[k];
+    return [name, brief(mae), percent(wape), brief(mase), brief(bias), percent(coverage)];
+  });
+  return tableOf(["Model", "MAE", "Error (WAPE)", "MASE", "Bias", "In the 80\u00a0%"], rows.filter((row) => row[1]));
+}
+
+const part = (selector) => document.querySelector(selector);
+document.documentElement.classList.add("ready");
+document.documentElement.classList.toggle("embedded", window.frameElement != null);
+const charts = ["forecast", "component", "backtest"].map((name) => new Chart(part(`#${name}-chart`)));
+const list = new SeriesList(part("#list"), choose);
+const map = DATA.maps.length ? new GridMap(part("#map"), choose) : null;
+
+async function choose(place) {
+  list.mark(place);
+  const record = DATA.records[place] && (await unpacked(DATA.records[place]));
+  if (list.marked !== place) return; // another was chosen meanwhile
+  part("#series .absent").hidden = Boolean(record);
+  part("#series .unexplained").hidden = !record?.forecast || Boolean(record.components);
+  part("#forecast-chart").hidden = part("#chart-help").hidden = !record;
+  part("#components").hidden = !record?.components?.parts.length;
+  part("#tested").hidden = !record?.backtest;
+  if (record) charts[0].show(forecastSheet(record));
+  if (!part("#components").hidden) charts[1].show(componentSheet(record));
+  if (record?.backtest) {
+    charts[2].show(backtestSheet(record));
+    part("#tested > .scroll").replaceChildren(scoreTable(record.backtest));
+  }
+  map?.mark(place);
+  part("#series h3").textContent = ABOUT.names[place];
+}
+
+if (part("#step-chart")) {
+  const { first, decimals, errors } = ABOUT.steps;
+  const at = errors[0].map((_, k) => first + k);
+  new Chart(part("#step-chart")).show({ heading: "Step", labels: at.map((step) => `Step ${step}`), at, decimals, fromZero: true, columns: modelColumns(errors) });
+}
+await map?.load();
+await choose(list.first);

@@ -1,0 +1,131 @@
+"""An order as calls of the public functions: to make, and to show as a command and as Python."""
+
+import csv
+import io
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from pathlib import PurePath
+from typing import Any
+
+import morrow
+from morrow._core.options import ReadOptions
+
+SECONDS = {"quick": 10, "usual": 60, "best": 180}  # a fit's limit, by its effort
+READING = tuple(entry.name for entry in fields(ReadOptions))
+_ASKING = ("total", "future", "override", "events")
+
+
+@dataclass(frozen=True)
+class Calls:
+    """
+    Attributes:
+        data, saved: The files' names in the working folder.
+        options: The answers, with the names of any further tables' files.
+        updating: Whether `saved` has a history for `data` to extend.
+    """
+
+    data: str | None
+    saved: str | None
+    options: Mapping[str, Any]
+    updating: bool = False
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        return {name: self.options[name] for name in READING if name in self.options}
+
+    @property
+    def outputs(self) -> dict[str, str]:
+        """The file for each kind of result. A saved model that gains no rows is not written again."""
+        stem = PurePath(self.saved or self.data or "").name.partition(".")[0]
+        names = {
+            "table": "forecast.csv",
+            "workbook": "forecast.xlsx",
+            "grid": "forecast.nc",
+            "report": "report.html",
+        }
+        model = (
+            {"model": "updated.morrow"} if self.updating else {} if self.saved else {"model": "model.morrow"}
+        )
+        return {kind: f"{stem}-{name}" for kind, name in (names | model).items()}
+
+    @property
+    def asking(self) -> dict[str, Any]:
+        """What `FittedModel.forecast` is given."""
+        names = (*_ASKING, "horizon") if self.saved else _ASKING[:-1]
+        found = {name: self.options[name] for name in names if name in self.options}
+        return found | (self.reading if self._history else {})
+
+    @property
+    def fitting(self) -> dict[str, Any]:
+        """What `forecast` is given."""
+        found = dict(self.options)
+        if (effort := found.pop("effort")) != "usual":
+            found["time_limit"] = SECONDS[effort]
+        return found | self._writing | {"save": self.outputs["model"]}
+
+    @property
+    def _writing(self) -> dict[str, str]:
+        return {"output": self.outputs["table"], "report": self.outputs["report"]}
+
+    @property
+    def _history(self) -> list[str]:
+        """The data, where a saved model is to forecast from them alone."""
+        return [self.data] if self.saved and self.data and not self.updating else []
+
+    def make(self) -> None:
+        if not self.saved:
+            morrow.forecast(self.data, **self.fitting)
+            return
+        model = morrow.load(self.saved)
+        if self.updating:
+            model = model.update(self.data, **self.reading)
+            model.save(self.outputs["model"])
+        model.forecast(*self._history, **self.asking | self._writing)
+
+    def again(self, kind: str) -> None:
+        """The same forecast in another format, from the model that `make` left."""
+        model = morrow.load(self.outputs.get("model") or self.saved or "")
+        model.forecast(*self._history, **self.asking, output=self.outputs[kind])
+
+    def python(self) -> str:
+        if not self.saved:
+            return f"import morrow\n\n{_call('morrow.forecast', [self.data], self.fitting)}"
+        lines = ["import morrow\n", _call("model = morrow.load", [self.saved], {})]
+        if self.updating:
+            lines.append(_call("model = model.update", [self.data], self.reading))
+            lines.append(_call("model.save", [self.outputs["model"]], {}))
+        return "\n".join([*lines, _call("model.forecast", self._history, self.asking | self._writing)])
+
+    def command(self) -> str:
+        if not self.saved:
+            return _command(["forecast", self.data], self.fitting)
+        model = self.outputs.get("model", self.saved)
+        last = _command(["forecast", *self._history], {"from": model} | self.asking | self._writing)
+        first = _command(["update", self.saved, self.data], self.reading | {"output": model})
+        return f"{first}\n{last}" if self.updating else last
+
+
+def _call(function: str, given: list[Any], options: Mapping[str, Any]) -> str:
+    arguments = [*map(repr, given), *(f"{name}={value!r}" for name, value in options.items())]
+    if not options:
+        return f"{function}({', '.join(arguments)})"
+    return "\n".join([f"{function}(", *(f"    {one}," for one in arguments), ")"])
+
+
+def _command(given: list[Any], options: Mapping[str, Any]) -> str:
+    words = ["morrow", *map(str, given)]
+    for name, value in options.items():
+        flag = name.replace("_", "-")
+        words += (
+            [f"--{'no-' * (not value)}{flag}"] if isinstance(value, bool) else [f"--{flag}", _text(value)]
+        )
+    return shlex.join(words)
+
+
+def _text(value: Any) -> str:
+    """A list is a row of CSV, as the command reads it."""
+    if not isinstance(value, list):
+        return str(value)
+    csv.writer(row := io.StringIO(), lineterminator="").writerow(["none" if x is None else x for x in value])
+    return row.getvalue()

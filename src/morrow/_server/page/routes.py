@@ -1,0 +1,168 @@
+"""The app's routes, and the guard that keeps other sites from them."""
+
+import shutil
+import tempfile
+import zoneinfo
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, Literal
+
+import holidays
+import jinja2
+from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse, HTMLResponse, JSONResponse, PlainTextResponse
+from holidays.registry import COUNTRIES
+from starlette.requests import ClientDisconnect
+
+import morrow
+from morrow._server.page.calls import READING
+from morrow._server.page.form import CONTROLS, Order
+from morrow._server.page.jobs import Jobs
+
+MOST_BYTES = 2_000_000_000
+_MOST_ORDER_BYTES = 4_000_000
+_POLICY = "default-src 'self'; img-src data:; frame-ancestors 'none'; form-action 'none'; base-uri 'none'"
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def application(port: int) -> FastAPI:
+    """Everything that it is given is removed when it stops."""
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        with tempfile.TemporaryDirectory(prefix="morrow-", ignore_cleanup_errors=True) as folder:
+            jobs.folder = Path(folder)
+            try:
+                yield
+            finally:
+                jobs.stop_all()
+
+    app, jobs, page = FastAPI(lifespan=lifespan, openapi_url=None), Jobs(Path()), _page()
+    hosts = {f"{name}:{port}".removesuffix(":80") for name in ("127.0.0.1", "localhost")}
+
+    @app.middleware("http")
+    async def guard(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
+        response = _refusal(request, hosts) or await answer(request)
+        response.headers.update(_HEADERS)
+        return response
+
+    @app.exception_handler(morrow.MorrowError)
+    async def refused(_: Request, error: morrow.MorrowError) -> Response:
+        return JSONResponse({"error": {"cause": error.cause, "options": error.options}}, 422)
+
+    @app.exception_handler(RequestValidationError)
+    async def malformed(_: Request, error: RequestValidationError) -> Response:
+        first = error.errors()[0]
+        asked = [name for name in first["loc"] if name in CONTROLS]
+        return JSONResponse({"error": {"cause": f"{first['msg']}.", "options": asked}}, 422)
+
+    @app.get("/")
+    async def index() -> Response:
+        return HTMLResponse(page, headers={"Content-Security-Policy": _POLICY})
+
+    @app.get("/app.css")
+    async def style() -> Response:
+        return Response(
+            _text("_report/templates/base.css") + _text("_server/page/static/app.css"), media_type="text/css"
+        )
+
+    @app.get("/{name}.js")
+    async def script(name: Literal["app", "controls"]) -> Response:
+        return Response(_text(f"_server/page/static/{name}.js"), media_type="text/javascript")
+
+    @app.post("/uploads")
+    async def upload(request: Request, name: str) -> dict[str, str]:
+        """The body is the file. The guard has seen to its size."""
+        key, path = jobs.place(name)
+        try:
+            with path.open("wb") as file:
+                async for chunk in request.stream():
+                    file.write(chunk)
+        except (ClientDisconnect, OSError) as error:
+            shutil.rmtree(path.parent)
+            raise morrow.MorrowError(
+                "The file did not arrive whole. Check that the disk has room."
+            ) from error
+        jobs.uploads[key] = path
+        return {"key": key, "name": path.name}
+
+    @app.post("/examples/{name}")
+    def example(name: Literal["sales", "plan", "city"]) -> dict[str, str]:
+        key, path = jobs.place("city.nc" if name == "city" else f"{name}.csv")
+        morrow.example(name, output=path)
+        jobs.uploads[key] = path
+        return {"key": key, "name": path.name}
+
+    @app.post("/jobs")
+    async def start(order: Order) -> dict[str, str]:
+        return {"key": jobs.start(order)}
+
+    @app.get("/jobs/{key}")
+    async def state(key: str) -> dict[str, Any]:
+        """With its order, from which a page that is opened again finds its way back."""
+        if not (job := jobs.jobs.get(key)):
+            return {"state": "unknown"}
+        keys = [job.order.data, job.order.saved, *job.order.tables.values()]
+        names = {one: jobs.uploads[one].name for one in keys if isinstance(one, str)}
+        return job.state() | {"order": job.order.model_dump(exclude_none=True), "names": names}
+
+    @app.delete("/jobs/{key}", status_code=204)
+    async def stop(key: str) -> None:
+        if job := jobs.jobs.get(key):
+            job.stop()
+
+    @app.get("/jobs/{key}/{kind}")
+    async def download(key: str, kind: str, inline: bool = False) -> Response:
+        """A result, or a table that was typed in and that the command needs."""
+        job = jobs.jobs.get(key)
+        names = job.state().get("result", {}).get("files", {}) if job else {}
+        if not job or not (name := job.calls.options[kind] if kind in job.order.tables else names.get(kind)):
+            raise HTTPException(404)
+        shown = inline and kind == "report"
+        headers = {"Content-Security-Policy": "frame-ancestors 'self'" if shown else "sandbox"}
+        return FileResponse(job.folder / "files" / name, headers=headers, filename=None if shown else name)
+
+    return app
+
+
+def _refusal(request: Request, hosts: set[str]) -> Response | None:
+    """`Host` defeats a name that was pointed at this computer, and `Origin` a page on another site."""
+    host, origin = request.headers.get("host"), request.headers.get("origin")
+    if host not in hosts or origin not in (None, f"http://{host}"):
+        return PlainTextResponse("Only Morrow's own page may use this address.", 403)
+    if request.method != "POST":
+        return None
+    if "transfer-encoding" in request.headers:  # with a length, the server reads no more than that
+        return PlainTextResponse("Give the length of the body.", 411)
+    most = MOST_BYTES if request.url.path == "/uploads" else _MOST_ORDER_BYTES
+    if int(request.headers.get("content-length", 0)) > most:
+        return JSONResponse({"error": {"cause": f"The limit is {most // 10**6:,} MB.", "options": []}}, 413)
+    return None
+
+
+def _text(name: str) -> str:
+    return files("morrow").joinpath(name).read_text(encoding="utf-8")
+
+
+def _page() -> str:
+    regions = holidays.list_supported_countries(include_aliases=False)
+    countries = [
+        (code, name.replace("_", " ").title(), regions.get(code, []))
+        for name, (_, code, *_) in COUNTRIES.items()
+    ]
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    return environment.from_string(_text("_server/page/static/page.html")).render(
+        controls=CONTROLS,
+        reading=READING,
+        countries=countries,
+        zones=sorted(zoneinfo.available_timezones()),
+        most_bytes=MOST_BYTES,
+    )

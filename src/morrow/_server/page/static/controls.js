@@ -1,0 +1,128 @@
+// How each kind of control shows a value, and gives the person's. No answer is `undefined`.
+
+/** Children that are strings become text, which is how a name can never become markup. */
+export function element(tag, properties = {}, ...children) {
+  const node = Object.assign(document.createElement(tag), properties);
+  node.append(...children.flat());
+  return node;
+}
+
+const field = (control) => control.querySelector("input, select");
+const text = {
+  show: (control, value) => (field(control).value = value ?? ""),
+  answer: (control) => field(control).value || undefined,
+};
+
+/** A select whose choices come from the file. */
+function offering(source) {
+  return {
+    ...text,
+    show(control, value, file) {
+      const select = field(control);
+      select.replaceChildren(select.options[0], ...file[source].map((name) => new Option(name, name)));
+      text.show(control, value);
+    },
+  };
+}
+
+const columns = {
+  /** Boxes are made again only for other columns, or the one in use would lose the focus. */
+  show(control, value, file) {
+    const { time, id = [], target = [], known = [], past = [] } = file.found ?? {};
+    const taken = { known: [time, ...id], hierarchy: [time, ...target, ...known, ...past] }[control.id] ?? [time];
+    const names = file.columns.filter((name) => !taken.includes(name));
+    const boxes = control.querySelector(".boxes");
+    if (JSON.stringify(names) !== JSON.stringify(control.names)) {
+      boxes.replaceChildren(...names.map((name) => element("label", {}, element("input", { type: "checkbox", value: name }), " ", name)));
+    }
+    control.names = names;
+    control.ticked = value ?? (control.id === "hierarchy" ? [] : (file.found?.[control.id] ?? []));
+    if (control.id === "hierarchy") {
+      if (value?.[0]?.includes("/")) control.querySelector(".nested").checked = true;
+      control.ticked = control.ticked.flatMap((chain) => chain.split("/"));
+    }
+    for (const box of boxes.querySelectorAll("input")) box.checked = control.ticked.includes(box.value);
+  },
+  /** In the order in which they were ticked. */
+  answer(control) {
+    const now = [...control.querySelectorAll(".boxes :checked")].map((box) => box.value);
+    control.ticked = [...new Set([...control.ticked, ...now])].filter((name) => now.includes(name));
+    if (!now.length) return control.id === "id" ? [] : undefined;
+    return control.querySelector(".nested")?.checked ? [control.ticked.join("/")] : control.ticked;
+  },
+};
+
+const country = {
+  show(control, value = "") {
+    const [nation, region] = control.querySelectorAll("select");
+    nation.value = value.split("-")[0];
+    const regions = nation.selectedOptions[0].dataset.regions?.split(",").filter(Boolean) ?? [];
+    region.replaceChildren(new Option("The whole country", ""), ...regions.map((code) => new Option(code, `${nation.value}-${code}`)));
+    region.value = value.includes("-") ? value : "";
+    region.hidden = !regions.length;
+  },
+  answer(control) {
+    const [nation, region] = control.querySelectorAll("select");
+    return (region.value.startsWith(`${nation.value}-`) ? region.value : nation.value) || undefined;
+  },
+};
+
+/** Its value is the key of an upload, or typed rows after their header. */
+const table = {
+  show(control, value, file) {
+    const chosen = control.querySelector(".chosen");
+    chosen.hidden = typeof value !== "string";
+    chosen.firstChild.textContent = file.names[value] ?? "";
+    const rows = control.querySelector(".rows");
+    if (rows && JSON.stringify(value) !== JSON.stringify(table.answer(control))) {
+      rows.replaceChildren();
+      for (const row of Array.isArray(value) ? value.slice(1) : []) addRow(control, file, row);
+    }
+  },
+  answer(control) {
+    const rows = [...control.querySelectorAll(".rows > div")].map((row) => [...row.querySelectorAll("input")]);
+    const filled = rows.map((row) => row.map((input) => input.value)).filter((row) => row.some(Boolean));
+    return filled.length ? [rows[0].map((input) => input.name), ...filled] : undefined;
+  },
+};
+
+export function addRow(control, { found }, values = []) {
+  const day = typeof found.end === "number" ? "number" : "date";
+  const moment = day === "date" && !["days", "weekdays", "weeks", "months", "quarters", "years"].includes(found.unit) ? "datetime-local" : day;
+  const period = [["start", "From", day], ["end", "Until", day]];
+  const cells = {
+    events: [["name", "Name", "text"], ...period],
+    ignore: period,
+    override: [...found.id.map((name) => [name, name, "text"]), [found.time, found.time, moment], ...found.target.map((name) => [name, name, "number"])],
+  }[control.id];
+  const row = element("div", {}, cells.map(([name, label, type], k) => element("label", {}, label, element("input", { name, type, step: type === "number" ? "any" : "", value: values[k] ?? "" }))));
+  const onclick = () => {
+    row.remove();
+    control.dispatchEvent(new Event("change", { bubbles: true }));
+  };
+  row.append(element("button", { type: "button", onclick }, "Remove"));
+  control.querySelector(".rows").append(row);
+  return row;
+}
+
+export const KINDS = {
+  text, open: text, zone: text, choice: text, columns, country, rows: table, file: table,
+  column: offering("columns"),
+  sheet: offering("sheets"),
+  number: { ...text, answer: (control) => (field(control).value ? +field(control).value : undefined) },
+  list: {
+    show: (control, value) => text.show(control, value?.join(", ")),
+    answer: (control) => text.answer(control)?.split(",").map((part) => part.trim()).filter(Boolean),
+  },
+  radio: {
+    show: (control, value = "usual") => (control.querySelector(`[value=${value}]`).checked = true),
+    answer: (control) => control.querySelector(":checked").value,
+  },
+  range: {
+    show: (control, value = []) => control.querySelectorAll("input").forEach((input, k) => (input.value = value[k] ?? "")),
+    answer(control) {
+      const ends = [...control.querySelectorAll("input")].map((input) => (input.value ? +input.value : null));
+      return ends.some((end) => end != null) ? ends : undefined;
+    },
+  },
+};

@@ -1,0 +1,93 @@
+"""One job, in a process of its own, so that it can be stopped and its death harms nothing else.
+
+Its folder is the working directory. It reads its order as one line, and writes its outcome as JSON.
+"""
+
+import json
+import os
+import sys
+import threading
+from contextlib import redirect_stdout
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import morrow
+from morrow._server.page.calls import Calls
+
+_PREVIEW_ROWS, _PREVIEW_COLUMNS = 5, 12
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_UNITS = {  # by a step's code: what to count it as, and a usual horizon
+    "min": ("minutes", 60), "h": ("hours", 48), "D": ("days", 28), "B": ("weekdays", 20), "W": ("weeks", 13),
+    **dict.fromkeys(("MS", "ME"), ("months", 12)),
+    **dict.fromkeys(("QS", "QE"), ("quarters", 4)),
+    **dict.fromkeys(("YS", "YE"), ("years", 5)),
+}  # fmt: skip
+
+
+def read(calls: Calls) -> dict[str, Any]:
+    """What Morrow understood, with the first rows as it read them."""
+    found = morrow.inspect(calls.saved) if calls.saved else morrow.inspect(calls.data, **calls.reading)
+    unit, usual = _UNITS.get(found["freq"].partition("-")[0], ("steps", 24))
+    if found["kind"] == "model":
+        return found | {"unit": unit, "suggested": found["horizon"], "columns": []}
+    found |= {"unit": unit, "suggested": max(1, min(usual, found["longest"] // 4))}
+    data = morrow.read(calls.data, **calls.reading)
+    if found["grid"]:
+        return found | {"columns": [str(name) for name in dict.fromkeys([*data.dims, *data.data_vars])]}
+    head = data.iloc[:_PREVIEW_ROWS, :_PREVIEW_COLUMNS]
+    rows = head.astype(str).where(head.notna(), "").to_numpy().tolist()
+    return found | {"columns": list(data.columns), "preview": [list(head.columns), *rows]}
+
+
+def forecast(calls: Calls) -> dict[str, Any]:
+    remarks = []
+    if calls.options["effort"] == "best" and not (calls.saved or "model" in calls.options):
+        try:
+            morrow.models.Chronos2().prepare()  # offline, so it finds only weights that are here already
+            calls = replace(calls, options={**calls.options, "model": "best"})
+        except morrow.MorrowError:
+            remarks.append("The pretrained model is not on this computer, so the others had its time.")
+    calls.make()
+    outputs = calls.outputs
+    for kind in ["workbook", *["grid"] * bool(morrow.inspect(outputs.get("model") or calls.saved)["grid"])]:
+        try:
+            calls.again(kind)
+        except morrow.MorrowError as error:  # such as too many rows for a sheet
+            remarks.append(f"There is no {kind}. {error.cause}")
+    files = {kind: name for kind, name in outputs.items() if Path(name).exists()}
+    return {"files": files, "remarks": remarks, "command": calls.command(), "python": calls.python()}
+
+
+def _sheets(name: str | None) -> list[str]:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        return (
+            CalamineWorkbook.from_path(name).sheet_names if name and name.lower().endswith(_WORKBOOKS) else []
+        )
+    except CalamineError:  # the reader says what is wrong with it
+        return []
+
+
+def outcome(verb: str, data: str | None, saved: str | None, options: dict[str, Any]) -> dict[str, Any]:
+    try:
+        calls = Calls(data, saved, options, bool(data and saved and morrow.inspect(saved).get("history")))
+        found = {"state": "done", "result": {"read": read, "forecast": forecast}[verb](calls)}
+    except morrow.MorrowError as error:
+        asked = {"cause": error.cause, "options": error.options, "columns": error.columns}
+        found = {"state": "failed", "error": asked}
+    return found | {"sheets": _sheets(data)}
+
+
+def _leave_with_the_app() -> None:
+    os.read(sys.stdin.fileno(), 1)  # it returns when the app's end of the pipe closes
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    order = json.loads(sys.stdin.readline())
+    threading.Thread(target=_leave_with_the_app, daemon=True).start()
+    with redirect_stdout(sys.stderr):
+        document = outcome(**order)
+    print(json.dumps(document))

@@ -1,0 +1,194 @@
+import ast
+import io
+import os
+import re
+import shlex
+import signal
+import socket
+import time
+from dataclasses import fields
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import morrow
+from morrow._cli import main
+from morrow._core.options import ReadOptions
+
+pytest.importorskip("fastapi")
+from morrow._server.page.form import CONTROLS, Answers
+from morrow._server.page.jobs import plain_name
+
+pytestmark = pytest.mark.filterwarnings("ignore::morrow.MorrowWarning")
+SALES = morrow.example().to_csv(index=False).encode()
+SHARED = Path(__file__).parents[3] / "shared"
+FILES = [*SHARED.glob("data/as-saved/*"), *SHARED.glob("faults/*")]
+NO_PAGE_RAISES = ("_cli", "events.py", "actuals.py", "benchmark", "_interop", "adapters")
+
+
+def status_of(arguments):
+    with pytest.raises(SystemExit) as ended:
+        main(arguments)
+    return ended.value.code
+
+
+@pytest.mark.parametrize(
+    "file",
+    sorted(x for x in FILES if x.name not in ("README.md", "expected.json")),
+    ids=lambda file: file.name,
+)
+def test_a_real_file_gives_what_the_command_gives(app, file, monkeypatch, capsys):
+    data = app.upload(file.read_bytes(), file.name)
+    key = app.start("forecast", data=data, answers={"horizon": 3, "model": "seasonal-naive"})
+    monkeypatch.chdir(file.parent)
+    status = status_of(["forecast", file.name, "--horizon", "3", "--model", "seasonal-naive"])
+    job, printed = app.wait(key), capsys.readouterr()
+    if status:
+        assert f"Error: {job['error']['cause']}" in printed.err
+        assert "--" not in job["error"]["cause"]
+    else:
+        assert app.client.get(f"/jobs/{key}/table").text == printed.out
+
+
+def test_every_question_has_a_control_and_no_cause_names_a_flag():
+    assert {entry.name for entry in fields(ReadOptions)} <= set(CONTROLS) & set(Answers.model_fields)
+    asked = set()
+    for file in Path(morrow.__file__).parent.rglob("*.py"):
+        calls = (x for x in ast.walk(ast.parse(file.read_bytes())) if isinstance(x, ast.Call))
+        for call in () if any(part in str(file) for part in NO_PAGE_RAISES) else calls:
+            if getattr(call.func, "id", "") in ("MorrowError", "Note") and call.args:
+                text = ast.unparse(call.args[0])
+                assert not re.search(r"--[a-z]", text), file
+                named = (x.value for x in call.keywords if x.arg == "options")
+                asked |= {
+                    x.value for one in named for x in getattr(one, "elts", ()) if isinstance(x, ast.Constant)
+                }
+    assert {"dayfirst", "sheet", "future"} <= asked <= {*CONTROLS, "port"}
+
+
+def test_the_command_and_the_python_repeat_a_fit_and_its_reuse(app, tmp_path, monkeypatch):
+    sales = morrow.example().drop(columns="promo").rename(columns={"sales": "it's, sold"})
+    texts = {
+        "my sales.csv": sales.query("date < '2025-12-01'"),
+        "new.csv": sales.query("date >= '2025-12-01'"),
+    }
+    keys = {name: app.upload(frame.to_csv(index=False).encode(), name) for name, frame in texts.items()}
+    monkeypatch.chdir(tmp_path)
+    for name, frame in texts.items():
+        frame.to_csv(name, index=False)
+
+    def repeated(**order):
+        job = app.wait(key := app.start("forecast", **order))
+        result, table = job["result"], app.client.get(f"/jobs/{key}/table").text
+        for name in order.get("tables", ()):
+            Path(f"{name}.csv").write_bytes(app.client.get(f"/jobs/{key}/{name}").content)
+        assert [status_of(shlex.split(line)[1:]) for line in result["command"].splitlines()][-1] == 0
+        output = Path(result["files"]["table"])
+        assert output.read_text() == table
+        output.unlink()
+        exec(result["python"], {})
+        assert output.read_text() == table
+        workbook = pd.read_excel(io.BytesIO(app.client.get(f"/jobs/{key}/workbook").content))
+        assert workbook["mean"].to_numpy() == pytest.approx(pd.read_csv(output)["mean"].to_numpy())
+        return app.upload(app.client.get(f"/jobs/{key}/model").content, result["files"]["model"]), output
+
+    answers = {
+        "horizon": 14,
+        "model": "theta",
+        "target": ["it's, sold"],
+        "dayfirst": False,
+        "bounds": [-1, None],
+    }
+    answers |= {"hierarchy": ["store"], "holidays": "DE-BY", "total": 7}
+    events = [["name", "start", "end"], ["Fair", "2025-03-01", "2025-03-02"], ["Fair", "2025-12-03", ""]]
+    tables = {"events": events, "ignore": [["start", "end"], ["2024-05-01", "2024-05-09"]]}
+    saved, _ = repeated(data=keys["my sales.csv"], answers=answers, tables=tables)
+    _, output = repeated(saved=saved, data=keys["new.csv"], answers={"horizon": 2})
+    assert set(pd.read_csv(output)["date"]) == {"2026-01-01", "2026-01-02"}
+
+
+def test_another_site_is_refused(app):
+    port = app.client.base_url.port
+    for headers in ({"Host": f"example.com:{port}"}, {"Origin": "http://example.com"}, {"Origin": "null"}):
+        assert app.client.get("/", headers=headers).status_code == 403
+        assert app.client.post("/examples/sales", headers=headers).status_code == 403
+    own = {"Host": f"localhost:{port}", "Origin": f"http://localhost:{port}"}
+    assert app.client.post("/examples/sales", headers=own).status_code == 200
+    assert app.client.base_url.host == "127.0.0.1"
+
+
+def test_no_request_can_name_a_file(app, tmp_path):
+    (secret := tmp_path / "secret.csv").write_bytes(SALES)
+    data = app.upload(SALES, str(secret))
+    assert not list(app.folder.rglob("secret.csv"))
+    orders = [
+        {"data": str(secret)},
+        {"data": "0" * 32},
+        {"saved": str(secret)},
+        {"data": data, "tables": {"future": str(secret)}},
+    ]
+    orders += [
+        {"data": data, "answers": {name: str(secret)}} for name in ("ignore", "output", "model", "init")
+    ]
+    for order in orders:
+        assert app.client.post("/jobs", json={"verb": "read", **order}).status_code == 422
+    key = app.start("read", data=data)
+    assert app.wait(key)["state"] == "done"
+    for path in (f"/jobs/{key}/..%2Flog.txt", f"/jobs/{key}/time", "/..%2Fform.js"):
+        assert app.client.get(path).status_code in (404, 422)
+
+
+@pytest.mark.parametrize(
+    "name", ["../../a.csv", "C:\\a.csv", "-", "~", "..", "", "NUL.csv", "é" * 300 + ".csv", "a\0b"]
+)
+def test_any_name_becomes_a_plain_one(name, tmp_path):
+    (tmp_path / plain_name(name)).touch()
+    assert [file.name for file in tmp_path.iterdir()] == [plain_name(name)]
+    assert plain_name(name)[0] not in "-~." and name.endswith(".csv") == plain_name(name).endswith(".csv")
+
+
+def test_an_upload_is_never_imported(app):
+    code = f"open({str(app.folder / 'ran')!r}, 'w')".encode()
+    assert app.wait(app.start("read", data=app.upload(code, "json.py")))["error"]["cause"]
+    assert not (app.folder / "ran").exists()
+
+
+def test_an_upload_past_the_limit_is_refused_before_it_is_sent(app):
+    url = app.client.base_url
+    with socket.create_connection((url.host, url.port)) as line:
+        head = f"POST /uploads?name=a HTTP/1.1\r\nHost: {url.host}:{url.port}\r\nContent-Length: {3 * 10**9}"
+        line.sendall(f"{head}\r\n\r\n".encode())
+        assert line.recv(12) == b"HTTP/1.1 413"
+    assert app.client.post("/uploads?name=a", content=iter([b"a"])).status_code == 411
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it sends signals")
+def test_a_job_is_stopped_or_dies_and_the_app_goes_on(own_app):
+    order = {"data": own_app.upload(SALES, "sales.csv"), "answers": {"horizon": 7}}
+    own_app.client.delete(f"/jobs/{(key := own_app.start('forecast', **order))}")
+    assert (own_app.wait(key)["state"], own_app.workers()) == ("stopped", [])
+    key = own_app.start("forecast", **order)
+    os.kill(*own_app.workers(), signal.SIGKILL)
+    assert "ended unexpectedly" in own_app.wait(key)["error"]["cause"]
+    assert own_app.wait(own_app.start("read", **order))["result"]["id"] == ["store"]
+
+
+@pytest.mark.skipif(not Path("/proc").is_dir(), reason="it looks there for the worker")
+@pytest.mark.parametrize("ending", ["SIGINT", "SIGHUP", "SIGKILL"])
+def test_no_worker_outlives_the_app_nor_any_upload_its_exit(own_app, ending):
+    own_app.start("forecast", data=own_app.upload(SALES, "sales.csv"), answers={"horizon": 7})
+    (folder,), (worker,) = own_app.folder.glob("morrow-*"), own_app.workers()
+    assert folder.stat().st_mode & 0o077 == 0
+    own_app.process.send_signal(getattr(signal, ending))
+    own_app.process.wait()
+    assert folder.exists() == (ending == "SIGKILL")
+    while Path(f"/proc/{worker}/cwd").exists():
+        time.sleep(0.1)
+    assert not list(own_app.folder.rglob("*.morrow"))
+
+
+def test_a_port_in_use_is_named(app, capsys):
+    port = app.client.base_url.port
+    assert status_of(["app", "--port", str(port)]) == 2
+    assert f"Cannot listen on port {port}: Address already in use." in capsys.readouterr().err
