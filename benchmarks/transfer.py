@@ -1,21 +1,19 @@
-"""What pretraining carries to another city and another kind of grid, and what UniST's parts are worth.
+"""What pretraining carries to another city and another kind of grid.
 
-    python benchmarks/transfer.py FOLDER [transfer] [parts]
+    python benchmarks/transfer.py FOLDER
 
 FOLDER holds the five public grids named below. Every fit takes a fixed number of steps, so the figures do
 not depend on the machine's speed. The output is Markdown.
 """
 
-import argparse
+import sys
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import xarray as xr
 
 import morrow
-from morrow.models import UniST
 
 HORIZON = 6
 BIKES = "NYC14_M16x8_T60_NewEnd.h5"
@@ -30,15 +28,6 @@ NEW_YORK = {
 }
 TARGETS = {"Boston's taxis": "taxi_boston.nc", "UK temperature": "era5-2mt-2019-03-uk.nc"}
 PRETRAINING_STEPS, TUNING_STEPS, FULL_STEPS = 1000, 120, 250
-PARTS = {
-    "Everything": {},
-    "No spatial prompt": {"prompts": "pc"},
-    "No period prompt": {"prompts": "sc"},
-    "No closeness prompt": {"prompts": "sp"},
-    "No prompts": {"prompts": ""},
-    "No time embedding": {"time_embedding": False},
-}
-PRESETS = [UniST(), UniST(preset="authors", size="tiny", memory=16, time_patch=6, batch_size=8)]
 
 
 def scores(model: morrow.FittedModel, grid: xr.Dataset) -> str:
@@ -83,37 +72,8 @@ def compared(base: morrow.FittedModel, grid: xr.Dataset) -> Iterator[str]:
         yield f"| {name} | {scores(model, grid)} |"
 
 
-def parts(folder: Path) -> Iterator[str]:
-    """A second seed for the whole network shows how large a difference chance alone makes."""
-    yield f"RMSE on New York's bikes, {HORIZON} hours ahead, after {FULL_STEPS} steps from scratch.\n"
-    yield "| Network | " + " | ".join(f"Preset `{model.preset}`" for model in PRESETS) + " |\n|---|---|---|"
-    rows = [*((name, options, 0) for name, options in PARTS.items()), ("Everything, another seed", {}, 1)]
-    for name, options, seed in rows:
-        results = [
-            morrow.benchmark(
-                folder / BIKES,
-                HORIZON,
-                model=replace(model, **options),
-                steps=FULL_STEPS,
-                stride=7,
-                seed=seed,
-            )
-            for model in PRESETS
-        ]
-        yield f"| {name} | " + " | ".join(f"{result.rmse:.3f}" for result in results) + " |"
-
-
-def main() -> None:
-    studies = {"transfer": transfer, "parts": parts}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("studies", nargs="*", help="transfer, parts, or by default both")
-    arguments = parser.parse_args()
-    for study in arguments.studies or studies:
-        for line in studies[study](arguments.folder):
-            print(line, flush=True)
-        print()
-
-
 if __name__ == "__main__":
-    main()
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    for line in transfer(Path(sys.argv[1])):
+        print(line, flush=True)

@@ -70,7 +70,7 @@ def test_each_question_is_a_control_and_names_stay_text(app, visit, barriers):
             question.get_by_label(label).select_option(label=answer)
             assert "--" not in question.inner_text() and barriers(page) == []
             question.get_by_text("Try again").click()
-        page.locator("#understood").get_by_text("every month, 2024-01-01 to 2024-09-01").wait_for()
+        page.locator("#understood").get_by_text("2024-01-01 to 2024-09-01").wait_for()
         assert "1.125" in page.locator("#understood").inner_text()
         assert list(forecast(page).columns[:2]) == ["<b>day", "variable"]
         assert page.locator("img, b, i").count() == 0

@@ -210,7 +210,7 @@ def test_a_map_is_north_up_and_gives_each_cells_values_and_series(coast, report,
         side = (plot.bounding_box()["height"] - 116) / 4
 
         def at(row, column):
-            return {"x": 62 + side * (column + 0.5), "y": 12 + side * (row + 0.5)}
+            return {"x": 68 + side * (column + 0.5), "y": 12 + side * (row + 0.5)}
 
         shot = np.asarray(Image.open(io.BytesIO(plot.screenshot())).convert("L"), float)
         patches = (

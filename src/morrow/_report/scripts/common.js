@@ -75,6 +75,10 @@ class Plot {
     const textStyle = { fontFamily: getComputedStyle(this.box).fontFamily };
     this.chart.setOption({ animation: false, useUTC: true, textStyle, ...option, tooltip }, { notMerge: true });
     this.drawn = true;
+    // A map's layers are painted over several frames, and on paper each hides the last. So print one picture.
+    this.printed?.remove();
+    this.printed = matchMedia("print").matches ? this.chart.renderToCanvas({ pixelRatio: devicePixelRatio + 1 }) : null;
+    this.box.append(this.printed ?? "");
   }
 
   axis(more) {

@@ -1,6 +1,6 @@
 // A grid's map: one layer at one time, on a colour scale that holds for them all.
 
-const MARGINS = { left: 62, right: 12, top: 12, bottom: 104 };
+const MARGINS = { left: 68, right: 12, top: 12, bottom: 104 };
 const STOPS = 24;
 
 class GridMap extends Plot {
@@ -64,7 +64,7 @@ class GridMap extends Plot {
     this.paint({
       grid: { ...MARGINS, right: undefined, width, show: true, borderWidth: 0, backgroundColor: hatching(), outerBoundsMode: "none" },
       xAxis: axis(across, columns, { nameGap: 26 }),
-      yAxis: axis(down, rows, { nameGap: 48, inverse: true }),
+      yAxis: axis(down, rows, { nameGap: 50, inverse: true, axisLabel: { interval: Math.floor(rows.length / 9) } }),
       dataZoom: [{ ...inside, xAxisIndex: 0, ...zooms[0] }, { ...inside, yAxisIndex: 0, ...zooms[1] }],
       visualMap: [
         {

@@ -98,7 +98,7 @@ async function choose(place) {
   part("#series .absent").hidden = Boolean(record);
   part("#series .unexplained").hidden = !record?.forecast || Boolean(record.components);
   part("#forecast-chart").hidden = part("#chart-help").hidden = !record;
-  part("#components").hidden = !record?.components?.parts.length;
+  part("#components").hidden = !record?.components?.parts.some(([name]) => name !== "level");
   part("#tested").hidden = !record?.backtest;
   if (record) charts[0].show(forecastSheet(record));
   if (!part("#components").hidden) charts[1].show(componentSheet(record));
