@@ -17,6 +17,7 @@ def commands(data: Path) -> dict[str, list[object]]:
         "attention": [],
         "reading": [],
         "report": [],
+        "incidents": [],
         "scale": [],
         "resume": [],
         "published": [data / "series", "--time-limit", 40],

@@ -17,6 +17,7 @@ __all__ = [
     "FittedModel",
     "MorrowError",
     "MorrowWarning",
+    "anomalies",
     "app",
     "backtest",
     "benchmark",

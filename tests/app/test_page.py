@@ -94,6 +94,25 @@ def test_a_guess_is_corrected_and_the_future_is_asked_for(app, visit):
         assert set(forecast(page)["variable"]) == {"sales"}
 
 
+def test_nothing_is_forecast_or_offered_that_the_page_does_not_show(app, visit):
+    sales = morrow.example().drop(columns="promo").rename(columns={"store": "store/depot"})
+    with visit(app.address) as page:
+        give(page, "sales.csv", sales.to_csv(index=False).encode())
+        for summary in ("Totals", "Correct this"):
+            page.locator("summary", has_text=summary).click()
+        page.locator("#hierarchy").get_by_label("store/depot").check()
+        page.get_by_label("If several rows").select_option("sum")
+        page.get_by_label("How far ahead?").fill("9")
+        assert len(forecast(page)) == 4 * 9
+        assert page.locator("#outdated").is_hidden()
+        page.get_by_label("How often").fill("W")
+        page.get_by_role("button", name="Forecast", exact=True).click()
+        page.locator("#question #horizon").get_by_text("weeks").wait_for()
+        page.reload()
+        page.locator("#outdated").wait_for()
+        assert page.get_by_label("How far ahead?").input_value() == "9"
+
+
 def test_a_grids_model_is_opened_again_with_newer_data(app, visit, tmp_path):
     city = morrow.example("city", output=tmp_path / "new.nc")
     city.isel(time=slice(-48)).to_netcdf(tmp_path / "old.nc")
@@ -107,5 +126,5 @@ def test_a_grids_model_is_opened_again_with_newer_data(app, visit, tmp_path):
         give(page, "city.morrow", model.read_bytes())
         page.locator("#newer").wait_for()
         page.set_input_files("#newer input", tmp_path / "new.nc")
-        page.locator("#newer").get_by_text("new.nc").wait_for()
+        page.locator("dd", has_text="to 2025-06-29 23:00").wait_for()
         assert forecast(page)["mean"].sum() == pytest.approx(expected["trips_mean"].sum().item(), rel=1e-4)

@@ -7,6 +7,7 @@ import pytest
 import xarray as xr
 
 import morrow
+from morrow._report import words
 from morrow._report.maps import Maps
 from morrow._report.packing import Timeline, packed, thinned
 
@@ -179,6 +180,36 @@ def test_a_borrowed_history_is_not_shown_as_actual(shops, report, held):
     assert "backtest" not in records["new"]
     assert records["zed"]["backtest"]["actual"][-1] == pytest.approx(data["sales"].iloc[-1], abs=0.01)
     assert about["error"][about["names"].index("new")] is None
+
+
+def test_small_new_values_of_a_series_that_was_large_keep_their_digits(report, held):
+    data = pd.DataFrame({"date": pd.date_range("2024", periods=100), "y": np.repeat([5e4, 0.255], [70, 30])})
+    morrow.forecast(data, 1, model="naive", report=report)
+    assert held()[1]["y"]["forecast"]["mean"] == [0.255]
+
+
+def test_months_of_a_constant_have_no_change(report, held):
+    morrow.forecast(
+        pd.DataFrame({"date": pd.date_range("2023", "2024-01-20"), "y": 100.0}),
+        45,
+        model="naive",
+        total="MS",
+        report=report,
+    )
+    assert held()[0]["change"] == [0]
+
+
+def test_close_times_and_coordinates_stay_apart():
+    autumn = pd.date_range("2024-10-27", periods=12, freq="30min", tz="Europe/Berlin")
+    for times in (autumn, pd.date_range("2024", periods=12, freq="100ms")):
+        (timeline := Timeline()).steps(times)
+        made = timeline.document()
+        assert len(set(made["labels"])) == 12 and (np.diff(made["at"]) > 0).all()
+    assert [words.coordinate(x) for x in (5812347.0, np.float32(52.49), 12345678.5)] == [
+        "5812347",
+        "52.49",
+        "12345678.5",
+    ]
 
 
 def test_change_compares_like_days(shops, report, held):

@@ -9,6 +9,7 @@ from morrow._api.data import inspect as inspect
 from morrow._api.data import read as read
 from morrow._api.fitting import fit as fit
 from morrow._api.fitting import pretrain as pretrain
+from morrow._api.forecasting import anomalies as anomalies
 from morrow._api.forecasting import explain as explain
 from morrow._api.forecasting import forecast as forecast
 from morrow._api.forecasting import sample as sample

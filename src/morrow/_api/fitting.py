@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ from morrow._api.model import FittedModel, state_of
 from morrow._core.files import Location, files_of
 from morrow._core.messages import MorrowError, Note
 from morrow._core.options import FitOptions, ReadOptions, RunOptions
+from morrow._core.panel import Panel
 from morrow._engine import FitRequest
 from morrow._io.hierarchy import chains_of, ending_together, rolled_up
 from morrow._io.knowledge import check_bounds, informed_further
@@ -130,7 +131,9 @@ class Job:
         init: Any,
         freeze: str | Sequence[str],
         saving: bool = False,
+        known_until: Callable[[Panel], Panel] | None = None,
     ) -> "Job":
+        """`known_until` cuts the data to the rows in which a season may be sought."""
         started, (reading, fitting) = time.monotonic(), reading_and_fitting(options)
         start = None if init is None else state_of(init)
         request = request_of(fitting, 1, model, settings, start, freeze)  # a wrong name costs no reading
@@ -140,7 +143,7 @@ class Job:
         if start and not start.forecaster.general:
             reading = start.reading_with(reading)
         else:
-            history = history.seasoned(fitting.season)
+            history = history.seasoned(fitting.season, known_until(history.panel) if known_until else None)
         request = replace(request, horizon=steps_in(horizon, history.panel))
         tell(history.notes, fitting.progress)
         return cls([history], reading, request, started)
@@ -248,7 +251,8 @@ def _check_kept(fitted: ModelState, reading: ReadOptions, fitting: FitOptions) -
     check_reading(fitted, reading, has_data=True)
     kept = {
         "holidays": not fitting.holidays or are_same_holidays(fitting.holidays, template.schema.holidays),
-        "hierarchy": not fitting.hierarchy or chains_of(fitting.hierarchy) == template.schema.hierarchy,
+        "hierarchy": not fitting.hierarchy
+        or chains_of(fitting.hierarchy, template.schema.ids) == template.schema.hierarchy,
         "season": fitting.season in (None, template.calendar.cycles),
     }
     for name in [name for name, is_kept in kept.items() if not is_kept]:

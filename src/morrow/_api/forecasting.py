@@ -1,7 +1,8 @@
-"""`forecast` and `explain`: fit and ask in one call."""
+"""`forecast`, `explain`, `sample` and `anomalies`: fit and ask in one call."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from morrow._api.arguments import Horizon, check_destinations, steps_in, tables_in, takes
@@ -10,9 +11,13 @@ from morrow._api.explaining import deliver_explanation, steps_back
 from morrow._api.fitting import Job, Settings
 from morrow._api.model import FittedModel, files_behind
 from morrow._api.sampling import sample_with
+from morrow._api.watching import RATE, check_order, deliver_anomalies, first_rows
 from morrow._core.files import Location
 from morrow._core.options import FitOptions, ReadOptions, at_least
+from morrow._io.hierarchy import rolled_up
 from morrow._storage.checkpoints import reserved
+from morrow._tasks.anomalies import check_size
+from morrow._tasks.anomalies.expectation import stride_within
 from morrow._tasks.like import borrowed
 from morrow._training.run import World
 from morrow.models import Model
@@ -117,3 +122,37 @@ def sample(
     order = Order(ids=ids, future=future, override=override, output=output, progress=job.request.progress)
     prepared(history, order, job.request.horizon, job.reading)  # refused now, not after the fit
     return sample_with(job.run(), history, order, paths, job.request.seed)
+
+
+@takes(ReadOptions, FitOptions)
+def anomalies(
+    data: Any,
+    *,
+    train: float = 0.2,
+    rate: float = RATE,
+    model: str | Model | None = None,
+    settings: Settings = None,
+    init: FittedModel | Location | None = None,
+    output: Location | None = None,
+    plot: Location | None = None,
+    report: Location | None = None,
+    **options: Any,
+) -> Any:
+    """Fit on the first rows, and judge each of the rest. See `fit` and `FittedModel.anomalies`.
+
+    `train` is the share of the rows to fit on, or a whole number of steps. It ends at one time in all series.
+    """
+    inputs = [data, *tables_in(options), *files_behind(init)]
+    check_destinations(inputs, output=output, plot=plot, report=report, logs=options.get("logs"))
+    order = Order(output=output, plot=plot, report=report, progress=options.get("progress"))
+    rate = check_order(rate, order)
+    job = Job.of(data, 1, options, model, settings, init, (), known_until=partial(first_rows, train=train))
+    history = replace(job.histories[0], notes=[])
+    early = first_rows(history.panel, train)
+    check_size(rolled_up(history), since := int(early.ends[early.lengths > 0].max()))
+    start, steps = job.request.init, int(early.lengths.max())
+    request = replace(
+        job.request, horizon=start.horizon if start else stride_within(max(steps // 6, 1), history.panel)
+    )
+    state = replace(job, histories=[replace(history, panel=early)], request=request).run()
+    return deliver_anomalies(state.forecaster, history, since, rate, order)

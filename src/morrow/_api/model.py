@@ -14,6 +14,7 @@ from morrow._api.explaining import deliver_explanation
 from morrow._api.imputing import impute_with
 from morrow._api.sampling import sample_with
 from morrow._api.updating import updated
+from morrow._api.watching import RATE, check_order, deliver_anomalies, newer_rows
 from morrow._core.files import Location, files_of
 from morrow._core.messages import MorrowError
 from morrow._core.options import ReadOptions, RunOptions
@@ -204,6 +205,39 @@ class FittedModel:
         )
         (reading,) = split(options, ReadOptions)
         return deliver_explanation(self._state, history_for(self._state, data, reading, events), order, back)
+
+    @takes(ReadOptions)
+    def anomalies(
+        self,
+        data: Any = None,
+        *,
+        rate: float = RATE,
+        future: Any = None,
+        events: Any = None,
+        output: Location | None = None,
+        plot: Location | None = None,
+        report: Location | None = None,
+        progress: bool | None = None,
+        **options: Any,
+    ) -> Any:
+        """Judge each row of `data` that is newer than the fitted data, from what came before that row.
+
+        Args:
+            data: The new rows, with or without their history. By default those that `update` added.
+            rate: The share of ordinary rows that would be flagged. The others are those of `forecast`.
+
+        Returns:
+            A long frame of the caller's kind: the ids or a grid's coordinates, the time, `variable`,
+            `actual`, `expected`, `low`, `high`, `score` and `anomaly`. See docs/anomalies.md.
+        """
+        check_destinations(
+            [data, future, events, *files_behind(self)], output=output, plot=plot, report=report
+        )
+        order = Order(future=future, output=output, plot=plot, report=report, progress=progress)
+        rate, (reading,) = check_order(rate, order), split(options, ReadOptions)
+        return deliver_anomalies(
+            self._state.forecaster, *newer_rows(self._state, data, reading, events), rate, order
+        )
 
     def importance(self) -> pd.DataFrame:
         """For each `covariate`, the share by which the validation loss rises without it: 0.05 is 5 %."""

@@ -30,6 +30,7 @@ for _name in (
     "backtest",
     "explain",
     "sample",
+    "anomalies",
     "score",
     "update",
     "pretrain",

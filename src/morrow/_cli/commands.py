@@ -253,6 +253,35 @@ def sample(
         raise MorrowError(_FILE_OR_MODEL)
 
 
+@shared_flags(ReadOptions, FitOptions)
+def anomalies(
+    options: dict[str, Any],
+    file: FileOrModel = None,
+    output: TableOutput = None,
+    saved: Saved = None,
+    train: Annotated[
+        str | None, Option(metavar="N", help="The share, or the steps, to fit on first. Default: 0.2.")
+    ] = None,
+    rate: Annotated[float, Option(help="The share of ordinary rows that would be flagged.")] = 0.001,
+    future: Future = None,
+    report: Annotated[Path | None, Option(metavar="R.html", help="Write a report of the incidents.")] = None,
+    plot: Plot = None,
+    model: ModelName = None,
+    settings: Settings = None,
+    init: Init = None,
+) -> None:
+    """Flag the rows that depart from what came before them."""
+    order: dict[str, Any] = {"rate": rate, "output": output or "-", "plot": plot, "report": report}
+    if saved:
+        _refuse_training(options, ("progress", "events"), train=train, model=model, set=settings, init=init)
+        morrow.load(saved).anomalies(file, future=future, **order, **options)
+    elif file and not future:
+        order |= {"train": value_of(train)} if train else {}
+        morrow.anomalies(file, model=model, settings=model_options(settings), init=init, **order, **options)
+    else:
+        raise MorrowError("Give a FILE with all its rows, or --from MODEL to judge newer ones.")
+
+
 def _refuse_training(options: dict[str, Any], allowed: tuple[str, ...], **training: object) -> None:
     """With --from, any option of a fit but those `allowed` would have no effect."""
     unused = [name for name, given in training.items() if given]

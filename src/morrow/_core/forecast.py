@@ -45,6 +45,10 @@ class Forecast:
         """The probability of an outcome of at most `values`, both [windows, steps]. NaN stays NaN."""
         from scipy.special import ndtr
 
+        return ndtr(self.standardised(values))
+
+    def standardised(self, values: np.ndarray) -> np.ndarray:
+        """`cdf` as normal scores, which still tell values apart far out in a tail."""
         scores, last, middle = normal_scores(self.levels), len(self.levels) - 1, self.levels.index(0.5)
         reached = (self.quantiles <= values[..., None]).sum(axis=-1)
         below = np.where(reached > last, middle, np.maximum(reached - 1, 0))
@@ -52,7 +56,7 @@ class Forecast:
         low, high = (np.take_along_axis(self.quantiles, k[..., None], -1)[..., 0] for k in (below, above))
         with np.errstate(divide="ignore", invalid="ignore"):
             share = np.where((values == low) & (low == high), np.inf, (values - low) / (high - low))
-        return ndtr(scores[below] + share * (scores[above] - scores[below]))
+        return scores[below] + share * (scores[above] - scores[below])
 
     @staticmethod
     def concatenate(parts: Iterable["Forecast"], windows: int) -> "Forecast":

@@ -57,7 +57,8 @@ class PredictRequest:
             )
             raise MorrowError(
                 f"The model forecasts up to {fitted} steps, too few for {asked}. "
-                "Ask for less, or fit again with a longer horizon."
+                "Ask for less, or fit again with a longer horizon.",
+                options=["horizon"],
             )
         return steps
 

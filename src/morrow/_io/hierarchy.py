@@ -28,9 +28,11 @@ _NEVER = np.iinfo(np.int64).max
 Chains = tuple[tuple[str, ...], ...]
 
 
-def chains_of(given: Sequence[str]) -> Chains:
-    """From ["state/region", "purpose"] to (("state", "region"), ("purpose",))."""
-    chains = tuple(tuple(name.strip() for name in text.split("/")) for text in given)
+def chains_of(given: Sequence[str], ids: Sequence[str]) -> Chains:
+    """From ["state/region", "purpose"] to (("state", "region"), ("purpose",)). No id is split."""
+    chains = tuple(
+        (text,) if text in ids else tuple(name.strip() for name in text.split("/")) for text in given
+    )
     names = [name for chain in chains for name in chain]
     if "" in names or len(set(names)) < len(names):
         raise MorrowError(

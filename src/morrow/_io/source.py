@@ -60,7 +60,8 @@ def load(
 ) -> History:
     codes, column = codes_or_column([holidays] if isinstance(holidays, str) else holidays or ())
     if hierarchy:
-        chains, ids = chains_of(hierarchy), _ids(data, options)
+        ids = _ids(data, options)
+        chains = chains_of(hierarchy, ids)
         source, column = _load(data, reading_for(options, chains, ids), None, None, column)
         source = with_hierarchy(source, chains, len(ids), options.static or ())
     else:

@@ -127,11 +127,13 @@ class Assessment:
         table = self._by_step
         return np.asarray(table.loc[table["model"] == model, "mae" if self.in_units else "mase"])
 
-    def times(self, rows: np.ndarray) -> pd.Index:
-        """[rows * columns]: what these windows' columns are dated by."""
+    def times(self, rows: np.ndarray, last: bool = False) -> pd.Index:
+        """[rows * columns]: the first step in each of these windows' columns, or the last."""
         past, windows = self.past, self.past.windows[rows]
         ticks = windows.ticks(0, past.gap + past.actual.shape[1] * self.block)
-        return past.history.layout.times(windows.panel, windows.item, ticks[:, past.gap :: self.block])
+        return past.history.layout.times(
+            windows.panel, windows.item, ticks[:, past.gap + last * (self.block - 1) :: self.block]
+        )
 
     def worst(self, count: int) -> pd.DataFrame:
         """The series with the largest scaled errors, with their `name` and the yardstick's error, `plain`."""

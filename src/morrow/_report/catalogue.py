@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,8 +18,9 @@ from morrow._io.layout import History
 from morrow._report import words
 from morrow._report.assessment import Assessment
 from morrow._report.packing import rounded
-from morrow._report.traces import Total, largest, period_steps
+from morrow._report.traces import Total, largest, steps_covered
 from morrow._report.views import typical_size
+from morrow._tasks.anomalies import Judgement
 
 MOST_LISTED = 100_000
 _VALUES_AT_ONCE = 1 << 21
@@ -31,6 +32,7 @@ class Catalogue:
     Attributes:
         series, size, change: [listed]; each one's number in `history`, its mean, and that over the latest.
         count: How many series there are, listed or not.
+        alarms: [series]; how many each raised, if they were judged.
     """
 
     history: History
@@ -39,18 +41,16 @@ class Catalogue:
     size: np.ndarray
     change: np.ndarray
     count: int
+    alarms: np.ndarray | None = None
 
     @classmethod
     def of_forecast(
         cls, parts: Sequence[Prediction], gap: int, total: Total, tested: Assessment | None
     ) -> "Catalogue":
         history, series = parts[0].history, np.concatenate([part.windows.series for part in parts])
-        block = period_steps(history, total)
         size = np.concatenate([observed_mean(part.forecast.mean, 1) for part in parts])
-        latest = np.concatenate(
-            [_latest(one.windows, gap, block * one.forecast.mean.shape[1]) for one in parts]
-        )
-        change = ratio(size - block * latest, block * np.abs(latest))
+        latest = np.concatenate([_latest(part, gap, total) for part in parts])
+        change = ratio(size - latest, np.abs(latest))
         return cls._of_largest(history, tested, series, size, change)
 
     @classmethod
@@ -59,6 +59,12 @@ class Catalogue:
         size = pd.Series(observed_mean(past.actual, 1)).groupby(past.windows.series).mean()
         series, sizes = size.index.to_numpy(), size.to_numpy()
         return cls._of_largest(past.history, assessment, series, sizes, np.nan * sizes)
+
+    @classmethod
+    def of_judgement(cls, judgement: Judgement) -> "Catalogue":
+        size = observed_mean(judgement.actual, 1)
+        listed = cls._of_largest(judgement.history, None, judgement.windows.series, size, np.nan * size)
+        return replace(listed, alarms=judgement.anomaly.sum(axis=1))
 
     @classmethod
     def _of_largest(
@@ -104,6 +110,8 @@ class Catalogue:
         panel = self.history.panel
         found: dict[str, Any] = {"size": [float(f"{size:.6g}") for size in self.size]}
         found["change"] = rounded(self.change, 3)
+        if self.alarms is not None:
+            found["alarms"] = self.alarms[self.series].tolist()
         if assessment := self.assessment:
             past = assessment.past
             scores = assessment.by_series(assessment.model).reindex(self.tested)
@@ -128,13 +136,18 @@ class Catalogue:
         return found | tree | {"names": names}
 
 
-def _latest(windows: Windows, gap: int, steps: int) -> np.ndarray:
-    """[windows]: the mean of the newest `steps` that lie whole seasons before the forecast's."""
+def _latest(part: Prediction, gap: int, total: Total) -> np.ndarray:
+    """[series]: what the forecast's mean would be, by the newest steps that lie whole seasons before it."""
+    windows, (gap, steps) = (
+        part.windows,
+        steps_covered(part.history, part.items[0], part.times_of(0), gap, total),
+    )
     season = reference_season(windows.panel.calendar, windows.panel.typical_length)
     lags = math.ceil((gap + steps) / season) * season - gap - np.arange(steps)
     size = max(1, _VALUES_AT_ONCE // steps)
     runs = (windows[start : start + size] for start in range(0, len(windows), size))
-    return np.concatenate([observed_mean(run.lagged(lags), 1) for run in runs])
+    means = np.concatenate([observed_mean(run.lagged(lags), 1) for run in runs])
+    return np.asarray(means * steps / part.forecast.mean.shape[1])
 
 
 def _children(keys: pd.DataFrame, level: np.ndarray) -> list[list[int]]:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from morrow._report.maps import Maps
 
 INK, MUTED, _RULE, _ACCENT = "#2b3440", "#667080", "#e6e8ec", "#1f6fb2"
-_SHADE = 0.17
+_ALARM, _SHADE = "#b4501e", 0.17
 WIDTH = 9.0
 _MOST_FRAMES = 6
 # For ticks from years to seconds: the label where the next larger unit turns, and the one in the corner.
@@ -62,21 +62,23 @@ def figure(view: View, title: str = "") -> Figure:
     for place, trace in enumerate(traces, start=1):
         _draw_trace(parts[-1].add_subplot(rows, min(columns, len(traces)), place), trace)
     if traces:
-        _draw_key(parts[-1], traces, view.series)
+        _draw_key(parts[-1], traces, view)
     if heading := title or view.remark:
         drawn.suptitle(heading, x=0.01, ha="left", color=INK, fontsize=11, parse_math=False)
     choose_fonts(drawn)
     return drawn
 
 
-def _draw_key(part: SubFigure, traces: list[Trace], series: int) -> None:
-    key: list[Line2D | Patch] = [Line2D([], [], color=_ACCENT, label="forecast (mean)")]
+def _draw_key(part: SubFigure, traces: list[Trace], view: View) -> None:
+    key: list[Line2D | Patch] = [Line2D([], [], color=_ACCENT, label=view.centre)]
     if any(len(trace.values) for trace in traces):
         key.insert(0, Line2D([], [], color=INK, linewidth=1, label="actual"))
     for depth, label in enumerate(traces[0].fans[0].bands, start=1):
         key.append(Patch(facecolor=_ACCENT, alpha=1 - (1 - _SHADE) ** depth, label=label))
-    if len(traces) < series:
-        key.append(Patch(visible=False, label=f"{len(traces)} of {series:,} series"))
+    if traces[0].alarms is not None:
+        key.append(Line2D([], [], color=_ALARM, marker="o", linewidth=0, label="alarm"))
+    if len(traces) < view.series:
+        key.append(Patch(visible=False, label=f"{len(traces)} of {view.series:,} series"))
     part.legend(handles=key, loc="outside lower center", ncols=5, frameon=False, fontsize=9, labelcolor=MUTED)
 
 
@@ -89,6 +91,11 @@ def _draw_trace(axes: Axes, trace: Trace) -> None:
         for low, high in fan.bands.values():
             axes.fill_between(x, low[step], high[step], color=_ACCENT, alpha=_SHADE, linewidth=0)
         axes.plot(x, fan.mean[step], color=_ACCENT, linewidth=1.5, zorder=1.5)
+    if trace.alarms is not None and trace.incidents is not None:
+        x = positions(trace.times)
+        axes.plot(x[trace.alarms], trace.values[trace.alarms], "o", color=_ALARM, markersize=4)
+        for first, last in x[trace.incidents]:
+            axes.axvspan(first, last, color=_ALARM, alpha=_SHADE)
     style_axes(axes, trace.name, trace.dated)
 
 

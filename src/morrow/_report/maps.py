@@ -12,6 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from morrow._io.grids.axes import Axes
+from morrow._report import words
 from morrow._report.packing import Timeline, decimals, rounded
 from morrow._report.words import printable
 
@@ -119,17 +120,15 @@ class Maps:
             "name": self.name,
             "times": timeline.steps(self.times[shown]),
             "layers": [(label, rounded(values, places)) for label, values in layers.items()],
-            "lines": [(name, [_label(at) for at in line[::stride].tolist()]) for name, line in self.lines],
+            "lines": [
+                (name, [words.coordinate(at) for at in line[::stride].tolist()]) for name, line in self.lines
+            ],
             "series": pd.Index(listed).get_indexer(pd.Index(cells.ravel())).tolist(),
             "scale": {"low": low, "high": high, "power": power, "colours": COLOURS},
             "aspect": self.aspect,
             "decimals": places,
             "caption": " ".join(remark for remark, applies in remarks.items() if applies),
         }
-
-
-def _label(coordinate: object) -> str:
-    return f"{coordinate:.6g}" if isinstance(coordinate, float) else printable(coordinate)
 
 
 def fields(grid: xr.Dataset, axes: Axes) -> Iterator[tuple[str, str, dict[str, int]]]:
@@ -176,4 +175,4 @@ def _spacing(line: xr.DataArray | None) -> float:
 
 def _edges(line: xr.DataArray) -> str:
     first, last = line.to_numpy()[[0, -1] if _spacing(line) >= 0 else [-1, 0]]
-    return f"{printable(line.name)} {first:.5g} to {last:.5g}"
+    return f"{printable(line.name)} {words.coordinate(first)} to {words.coordinate(last)}"

@@ -81,6 +81,6 @@ class Timeline:
             labels = [f"{label} {zone}" for label, zone in zip(labels, times.strftime("%Z"), strict=True)]
         return {
             "labels": labels,
-            "at": rounded(positions(times) * (_MILLISECONDS if dated else 1), 0),
+            "at": rounded(positions(times) * (_MILLISECONDS if dated else 1), 2),
             "dated": dated,
         }

@@ -20,10 +20,12 @@ from morrow._io.layout import History
 from morrow._report import words
 from morrow._report.assessment import YARDSTICK, Assessment
 from morrow._report.catalogue import Catalogue
+from morrow._report.incidents import incident_records, incident_rows
 from morrow._report.packing import Timeline, decimals, packed, rounded
 from morrow._report.records import Outlook, Records
 from morrow._report.traces import Fan, totals_name
 from morrow._report.views import backtest_maps, forecast_maps, totals_remark
+from morrow._tasks.anomalies import Judgement
 
 if TYPE_CHECKING:
     from morrow._report.maps import Maps
@@ -77,6 +79,24 @@ def score_page(assessment: Assessment) -> str:
     return _page("score.html", "an earlier forecast, scored", catalogue, None, notes, worst=worst)
 
 
+def anomaly_page(judgement: Judgement) -> str:
+    catalogue, judged = Catalogue.of_judgement(judgement), np.isfinite(judgement.actual)
+    rows = np.flatnonzero(judged.any(axis=0))[[0, -1]]
+    return _page(
+        "anomalies.html",
+        "alarms",
+        catalogue,
+        judgement,
+        (),
+        incidents=incident_rows(judgement),
+        found=len(judgement.incidents()),
+        rows=int(judged.sum()),
+        alarms=int(judgement.anomaly.sum()),
+        rate=judgement.rate,
+        judged=_between([judgement.times(judged[:, rows].argmax(axis=0), rows)]),
+    )
+
+
 def notebook_card(heading: str, table: pd.DataFrame, notes: Sequence[Note]) -> str:
     warnings = [note for note in notes if note.warning]
     return _templates().get_template("card.html").render(heading=heading, table=table, warnings=warnings)
@@ -86,7 +106,7 @@ def _page(
     template: str,
     about: str,
     catalogue: Catalogue,
-    outlook: Outlook | None,
+    shown: Outlook | Judgement | None,
     notes: Sequence[Note],
     **more: Any,
 ) -> str:
@@ -103,16 +123,18 @@ def _page(
         "test": assessment and _tested(assessment),
         "notes": notes[:_MOST_NOTES],
         "more_notes": len(notes[_MOST_NOTES:]),
-        "data": _data(catalogue, outlook),
+        "data": _data(catalogue, shown),
         "script": script,
         "digest": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     }
     return _templates().get_template(template).render(context | more)
 
 
-def _data(catalogue: Catalogue, outlook: Outlook | None) -> dict[str, Any]:
+def _data(catalogue: Catalogue, shown: Outlook | Judgement | None) -> dict[str, Any]:
     """Each part is packed alone, so that a browser unpacks only the series and the map that it shows."""
     timeline, about = Timeline(), catalogue.document()
+    outlook = shown if isinstance(shown, Outlook) else None
+    judged = incident_records(shown, catalogue.series, timeline) if isinstance(shown, Judgement) else None
     if outlook:
         levels = outlook.parts[0].forecast.levels
         ends = Fan.of(pd.Index([]), np.empty(0), {level: np.array(k) for k, level in enumerate(levels)}).bands
@@ -127,7 +149,7 @@ def _data(catalogue: Catalogue, outlook: Outlook | None) -> dict[str, Any]:
     maps = [packed(one.document(catalogue.series, timeline, len(mapped))) for _, one in mapped]
     listing, records = packed(about), dict[int, str]()
     room = MOST_BYTES - len(listing) - sum(map(len, maps))
-    for place, record in Records(catalogue, outlook, timeline):
+    for place, record in judged or Records(catalogue, outlook, timeline):
         room -= len(text := packed(record))
         if room < _BYTES_OF_A_TIME * len(timeline) and records:
             break

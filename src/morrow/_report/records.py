@@ -26,6 +26,7 @@ SCORES = ("mae", "wape", "mase", "bias", "coverage")
 _VALUES = 2_200_000  # about what a page has room for
 _FEWEST_POINTS, _MOST_POINTS = 240, 20_000
 _MOST_TESTED_STEPS = 1000
+_LATEST = 12  # values, which keep their digits even if the series was once far larger
 _MOST_FORECASTS, _MOST_PRETRAINED = 5000, 60  # series times covariates, which is what explaining costs
 _VALUES_AT_ONCE = 1 << 18
 
@@ -41,6 +42,11 @@ class Outlook:
     parts: Sequence[Prediction]
     total: Total
     own: History
+
+
+def points_within(lines: int, others: float = 0.0) -> int:
+    """How many values each of so many lines on a page has room for, beside `others` of its own."""
+    return int(np.clip(_VALUES / lines - others, _FEWEST_POINTS, _MOST_POINTS))
 
 
 class Records:
@@ -67,7 +73,9 @@ class Records:
         kept = thinned(values, self._points) | times.isin(outliers)
         series = int(window.series[0])
         part, row = self._forecasts.get(series, (None, 0))
-        places = decimals(np.append(values[kept], part.forecast.mean[row] if part else []))
+        places = max(
+            map(decimals, [values[kept], values[-_LATEST:], *([part.forecast.mean[row]] if part else [])])
+        )
         record: Record = {
             "decimals": places,
             "history": {"times": self.timeline.steps(times[kept]), "values": rounded(values[kept], places)},
@@ -117,7 +125,7 @@ class Records:
         if assessment := self.catalogue.assessment:
             steps = min(assessment.past.cutoffs * assessment.past.actual.shape[1], _MOST_TESTED_STEPS)
             others += steps * (3 + len(assessment.past.forecasts))
-        return int(np.clip(_VALUES / len(self.order) - others, _FEWEST_POINTS, _MOST_POINTS))
+        return points_within(len(self.order), others)
 
     def _outliers(self, windows: Windows, length: int) -> list[np.ndarray]:
         """For each of `windows`, how many steps back its discounted values lie."""
@@ -217,6 +225,7 @@ class Records:
         numbers, scores = self._scores
         return {
             "times": self.timeline.steps(assessment.times(rows)),
+            "ends": self.timeline.steps(assessment.times(rows, last=True)) if assessment.block > 1 else None,
             "cutoffs": self.timeline.steps(layout.times(windows.panel, windows.item, windows.ticks(1, 0))),
             "undrawn": len(every) - len(rows),
             "actual": rounded(past.actual[rows].ravel(), places),

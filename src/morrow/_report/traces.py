@@ -37,12 +37,17 @@ class Fan:
 
 @dataclass(frozen=True, eq=False)
 class Trace:
-    """`values` were observed at `times`, and may be empty."""
+    """`values` were observed at `times`, and may be empty.
+
+    If they were judged, `alarms` flags some, and `incidents` [n, 2] has each one's first and last position.
+    """
 
     name: str
     times: pd.Index
     values: np.ndarray
     fans: list[Fan]
+    alarms: np.ndarray | None = None
+    incidents: np.ndarray | None = None
 
     @property
     def dated(self) -> bool:
@@ -66,13 +71,21 @@ def positions(times: pd.Index) -> np.ndarray:
     if not len(times) or not is_dated(times):
         return np.asarray(times, float)
     if not hasattr(times[0], "calendar"):
-        stamps = pd.DatetimeIndex(times).tz_localize(None).to_numpy("datetime64[us]")
-        return stamps.astype(np.int64) / (1e6 * _DAY)
+        return _wall_clock(pd.DatetimeIndex(times)).to_numpy("datetime64[us]").astype(np.int64) / (1e6 * _DAY)
     # A climate model's month, which may hold 30 February, is stretched over the real one.
     months = np.array([12 * (time.year - 1970) + time.month - 1 for time in times], "datetime64[M]")
     first, following = (month.astype("datetime64[D]").astype(float) for month in (months, months + 1))
     days = [(t.day - 1 + (3600 * t.hour + 60 * t.minute + t.second) / _DAY) / t.daysinmonth for t in times]
     return first + np.array(days) * (following - first)
+
+
+def _wall_clock(times: pd.DatetimeIndex) -> pd.DatetimeIndex:
+    """An hour that the clocks repeat holds both its passes, one after the other."""
+    wall = times.tz_localize(None)
+    if times.tz is None or not (twice := wall.tz_localize(times.tz, ambiguous="NaT").isna()).any():
+        return wall
+    hour, first_pass = wall.floor("h"), wall.tz_localize(times.tz, ambiguous=np.ones(len(wall), bool))
+    return wall.where(~twice, hour + (wall - hour + (times - first_pass)) / 2)
 
 
 def observed(history: History, series: Windows, steps: int, total: Total) -> tuple[pd.Index, np.ndarray]:
@@ -102,6 +115,18 @@ def period_steps(history: History, total: Total) -> int:
     first = periods.floor(calendar.times(history.panel.ends[:1]))[0]
     start, stop = calendar.floor(periods.times(np.array([first, first + 12])))
     return max(1, round((stop - start) / 12))
+
+
+def steps_covered(history: History, item: int, times: pd.Index, gap: int, total: Total) -> tuple[int, int]:
+    """Of one item's forecast at `times`: the steps before its first row, and those in all its rows."""
+    periods, size, panel = _periods(history, total), period_steps(history, total), history.panel
+    if periods is None:
+        return gap, size * len(times)
+    steps = np.arange(-2 * size, gap + 2 * size * (len(times) + 1))  # a total may have begun already
+    inside = steps[
+        np.isin(periods.floor(panel.calendar.times(panel.ends[item] + steps)), periods.floor(times))
+    ]
+    return int(inside[0]), len(inside)
 
 
 def totals_name(history: History, total: Total) -> str:

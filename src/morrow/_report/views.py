@@ -43,6 +43,7 @@ class View:
     series: int
     maps: "list[Maps]" = field(default_factory=list)
     remark: str = ""
+    centre: str = "forecast (mean)"
 
 
 def forecast_view(parts: Sequence[Prediction], total: Total = None, wanted: Sequence[Any] = ()) -> View:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 from unicodedata import category
 
+import numpy as np
 import pandas as pd
 
 from morrow._core.calendar import Calendar
@@ -35,6 +36,13 @@ def number(value: float | None, spread: float | None = None) -> str:
 
 def percent(share: float | None) -> str:
     return "–" if share is None or not math.isfinite(share) else f"{round(100 * share):,}\N{NO-BREAK SPACE}%"
+
+
+def coordinate(value: object) -> str:
+    """Seven digits, which is all that a float32 has, or else the whole part."""
+    if not isinstance(value, float | np.floating):
+        return printable(value)
+    return np.format_float_positional(value, 7 if abs(float(value)) < 1e7 else 17, fractional=False, trim="-")
 
 
 def counted(count: int, noun: str) -> str:
@@ -75,6 +83,7 @@ def moments(times: Sequence[Any] | pd.Index) -> list[str]:
         return [str(time) for time in times]
     clock = ", %H:%M:%S" if any(time.second for time in times) else ", %H:%M"
     clock *= any(time.hour or time.minute or time.second for time in times)
+    clock = ", %H:%M:%S.%f" if any(getattr(time, "microsecond", 0) for time in times) else clock
     return [f"{time.day} {time.strftime('%b %Y' + clock)}" for time in times]
 
 
@@ -87,7 +96,7 @@ def series_names(keys: pd.DataFrame, *, variable: bool, grid: bool = False) -> l
         if isinstance(value, str):
             return value
         return (
-            f"{column}\N{NO-BREAK SPACE}{value:.6g}"
+            f"{column}\N{NO-BREAK SPACE}{coordinate(value)}"
             if grid and isinstance(value, float)
             else f"{column} {value}"
         )

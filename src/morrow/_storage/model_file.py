@@ -319,6 +319,7 @@ def _description(manifest: _Manifest, arrays: Mapping[str, np.ndarray]) -> dict[
         "grid": list(panel.grid) if panel.grid else None,
         **asdict(extent),
         "history": int(panel.lengths.sum()) * panel.channels,
+        "history_end": Extent.of(history).end if history else None,
         "needs": needs,
         "notes": [asdict(note) for note in manifest.notes],
     }

@@ -104,7 +104,10 @@ def find_outline(rows: Sequence[Row], options: ReadOptions, notes: list[Note]) -
             raise MorrowError("The table has no rows of data. Check that this is the file you meant.")
         return Outline(rows[named], named + 1, 0, Kind.TEXT, False, (), whole=True)
     if options.header is not None and options.header > len(rows):
-        raise MorrowError(f"header is {options.header}, but it must be among the first {len(rows)} lines.")
+        raise MorrowError(
+            f"header is {options.header}, but it must be among the first {len(rows)} lines.",
+            options=["header"],
+        )
     rows = rows[: _end_of_dated_rows(rows)] if options.header is None else rows
     skipped = _times_across(rows) if options.header is None else options.header
     key, anchor = _anchor(rows[skipped:])

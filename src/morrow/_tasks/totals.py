@@ -151,7 +151,9 @@ def _blocks_of(
         blocks = _Blocks(edges, times[edges[:-1]])
     if not len(blocks.times):
         raise MorrowError(
-            f"A horizon of {reach - gap} steps completes no total of {size}. Fit a longer horizon."
+            f"A horizon of {reach - gap} steps completes no total of that length.",
+            mend=f"Fit a longer horizon, or ask for less than {size}.",
+            options=["horizon", "total"],
         )
     return blocks
 

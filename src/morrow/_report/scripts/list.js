@@ -6,8 +6,8 @@ const folded = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCa
 
 class SeriesList {
   constructor(nav, choose) {
-    Object.assign(this, { nav, choose, order: { by: "size", sign: -1 }, shown: PAGE, open: new Set() });
-    this.columns = [["size", "Size", brief], ["change", "Change", signed], ["error", "Error", percent], ["bias", "Bias", signed]]
+    Object.assign(this, { nav, choose, order: { by: ABOUT.alarms ? "alarms" : "size", sign: -1 }, shown: PAGE, open: new Set() });
+    this.columns = [["size", "Size", brief], ["change", "Change", signed], ["error", "Error", percent], ["bias", "Bias", signed], ["alarms", "Alarms", brief]]
       .filter(([name]) => ABOUT[name]?.some((value) => value != null));
     const children = new Set(ABOUT.children?.flat());
     this.roots = [...ABOUT.names.keys()].filter((place) => !children.has(place));

@@ -8,7 +8,7 @@ function dated(times, decimals) {
   return { heading: "Time", labels: times.map((time) => TIMELINE.labels[time]), at: times.map((time) => TIMELINE.at[time]), dated: TIMELINE.dated, decimals };
 }
 
-function forecastSheet({ decimals, history, thinned, outliers, events, forecast }) {
+function forecastSheet({ decimals, history, thinned, outliers, events, forecast, judged }) {
   const past = timesOf(history.times);
   const sheet = dated([...past, ...timesOf(forecast?.times ?? [])], decimals);
   const behind = (values) => sheet.at.map((_, row) => values[row] ?? null);
@@ -33,7 +33,16 @@ function forecastSheet({ decimals, history, thinned, outliers, events, forecast 
     );
     Object.assign(sheet, { from: Math.max(past.length - lead, 0), focus: past.length, rules: sheet.at.slice(past.length, past.length + 1) });
   }
-  sheet.columns.splice(3, 0, { name: "Holiday or event", kind: "text", colour: "#e8a13c", values: sheet.at.map(during) });
+  if (judged) {
+    const alarms = new Set(judged.alarms);
+    sheet.columns.push(
+      { name: "Alarm", kind: "points", colour: "--bad", values: history.values.map((value, row) => (alarms.has(row) ? value : null)) },
+      { name: "Expected", kind: "line", colour: "--accent", values: judged.expected },
+      { name: "Ordinary", kind: "band", colour: "--accent", values: judged.low, highs: judged.high },
+      { name: "Score", values: judged.score },
+    );
+  }
+  sheet.columns.splice(3, 0, { name: judged ? "Incident" : "Holiday or event", kind: "text", colour: "#e8a13c", values: sheet.at.map(during) });
   sheet.remark = [
     wild.size && `${brief(wild.size)} of the history's values ${wild.size > 1 ? "were discounted as outliers" : "was discounted as an outlier"}.`,
     thinned && `${brief(thinned)} older values are left out here; each stretch keeps its highest, its lowest and a gap.`,
@@ -61,8 +70,9 @@ function modelColumns(values) {
   return ABOUT.models.map((name, k) => ({ name, kind: "line", colour: paint(name, k), values: values[k] }));
 }
 
-function backtestSheet({ decimals, backtest: { times, cutoffs, undrawn, actual, means, band } }) {
+function backtestSheet({ decimals, backtest: { times, ends, cutoffs, undrawn, actual, means, band } }) {
   const sheet = dated(timesOf(times), decimals);
+  if (ends) sheet.labels = timesOf(ends).map((end, row) => `${sheet.labels[row]} to ${TIMELINE.labels[end]}`);
   const seen = timesOf(cutoffs);
   const steps = times.length / seen.length;
   sheet.columns = [

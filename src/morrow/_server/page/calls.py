@@ -54,7 +54,14 @@ class Calls:
         """What `FittedModel.forecast` is given."""
         names = (*_ASKING, "horizon") if self.saved else _ASKING[:-1]
         found = {name: self.options[name] for name in names if name in self.options}
-        return found | (self.reading if self._history else {})
+        shared = (
+            self.reading
+            if self._history
+            else {"dayfirst": self.options.get("dayfirst")}
+            if "events" in found
+            else {}
+        )
+        return found | {name: value for name, value in shared.items() if value is not None}
 
     @property
     def fitting(self) -> dict[str, Any]:
@@ -65,7 +72,7 @@ class Calls:
         return found | self._writing | {"save": self.outputs["model"]}
 
     @property
-    def _writing(self) -> dict[str, str]:
+    def _writing(self) -> dict[str, Any]:
         return {"output": self.outputs["table"], "report": self.outputs["report"]}
 
     @property

@@ -107,12 +107,14 @@ def application(port: int) -> FastAPI:
 
     @app.get("/jobs/{key}")
     async def state(key: str) -> dict[str, Any]:
-        """With its order, from which a page that is opened again finds its way back."""
         if not (job := jobs.jobs.get(key)):
             return {"state": "unknown"}
-        keys = [job.order.data, job.order.saved, *job.order.tables.values()]
-        names = {one: jobs.uploads[one].name for one in keys if isinstance(one, str)}
-        return job.state() | {"order": job.order.model_dump(exclude_none=True), "names": names}
+        state: dict[str, Any] = job.state() | {"verb": job.order.verb}
+        if "result" in state:
+            state["result"]["typed"] = [
+                name for name, table in job.order.tables.items() if isinstance(table, list)
+            ]
+        return state
 
     @app.delete("/jobs/{key}", status_code=204)
     async def stop(key: str) -> None:

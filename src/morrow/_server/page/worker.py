@@ -27,10 +27,14 @@ _UNITS = {  # by a step's code: what to count it as, and a usual horizon
 
 def read(calls: Calls) -> dict[str, Any]:
     """What Morrow understood, with the first rows as it read them."""
-    found = morrow.inspect(calls.saved) if calls.saved else morrow.inspect(calls.data, **calls.reading)
+    found = _model(calls.saved, calls) if calls.saved else morrow.inspect(calls.data, **calls.reading)
     unit, usual = _UNITS.get(found["freq"].partition("-")[0], ("steps", 24))
     if found["kind"] == "model":
-        return found | {"unit": unit, "suggested": found["horizon"], "columns": []}
+        return (
+            found
+            | {"unit": unit, "suggested": found["horizon"], "columns": []}
+            | ({} if calls.saved else {"notes": []})
+        )
     found |= {"unit": unit, "suggested": max(1, min(usual, found["longest"] // 4))}
     data = morrow.read(calls.data, **calls.reading)
     if found["grid"]:
@@ -38,6 +42,15 @@ def read(calls: Calls) -> dict[str, Any]:
     head = data.iloc[:_PREVIEW_ROWS, :_PREVIEW_COLUMNS]
     rows = head.astype(str).where(head.notna(), "").to_numpy().tolist()
     return found | {"columns": list(data.columns), "preview": [list(head.columns), *rows]}
+
+
+def _model(saved: str, calls: Calls) -> dict[str, Any]:
+    """With any newer rows, and only the notes that those gave rise to."""
+    found = morrow.inspect(saved)
+    newer = (
+        morrow.inspect(morrow.load(saved).update(calls.data, **calls.reading)) if calls.updating else found
+    )
+    return newer | {"notes": [note for note in newer["notes"] if note not in found["notes"]]}
 
 
 def forecast(calls: Calls) -> dict[str, Any]:
@@ -76,6 +89,9 @@ def outcome(verb: str, data: str | None, saved: str | None, options: dict[str, A
         found = {"state": "done", "result": {"read": read, "forecast": forecast}[verb](calls)}
     except morrow.MorrowError as error:
         asked = {"cause": error.cause, "options": error.options, "columns": error.columns}
+        if saved and {"future", "override"} & {*error.options} and "dayfirst" in error.options:
+            # A fitted model reads these as it read its own data.
+            asked |= {"cause": f"{error.cause} Write its dates as 2024-12-31.", "options": error.options[:1]}
         found = {"state": "failed", "error": asked}
     return found | {"sheets": _sheets(data)}
 

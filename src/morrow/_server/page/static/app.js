@@ -1,5 +1,5 @@
 // The page's course: take a file, show what was understood, ask what is unclear, and follow the forecast.
-// Jobs live on the server. The browser keeps only their keys, so a reload loses nothing.
+// Jobs live on the server. The browser keeps their keys and the form, so a reload loses nothing.
 
 import { addRow, element, KINDS } from "./controls.js";
 
@@ -7,11 +7,13 @@ const part = (selector) => document.querySelector(selector);
 const CONTROLS = [...document.querySelectorAll(".control")];
 const ROLES = ["id", "target", "known", "past", "static"];
 const DOWNLOADS = { workbook: "Excel workbook", table: "CSV table", grid: "NetCDF grid", report: "Report", model: "Model" };
+const LAYOUT = ["sheet", "header", "separator", "encoding"]; // another of these gives other columns
 const POLL_MILLISECONDS = 250;
 const homes = new Map(); // of the controls that a question has borrowed
 
 let order = { answers: {}, tables: {} };
 let file = { columns: [], sheets: [], names: {} };
+let jobs = {}; // by verb: the newest job's key, and what it was `asked`
 let followed = null;
 
 async function call(method, path, body) {
@@ -43,8 +45,10 @@ function valueOf(control) {
 }
 
 function showControls() {
-  for (const control of CONTROLS) KINDS[control.dataset.kind].show(control, valueOf(control), file);
+  const typing = document.activeElement.matches("[type=text], [type=number]") && document.activeElement.closest(".control");
+  for (const control of CONTROLS) control === typing || KINDS[control.dataset.kind].show(control, valueOf(control), file);
   const { found } = file;
+  part("#understood details").hidden = !order.data;
   document.body.classList.toggle("is-saved", Boolean(order.saved));
   document.body.classList.toggle("is-grid", Boolean(found?.grid));
   part("#future").hidden = !found?.known.length;
@@ -63,16 +67,34 @@ async function changed({ target }) {
     const rest = order.answers[other]?.filter((name) => !value?.includes(name));
     if (rest?.length < order.answers[other]?.length) order.answers[other] = rest.length ? rest : undefined;
   }
-  if (!order.answers.known && id === "known") order.tables.future = undefined;
+  for (const name of LAYOUT.includes(id) ? ["time", "hierarchy", ...ROLES] : []) order.answers[name] = undefined;
   if (dataset.kind !== "columns") KINDS[dataset.kind].show(control, value, file);
-  if ("reading" in dataset && !homes.has(control)) await start("read");
+  remember();
+  if (!isRead() && !homes.has(control)) await start("read");
 }
 
-async function uploaded(input, chosen = input.files[0]) {
+/** The part of the order that a verb depends on. */
+function asked(verb) {
+  const controls = CONTROLS.filter(({ dataset }) => verb === "forecast" || "reading" in dataset);
+  return JSON.stringify([order.data, order.saved, controls.map(valueOf)]);
+}
+
+/** Whether the page shows the file as the answers now read it. */
+function isRead() {
+  return file.asked === asked("read");
+}
+
+function remember() {
+  localStorage.setItem("morrow", JSON.stringify({ order, file, jobs }));
+  part("#outdated").hidden = jobs.shown?.asked === asked("forecast");
+}
+
+async function uploaded(input) {
+  const [chosen] = input.files;
   if (!chosen) return undefined;
   const most = +document.body.dataset.mostBytes;
   if (chosen.size > most) throw { cause: `${chosen.name} is over the limit of ${most / 1e9} GB.`, options: [] };
-  showWork({ stage: `Copying ${chosen.name}` });
+  showWork({ stage: `Copying ${chosen.name}`, copying: true });
   const key = known(await call("POST", `/uploads?${new URLSearchParams({ name: chosen.name })}`, chosen));
   input.value = ""; // or choosing the same file again, once it is corrected, would do nothing
   showWork(null);
@@ -87,7 +109,7 @@ function known({ key, name }) {
 async function begin(data, answers = {}, tables = {}) {
   order = { data, answers, tables };
   file = { columns: [], sheets: [], names: file.names };
-  localStorage.clear();
+  jobs = {};
   for (const row of document.querySelectorAll(".rows > div")) row.remove();
   for (const name of ["understood", "needs", "result"]) part(`#${name}`).hidden = true;
   await start("read");
@@ -95,20 +117,27 @@ async function begin(data, answers = {}, tables = {}) {
 
 // What was understood
 
+function understand(found, asking) {
+  if (found.kind === "model" && !order.saved) {
+    Object.assign(order, { saved: order.data, data: undefined });
+    asking = asked("read");
+  }
+  if (order.answers.horizon === file.found?.suggested) order.answers.horizon = found.suggested;
+  if (!found.known.length) order.tables.future = undefined;
+  Object.assign(file, { found, columns: found.columns, asked: asking });
+  showUnderstanding(found);
+}
+
 function showUnderstanding(found) {
-  const { answers } = order;
-  if (found.kind === "model" && !order.saved) Object.assign(order, { saved: order.data, data: undefined });
-  if (answers.horizon === file.found?.suggested) answers.horizon = found.suggested;
-  Object.assign(file, { found, columns: found.columns });
   const listed = (names) => names.slice(0, 12).join(", ") + (names.length > 12 ? ` and ${names.length - 12} more` : "");
   const moment = (time) => String(time).replace("T00:00:00", "").replace("T", " ");
   const count = (number) => number.toLocaleString("en");
   const facts = {
-    File: file.names[order.saved ?? order.data],
+    File: [order.saved, order.data].filter(Boolean).map((key) => file.names[key]).join(", with "),
     Model: order.saved && `${found.model}, for up to ${count(found.horizon)} ${found.unit} ahead`,
     "To forecast": listed(found.target),
     Series: count(found.series) + (found.grid ? `, on a grid of ${found.grid.join(" × ")}` : found.id.length ? `, by ${listed(found.id)}` : ""),
-    Time: `${found.step}, ${found.start == null ? "up" : moment(found.start)} to ${moment(found.end)}`,
+    Time: `${found.step}, ${found.start == null ? "up" : moment(found.start)} to ${moment(found.history_end ?? found.end)}`,
     "Known in advance": listed(found.known),
     Missing: found.gaps && `${count(found.gaps)} of ${count(found.gaps + found.observed)} values`,
   };
@@ -116,12 +145,13 @@ function showUnderstanding(found) {
   part("#understood dl").replaceChildren(...given.flatMap(([name, text]) => [element("dt", {}, name), element("dd", {}, text)]));
   const rows = found.preview?.map((cells, k) => element("tr", {}, cells.map((cell) => element(k ? "td" : "th", {}, cell))));
   Object.assign(part("#understood .scroll"), { hidden: !rows }).replaceChildren(element("table", {}, rows ?? []));
-  part("#understood .notes").replaceChildren(...(order.saved ? [] : found.notes).map(note));
+  part("#understood .notes").replaceChildren(...found.notes.map(note));
   part("#understood").hidden = part("#needs").hidden = false;
+  showControls();
 }
 
 function note({ text, option, warning }) {
-  const control = CONTROLS.find(({ id }) => id === option);
+  const control = !order.saved && CONTROLS.find(({ id }) => id === option);
   const onclick = () => {
     control.closest("details")?.toggleAttribute("open", true);
     control.querySelector("input, select")?.focus();
@@ -142,6 +172,7 @@ function ask({ cause, options, columns }, again) {
     part("#question .asked").append(control);
   }
   part("#cause").textContent = cause;
+  part("#question > small").hidden = !columns?.length;
   Object.assign(part("#question > button"), { hidden: !again, onclick: () => attempt(again, again) });
   part("#question").hidden = false;
   part("#question").focus();
@@ -157,11 +188,11 @@ function withdraw() {
 
 function showWork(job) {
   part("#working").hidden = !job;
-  part("#form").disabled = job?.order?.verb === "forecast";
+  part("#form").disabled = Boolean(job?.verb === "forecast" || job?.copying);
   if (!job) return;
   if (part("#working [role=status]").textContent !== job.stage) part("#working [role=status]").textContent = job.stage;
   part("#working .seconds").textContent = job.seconds >= 1 ? `${Math.floor(job.seconds)} s` : "";
-  part("#working button").hidden = !job.order;
+  part("#working button").hidden = !job.verb;
   if (job.share == null) part("progress").removeAttribute("value");
   else part("progress").value = job.share;
 }
@@ -171,13 +202,23 @@ async function start(verb) {
   if (followed) await call("DELETE", `/jobs/${followed}`);
   const { total, horizon } = order.answers;
   const answers = { ...order.answers, total: total === "all" ? horizon : total };
+  const asking = asked(verb);
   const { key } = await call("POST", "/jobs", JSON.stringify({ ...order, answers, verb }));
-  localStorage.removeItem("forecast");
-  localStorage.setItem(verb, key);
-  await follow(key);
+  jobs[verb] = { key, asked: asking };
+  remember();
+  await follow(jobs[verb]);
 }
 
-async function follow(key) {
+/** Only from a reading that the page has shown, since 28 days could have become 28 weeks. */
+async function forecast() {
+  const step = file.found.freq;
+  if (!isRead()) await start("read");
+  if (!isRead()) return;
+  if (file.found.freq === step) return start("forecast");
+  ask({ cause: `The data now come ${file.found.step}. Check how far ahead to forecast.`, options: ["horizon"] }, forecast);
+}
+
+async function follow({ key, asked: asking }) {
   followed = key;
   let job;
   while ((job = await call("GET", `/jobs/${key}`)).state === "running" && followed === key) {
@@ -187,20 +228,22 @@ async function follow(key) {
   if (followed !== key) return;
   followed = null;
   showWork(null);
-  const { verb } = job.order ?? {};
   file.sheets = job.sheets ?? file.sheets;
-  if (job.state === "failed") {
-    if (verb === "read") part("#needs").hidden = true;
-    ask(job.error, () => start(verb));
-  } else if (job.state === "done" && verb === "read") {
-    showUnderstanding(job.result);
-    showControls();
-  } else if (job.state === "done") showResult(key, job);
+  const again = job.verb === "read" ? () => start("read") : forecast;
+  if (job.state === "failed") ask(job.error, again);
+  else if (job.state === "unknown") ask({ cause: "Morrow has been restarted. Choose your file again.", options: [] });
+  else if (job.state === "stopped" && job.verb === "read") ask({ cause: "Reading was stopped.", options: [] }, again);
+  else if (job.state === "done" && job.verb === "read") understand(job.result, asking);
+  else if (job.state === "done") {
+    jobs.shown = { key, asked: asking };
+    showResult(key, job.result);
+  }
+  remember();
 }
 
-function showResult(key, { result, order: { tables } }) {
+function showResult(key, result) {
   const link = (kind, words) => element("a", { className: "button", href: `/jobs/${key}/${kind}`, download: "" }, words);
-  const typed = Object.keys(tables).filter((name) => Array.isArray(tables[name]));
+  const { typed } = result;
   const kinds = Object.keys(DOWNLOADS).filter((kind) => kind in result.files);
   part(".downloads").replaceChildren(...kinds.map((kind) => link(kind, DOWNLOADS[kind])), ...typed.map((name) => link(name, `Your ${name}.csv`)));
   part(".remarks").textContent = result.remarks.join(" ");
@@ -212,13 +255,13 @@ function showResult(key, { result, order: { tables } }) {
 }
 
 async function resume() {
-  const keys = ["read", "forecast"].map((verb) => localStorage.getItem(verb)).filter(Boolean);
-  const newest = keys.length && (await call("GET", `/jobs/${keys.at(-1)}`));
-  if (!newest?.order) return;
-  order = newest.order;
-  file.names = newest.names;
-  if (typeof order.answers.total === "number") order.answers.total = "all";
-  for (const key of keys) await follow(key);
+  const kept = JSON.parse(localStorage.getItem("morrow"));
+  if (!kept?.jobs.read || (await call("GET", `/jobs/${kept.jobs.read.key}`)).state === "unknown") return;
+  ({ order, file, jobs } = kept);
+  if (file.found) showUnderstanding(file.found);
+  if (!isRead()) await follow(jobs.read);
+  if (jobs.shown) await follow(jobs.shown);
+  if (jobs.forecast && jobs.forecast.key !== jobs.shown?.key) await follow(jobs.forecast);
 }
 
 // Wiring
@@ -242,10 +285,13 @@ for (const type of ["dragover", "dragleave", "drop"]) {
     event.preventDefault();
     document.body.classList.toggle("dragging", type === "dragover");
     const [dropped] = event.dataTransfer.files;
-    if (type === "drop" && dropped && !part("#form").disabled) attempt(async () => begin(await uploaded(part("#file"), dropped)));
+    if (type !== "drop" || !dropped || part("#form").disabled) return;
+    const input = part(order.saved && !dropped.name.endsWith(".morrow") ? "#newer input" : "#file");
+    input.files = event.dataTransfer.files;
+    input.dispatchEvent(new Event("change", { bubbles: true }));
   });
 }
-part("#go").onclick = () => attempt(() => start("forecast"), () => start("forecast"));
+part("#go").onclick = () => attempt(forecast, forecast);
 part("#working button").onclick = () => attempt(() => call("DELETE", `/jobs/${followed}`));
 part("iframe").onload = ({ target }) => {
   const { body } = target.contentDocument;

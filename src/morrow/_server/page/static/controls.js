@@ -38,8 +38,8 @@ const columns = {
     control.names = names;
     control.ticked = value ?? (control.id === "hierarchy" ? [] : (file.found?.[control.id] ?? []));
     if (control.id === "hierarchy") {
-      if (value?.[0]?.includes("/")) control.querySelector(".nested").checked = true;
-      control.ticked = control.ticked.flatMap((chain) => chain.split("/"));
+      control.ticked = control.ticked.flatMap((chain) => (names.includes(chain) ? chain : chain.split("/")));
+      if (control.ticked.length > value?.length) control.querySelector(".nested").checked = true;
     }
     for (const box of boxes.querySelectorAll("input")) box.checked = control.ticked.includes(box.value);
   },
@@ -74,10 +74,14 @@ const table = {
     chosen.hidden = typeof value !== "string";
     chosen.firstChild.textContent = file.names[value] ?? "";
     const rows = control.querySelector(".rows");
-    if (rows && JSON.stringify(value) !== JSON.stringify(table.answer(control))) {
-      rows.replaceChildren();
-      for (const row of Array.isArray(value) ? value.slice(1) : []) addRow(control, file, row);
-    }
+    if (!rows || !file.found) return;
+    const names = cellsOf(control, file).map(([name]) => name);
+    const stale = [...rows.children].some((row) => String([...row.querySelectorAll("input")].map(({ name }) => name)) !== String(names));
+    if (!stale && JSON.stringify(value) === JSON.stringify(table.answer(control))) return;
+    rows.replaceChildren();
+    const [header, ...typed] = Array.isArray(value) ? value : [];
+    for (const row of typed) addRow(control, file, names.map((name) => row[header.indexOf(name)]));
+    if (header && String(header) !== String(names)) control.dispatchEvent(new Event("change", { bubbles: true }));
   },
   answer(control) {
     const rows = [...control.querySelectorAll(".rows > div")].map((row) => [...row.querySelectorAll("input")]);
@@ -86,16 +90,20 @@ const table = {
   },
 };
 
-export function addRow(control, { found }, values = []) {
+/** Each cell's column, label and type. */
+function cellsOf(control, { found }) {
   const day = typeof found.end === "number" ? "number" : "date";
   const moment = day === "date" && !["days", "weekdays", "weeks", "months", "quarters", "years"].includes(found.unit) ? "datetime-local" : day;
   const period = [["start", "From", day], ["end", "Until", day]];
-  const cells = {
+  return {
     events: [["name", "Name", "text"], ...period],
     ignore: period,
     override: [...found.id.map((name) => [name, name, "text"]), [found.time, found.time, moment], ...found.target.map((name) => [name, name, "number"])],
   }[control.id];
-  const row = element("div", {}, cells.map(([name, label, type], k) => element("label", {}, label, element("input", { name, type, step: type === "number" ? "any" : "", value: values[k] ?? "" }))));
+}
+
+export function addRow(control, file, values = []) {
+  const row = element("div", {}, cellsOf(control, file).map(([name, label, type], k) => element("label", {}, label, element("input", { name, type, step: type === "number" ? "any" : "", value: values[k] ?? "" }))));
   const onclick = () => {
     row.remove();
     control.dispatchEvent(new Event("change", { bubbles: true }));

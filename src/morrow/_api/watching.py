@@ -1,0 +1,84 @@
+"""`anomalies`, for a fitted model: judged, then returned, written, drawn and reported."""
+
+from bisect import bisect_left
+from dataclasses import replace
+from typing import Any
+
+from morrow._api.arguments import file_of, tell, write
+from morrow._api.delivery import Order, history_for, save_figure, save_page
+from morrow._core.messages import MorrowError, Note
+from morrow._core.options import ReadOptions, plain
+from morrow._core.panel import Panel
+from morrow._engine import Forecaster
+from morrow._io.hierarchy import ending_together, rolled_up
+from morrow._io.knowledge import informed_like
+from morrow._io.layout import History
+from morrow._io.merging import in_order, merged
+from morrow._io.output import check_table_path
+from morrow._io.source import with_future
+from morrow._storage.model_file import ModelState
+from morrow._tasks.anomalies import judge
+
+RATE, MOST_RATE = 0.001, 0.1
+_FEWEST_STEPS = 4
+
+
+def check_order(rate: Any, order: Order) -> float:
+    check_table_path(file_of(order.output))
+    if not (isinstance(rate := plain(rate), float) and 0 < rate <= MOST_RATE):
+        raise MorrowError(f"rate is a share above 0 and up to {MOST_RATE}, such as {RATE}; got {rate!r}.")
+    return rate
+
+
+def first_rows(panel: Panel, train: Any) -> Panel:
+    """`panel` up to one time: after the share `train` of its rows, or after so many steps."""
+    train, first, span = plain(train), int(panel.starts.min()), int(panel.ends.max() - panel.starts.min())
+    steps = train if isinstance(train, int) else 0
+    if isinstance(train, float) and 0 < train < 1:
+        wanted = round(train * panel.lengths.sum())
+        steps = bisect_left(
+            range(span), wanted, key=lambda k: panel.until(first + k - panel.starts).lengths.sum()
+        )
+    if not _FEWEST_STEPS <= steps < span:
+        raise MorrowError(
+            f"train is a share between 0 and 1, or a whole number of steps. It must leave at least "
+            f"{_FEWEST_STEPS} of the data's {span:,} steps to fit on, and one to judge; got {train!r}."
+        )
+    return panel.until(first + steps - panel.starts)
+
+
+def newer_rows(state: ModelState, data: Any, reading: ReadOptions, events: Any) -> tuple[History, int]:
+    """`data` after the model's own history, and the tick from which its rows are new to the fit."""
+    if state.forecaster.general:
+        raise MorrowError(
+            "A pretrained model keeps no record of its data. Use morrow.anomalies, with it as init."
+        )
+    history = history_for(state, data, reading, events)
+    since = max(int(state.forecaster.template.ends.max()), int(history.panel.starts.min()))
+    if data is not None and state.history:
+        both = replace(in_order(merged(state.history, history).history), notes=history.notes)
+        history = informed_like(both, history.panel.schema, state.reading_with(reading))
+    return history, since
+
+
+def deliver_anomalies(forecaster: Forecaster, history: History, since: int, rate: float, order: Order) -> Any:
+    history = ending_together(history, forecaster.horizon)
+    if order.future is not None:
+        history = with_future(history, order.future, forecaster.horizon, forecaster.horizon)
+    history = rolled_up(history)
+    tell(history.notes, progress=False)
+    judgement = judge(forecaster, history, since, rate)
+    frame, incidents = judgement.frame(), len(judgement.incidents())
+    text = f"{frame['anomaly'].sum():,} of {len(frame):,} rows raise an alarm, in {incidents:,} incident(s)."
+    tell([Note(text, "rate")], order.progress)
+    write([frame], order.output)
+    if order.plot:
+        from morrow._report.figures import figure
+        from morrow._report.incidents import incident_view
+
+        save_figure(figure(incident_view(judgement)), order.plot)
+    if order.report:
+        from morrow._report.page import anomaly_page
+
+        save_page(anomaly_page(judgement), order.report)
+    return history.layout.native(frame)

@@ -1,0 +1,176 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.signal import lfilter
+
+import morrow
+from morrow._cli import main
+from morrow._core.forecast import DECILES, normal_scores
+from morrow._tasks.anomalies.evidence import Tail
+from morrow._tasks.anomalies.expectation import corrected
+
+pytestmark = pytest.mark.filterwarnings("ignore::morrow.MorrowWarning", "error::RuntimeWarning")
+QUICK = {"model": "linear", "progress": False}
+
+
+def hourly(rows=2400, seed=0):
+    noise = np.random.default_rng(seed).normal(size=rows)
+    y = 50 + 10 * np.sin(2 * np.pi * np.arange(rows) / 24) + noise
+    return pd.DataFrame({"time": pd.date_range("2024", periods=rows, freq="h"), "y": y})
+
+
+def judged(data, train=800, **options):
+    return morrow.anomalies(data, train=train, **QUICK | options).set_axis(range(train, len(data)))
+
+
+@pytest.mark.parametrize("incident", ["spike", "level", "spread", "calm", "stuck"])
+def test_each_kind_of_incident_is_found_and_a_lasting_one_becomes_normal(incident):
+    data, usual = hourly(), 50 + 10 * np.sin(2 * np.pi * np.arange(2400) / 24)
+    noise, later = data["y"] - usual, data.index >= 1500
+    data["y"] = {
+        "spike": data["y"] + 8 * (data.index == 1500),
+        "level": data["y"] + 2.5 * later,
+        "spread": usual + noise * np.where(later, 2.5, 1),
+        "calm": usual + noise * np.where(later, 0.1, 1),
+        "stuck": data["y"].mask(later & (data.index < 1520)).ffill(),
+    }[incident]
+    alarms = judged(data)["anomaly"]
+    assert alarms.loc[1500:1560].any()
+    assert alarms.loc[:1499].sum() <= 3 and alarms.loc[1900:].sum() <= 3
+
+
+def test_one_incident_does_not_hide_the_next_or_echo():
+    data = hourly()
+    data.loc[[1500, 1507, 1540, 2000], "y"] += [1000, 9, -9, 9]
+    found = judged(data)
+    assert found["anomaly"].loc[[1500, 1507, 1540, 2000]].all() and found["anomaly"].loc[1500:1600].sum() <= 6
+    assert found["score"].idxmax() == 1500
+    outside = (found["actual"] < found["low"]) | (found["actual"] > found["high"])
+    assert found["anomaly"][outside].all() and outside[2000]
+
+
+@pytest.mark.parametrize("model", ["linear", "ets", "auto"])
+def test_a_row_never_changes_an_earlier_score(model):
+    data = hourly(900).assign(other=lambda rows: rows["y"][::-1].to_numpy())
+    fitted = morrow.fit(data[:500], 13, model=model, steps=2, progress=False)
+    changed = data.assign(y=data["y"].mask(data.index >= 700, -500))
+    before, after, cut = (
+        fitted.anomalies(x).groupby("variable").head(200) for x in (data, changed, data[:700])
+    )
+    for other in (after, cut):
+        np.testing.assert_allclose(
+            other[["expected", "high", "score"]], before[["expected", "high", "score"]], atol=1e-3
+        )
+
+
+@pytest.mark.parametrize("kind", ["normal", "heavy", "counts"])
+def test_about_rate_of_ordinary_rows_are_flagged(kind):
+    rng, shape = np.random.default_rng(1), (1500, 20)
+    values = {
+        "normal": rng.normal(size=shape),
+        "heavy": rng.standard_t(3, shape),
+        "counts": rng.poisson(2, shape),
+    }
+    data = pd.DataFrame(values[kind], pd.date_range("2020", periods=1500)).add_prefix("s")
+    found = morrow.anomalies(data, train=0.3, rate=0.01, **QUICK)
+    assert 0.005 < found["anomaly"].mean() < 0.02
+    assert 0.0005 < (found["score"] > 3).mean() < 0.002
+
+
+def test_holidays_and_events_that_the_model_knows_raise_no_alarm():
+    days = pd.date_range("2021", "2024-12-31")
+    closed, fair = (
+        (days.month == 12) & (days.day == 25),
+        (days.month == 6) & (days.day == 9) & (days.year > 2022),
+    )
+    data = pd.DataFrame(
+        {"date": days, "y": (100 + np.random.default_rng(0).normal(0, 2, len(days))) * ~closed + 60 * fair}
+    )
+    events = pd.DataFrame({"name": "Fair", "start": days[fair]})
+    special = np.flatnonzero(closed | fair)[1:]
+    assert judged(data, 500)["anomaly"][special[:2]].all()
+    assert not judged(data, 500, holidays="US", events=events)["anomaly"][special].any()
+
+
+def test_new_rows_alone_are_judged_as_they_are_with_their_history(tmp_path, capsys):
+    data = hourly(700)
+    data.loc[650, "y"] += 12
+    data.loc[640, "y"] = np.nan
+    morrow.fit(data[:600], 12, output=tmp_path / "m.morrow", **QUICK)
+    whole = (model := morrow.load(tmp_path / "m.morrow")).anomalies(data)
+    assert list(whole) == ["time", "variable", "actual", "expected", "low", "high", "score", "anomaly"]
+    assert len(whole) == 99 and whole["time"][whole["score"].idxmax()] == data["time"][650]
+    for other in (model.anomalies(data[600:]), model.update(data[600:]).anomalies()):
+        assert list(other["anomaly"]) == list(whole["anomaly"])
+    assert len(model.update(data[600:690]).anomalies(data[690:])) == 10
+    data[600:].to_csv(tmp_path / "new.csv", index=False)
+    with pytest.raises(SystemExit):
+        main(["anomalies", str(tmp_path / "new.csv"), "--from", str(tmp_path / "m.morrow")])
+    assert capsys.readouterr().out.count("True") == whole["anomaly"].sum()
+
+
+def test_a_grid_a_hierarchy_and_a_constant_are_judged():
+    city = morrow.example("city")
+    city["trips"][600, 3, 3], city["trips"][:, 0, 0] = 300, np.nan
+    worst = morrow.anomalies(city, train=0.5, **QUICK).nlargest(1, "score").iloc[0]
+    assert (worst["lat"], worst["actual"]) == (52.51, 300)
+    sales = (
+        morrow.example()
+        .drop(columns="promo")
+        .assign(sales=7.0)
+        .query("store != 'Market' or date > '2025-06'")
+    )
+    sales.loc[sales.index[-5], "sales"] = 8
+    found = morrow.anomalies(sales, hierarchy="store", **QUICK).query("date > '2025-12'")
+    assert set(found.loc[found["anomaly"], "rollup"]) == {"series", "total"}
+    assert np.isfinite(found[["expected", "low", "high", "score"]]).all(axis=None)
+
+
+def test_the_plot_and_the_report_show_incidents(tmp_path, visit, barriers):
+    data = hourly(1400)
+    data.loc[[1200, 1203], "y"] += [15, 30]
+    found = judged(data, plot=tmp_path / "p.svg", report=tmp_path / "r.html", rate=0.0005)
+    assert "#b4501e" in (tmp_path / "p.svg").read_text()
+    with visit((tmp_path / "r.html").as_uri()) as page:
+        cells = page.locator("#incidents tbody tr").first.locator("td").all_inner_texts()
+        assert cells[1].startswith("20 Feb 2024, 00:00 to 20 Feb 2024, 0") and "spike" in cells[2]
+        assert float(cells[3]) == pytest.approx(found["score"].max(), abs=0.051)
+        page.locator("#forecast-chart summary").click()
+        row = (
+            page.locator("#forecast-chart tr", has_text="20 Feb 2024, 03:00").locator("td").all_inner_texts()
+        )
+        assert float(row[1]) == float(row[2]) == pytest.approx(data["y"][1203], abs=1e-3)
+        assert barriers(page) == []
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"train": 1.0}, "train is"),
+        ({"train": 100}, "train is"),
+        ({"train": "a"}, "train is"),
+        ({"rate": 0.5}, "rate is"),
+    ],
+)
+def test_what_cannot_be_judged_is_refused(options, message):
+    with pytest.raises(morrow.MorrowError, match=message):
+        morrow.anomalies(hourly(100), **options)
+    with pytest.raises(morrow.MorrowError, match="no row is later"):
+        morrow.fit(hourly(100), 1, **QUICK).anomalies(hourly(100))
+
+
+def test_correcting_a_stale_forecast_recovers_the_one_step_error():
+    shocks = np.random.default_rng(0).normal(size=(1, 300, 13))
+    actual = lfilter([1], [1, -0.9], shocks)
+    widths = (
+        np.sqrt(np.cumsum(0.81 ** np.arange(13)))[:, None] * normal_scores(DECILES) + 0 * actual[..., None]
+    )
+    _, now = corrected(actual, widths)
+    np.testing.assert_allclose((actual.ravel() - now.mean[0])[1300:], shocks.ravel()[1300:], atol=0.5)
+    assert np.std(now.standardised(actual.reshape(1, -1))[0, 1300:]) == pytest.approx(1, abs=0.1)
+
+
+def test_a_tail_inverts():
+    tail = Tail.of(np.abs(np.random.default_rng(0).standard_t(4, (3, 900))))
+    for surprise in (0.5, 1.6, 3, 7):
+        np.testing.assert_allclose(tail.surprise(tail.sign(surprise)), surprise)
