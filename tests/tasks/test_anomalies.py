@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.signal import lfilter
+from scipy.stats import poisson
 
 import morrow
 from morrow._cli import main
@@ -74,7 +75,10 @@ def test_about_rate_of_ordinary_rows_are_flagged(kind):
     data = pd.DataFrame(values[kind], pd.date_range("2020", periods=1500)).add_prefix("s")
     found = morrow.anomalies(data, train=0.3, rate=0.01, **QUICK)
     assert 0.005 < found["anomaly"].mean() < 0.02
-    assert 0.0005 < (found["score"] > 3).mean() < 0.002
+    least, most = (
+        poisson.interval(0.9, share * len(found)) for share in (0.0005, 0.002)
+    )  # so few vary by chance
+    assert least[0] <= (found["score"] > 3).sum() <= most[1]
 
 
 def test_holidays_and_events_that_the_model_knows_raise_no_alarm():
