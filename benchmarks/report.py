@@ -17,7 +17,7 @@ from playwright.sync_api import sync_playwright
 import morrow
 
 SERIES, DAYS, HORIZON, LOADS = 1000, 1096, 28, 5
-# A time runs until the series' name is shown, which follows its charts, and that frame is painted.
+# A time runs until the series' name is shown, which follows the charts in sight, and that frame is painted.
 SHOWN = """async (place) => {
   const button = document.querySelectorAll("#list [data-place]")[place], started = performance.now();
   button?.click();
@@ -46,7 +46,7 @@ if __name__ == "__main__":
             page = browser.new_page(viewport={"width": 1280, "height": 900})
             page.goto(report.as_uri())
             loads.append(page.evaluate(SHOWN, -1))
-            page.locator("#series").scroll_into_view_if_needed()
+            page.locator("#forecast").evaluate("node => node.scrollIntoView()")
             switches += [page.evaluate(SHOWN, place) for place in range(1, 21)]
             whole = not page.locator("#left-out").count()
             page.close()

@@ -16,6 +16,7 @@ from morrow._core.windows import Windows
 from morrow._engine import FitRequest, fit, predict_means
 from morrow._evaluation import backtest as backtesting
 from morrow._io.source import load
+from morrow._training.loop import State
 from morrow._training.run import Budget, Run
 from morrow.models._contract import Task
 
@@ -38,8 +39,16 @@ def task(steps):
 
 
 def step(model=MODEL):
-    """Batches are drawn and gathered within the time, and the network is built within it too."""
-    return timeit.timeit(lambda: model.fit(task(STEPS)), number=1) / STEPS
+    """As for the peer, from the end of the first step to that of the last. Batches are gathered within it."""
+    ends, update = [], State.update
+
+    def timed_update(*arguments):
+        update(*arguments)
+        ends.append(time.perf_counter())
+
+    with patch.object(State, "update", timed_update):
+        model.fit(task(STEPS + 1))
+    return (ends[-1] - ends[0]) / STEPS
 
 
 def authors_step():

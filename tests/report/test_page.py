@@ -230,6 +230,6 @@ def test_notebooks_get_escaped_tables(shops):
 def test_drawing_libraries_load_only_when_used():
     code = (
         "import sys, morrow; morrow.forecast(morrow.example(), 3, model='naive');"
-        "sys.exit(bool({'matplotlib', 'jinja2', 'PIL'} & {*sys.modules}))"
+        "sys.exit(bool({'matplotlib', 'jinja2', 'PIL', 'fastapi', 'scipy.signal'} & {*sys.modules}))"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0

@@ -6,6 +6,7 @@
 
 const OPACITY = { band: 0.2, span: 0.22 };
 const ZOOM = 0.6;
+const OUT_OF_SIGHT_MILLISECONDS = 300;
 
 class Chart extends Plot {
   constructor(figure) {
@@ -29,8 +30,23 @@ class Chart extends Plot {
       return element("li", { "data-kind": kind, style: `--colour:${paint};--opacity:${opacity}` }, name);
     });
     this.figure.querySelector(".key").replaceChildren(...key);
-    this.draw([this.sheet.from ? { startValue: sheet.at[this.sheet.from] } : {}]);
+    const { top, bottom } = this.figure.getBoundingClientRect();
+    clearTimeout(this.waiting);
+    this.waiting = setTimeout(() => this.begin(), OUT_OF_SIGHT_MILLISECONDS);
+    if ((top < innerHeight && bottom > 0) || this.details.open) this.begin();
+  }
+
+  /** The first drawing of a sheet, which waits a moment if it is out of sight. */
+  begin() {
+    clearTimeout(this.waiting);
+    this.waiting = null;
+    this.draw([this.sheet.from ? { startValue: this.sheet.at[this.sheet.from] } : {}]);
     this.tabulate();
+  }
+
+  zooms() {
+    if (this.waiting) this.begin();
+    return super.zooms();
   }
 
   draw([zoom]) {

@@ -55,7 +55,7 @@ class Plot {
     this.figure = figure;
     this.box = figure.querySelector(".plot");
     this.chart = echarts.init(this.box);
-    const redraw = () => this.box.clientWidth && this.drawn && this.draw(this.zooms());
+    const redraw = () => this.box.clientWidth && (this.drawn || this.waiting) && this.draw(this.zooms());
     new ResizeObserver(() => this.box.clientWidth !== this.chart.getWidth() && redraw()).observe(figure);
     for (const query of ["print", "(prefers-color-scheme: dark)"]) matchMedia(query).addEventListener("change", redraw);
     // ECharts would take every turn of the wheel, and the page would stop scrolling.

@@ -9,8 +9,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.ndimage import maximum_filter1d
-from scipy.signal import lfilter
 
 from morrow._core.arrays import Array, delayed, filled, picked, ratio
 from morrow._core.forecast import normal_scores
@@ -58,6 +56,8 @@ def signs(actual: np.ndarray, error: np.ndarray, innovation: np.ndarray) -> np.n
 
 def _evidence(terms: np.ndarray, span: int) -> np.ndarray:
     """Their sum, fading over about `span` rows. Of independent standard terms it is standard too."""
+    from scipy.signal import lfilter  # not above, since every command would wait a second for it
+
     fade = 1 - 2 / (span + 1)
     return np.asarray(lfilter([np.sqrt(1 - fade**2)], [1, -fade], terms))
 
@@ -201,5 +201,7 @@ def _highest_before(values: np.ndarray, rows: int) -> np.ndarray:
 
 def _highest(values: np.ndarray, rows: int) -> np.ndarray:
     """Of the newest `rows` up to each."""
+    from scipy.ndimage import maximum_filter1d
+
     rows = min(rows, values.shape[-1])
     return np.asarray(maximum_filter1d(values, rows, origin=(rows - 1) // 2, mode="nearest"))
