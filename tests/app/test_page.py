@@ -53,8 +53,12 @@ def test_a_planner_gets_the_librarys_forecast(app, visit, barriers, width, schem
 
         page.reload()
         report = page.frame_locator("iframe")
-        report.locator("#forecast-chart .plot").press("End")
-        shown = report.locator("#forecast-chart .readout span").nth(1).text_content()
+        report.locator("#series h3:not(:empty)").wait_for()
+        report.locator("#forecast-chart summary").press("Enter")
+        last = report.locator("#forecast-chart tbody tr").last
+        last.wait_for()
+        headings = report.locator("#forecast-chart th").all_text_contents()
+        shown = last.locator("td").nth(headings.index("Forecast (mean)")).text_content()
         assert float(shown.replace(",", "")) == pytest.approx(expected["mean"].iloc[-1], abs=0.051)
         assert "--" not in report.locator("main").inner_text()
         assert page.locator("#override [name=sales]").input_value() == "500"

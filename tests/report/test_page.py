@@ -9,7 +9,7 @@ import xarray as xr
 import morrow
 from morrow._report import words
 from morrow._report.maps import Maps
-from morrow._report.packing import Timeline, packed, thinned
+from morrow._report.packing import Timeline, decimals, packed, thinned
 
 
 def test_the_verdict_is_that_of_a_backtest_with_the_same_options(shops, report, said, capsys):
@@ -186,6 +186,10 @@ def test_small_new_values_of_a_series_that_was_large_keep_their_digits(report, h
     data = pd.DataFrame({"date": pd.date_range("2024", periods=100), "y": np.repeat([5e4, 0.255], [70, 30])})
     morrow.forecast(data, 1, model="naive", report=report)
     assert held()[1]["y"]["forecast"]["mean"] == [0.255]
+
+
+def test_a_nearly_flat_forecast_asks_for_no_more_digits():
+    assert decimals(np.array([8.1, 8.6, 8.4]), 8.5 + 1e-9 * np.arange(9)) == 4
 
 
 def test_months_of_a_constant_have_no_change(report, held):

@@ -13,7 +13,7 @@ from morrow._report import words
 from morrow._report.traces import is_dated, positions
 
 _MILLISECONDS = 86_400_000
-_MOST_DECIMALS = 20
+_MOST_DECIMALS, _MOST_FOR_CHANGE = 20, 9  # a smaller change is only the rounding of a float
 
 
 def packed(document: Any) -> str:
@@ -22,13 +22,17 @@ def packed(document: Any) -> str:
     return base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
 
 
-def decimals(values: np.ndarray) -> int:
-    """Enough for five digits of a typical value, and for three of a typical change."""
-    values, found = values[np.isfinite(values)].astype(float), [0]
-    for sizes, digits in ((np.abs(values), 5), (np.abs(np.diff(values)), 3)):
-        if sizes.any():
-            found.append(digits - 1 - math.floor(math.log10(np.median(sizes[sizes > 0]))))
-    return min(max(found), _MOST_DECIMALS)
+def decimals(values: np.ndarray, *others: np.ndarray) -> int:
+    """Enough for five digits of a typical value, also in `others`, and for three of a typical change."""
+    values = values[np.isfinite(values)].astype(float)
+    own = _places(values, 5)
+    change = min(_places(np.diff(values), 3), own + _MOST_FOR_CHANGE)
+    return min(max(0, own, change, *(_places(other, 5) for other in others)), _MOST_DECIMALS)
+
+
+def _places(values: np.ndarray, digits: int) -> int:
+    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
+    return digits - 1 - math.floor(math.log10(np.median(sizes))) if len(sizes) else 0
 
 
 def rounded(values: Any, places: int) -> Any:

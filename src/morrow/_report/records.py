@@ -73,9 +73,7 @@ class Records:
         kept = thinned(values, self._points) | times.isin(outliers)
         series = int(window.series[0])
         part, row = self._forecasts.get(series, (None, 0))
-        places = max(
-            map(decimals, [values[kept], values[-_LATEST:], *([part.forecast.mean[row]] if part else [])])
-        )
+        places = decimals(values[kept], values[-_LATEST:], *([part.forecast.mean[row]] if part else []))
         record: Record = {
             "decimals": places,
             "history": {"times": self.timeline.steps(times[kept]), "values": rounded(values[kept], places)},

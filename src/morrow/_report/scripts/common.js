@@ -60,7 +60,7 @@ class Plot {
     for (const query of ["print", "(prefers-color-scheme: dark)"]) matchMedia(query).addEventListener("change", redraw);
     // ECharts would take every turn of the wheel, and the page would stop scrolling.
     this.box.addEventListener("wheel", (event) => event.ctrlKey || event.stopPropagation(), { capture: true });
-    this.box.addEventListener("keydown", (event) => event.ctrlKey || event.metaKey || (this.key(event.key) && event.preventDefault()));
+    this.box.addEventListener("keydown", (event) => event.ctrlKey || event.metaKey || ((this.drawn || this.waiting) && this.key(event.key) && event.preventDefault()));
     this.box.addEventListener("blur", () => this.chart.dispatchAction({ type: "hideTip" }));
   }
 

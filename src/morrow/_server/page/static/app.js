@@ -244,8 +244,9 @@ async function follow({ key, asked: asking }) {
 function showResult(key, result) {
   const link = (kind, words) => element("a", { className: "button", href: `/jobs/${key}/${kind}`, download: "" }, words);
   const { typed } = result;
+  const print = element("button", { type: "button", onclick: () => part("iframe").contentWindow.print() }, "Print");
   const kinds = Object.keys(DOWNLOADS).filter((kind) => kind in result.files);
-  part(".downloads").replaceChildren(...kinds.map((kind) => link(kind, DOWNLOADS[kind])), ...typed.map((name) => link(name, `Your ${name}.csv`)));
+  part(".downloads").replaceChildren(...kinds.map((kind) => link(kind, DOWNLOADS[kind])), ...typed.map((name) => link(name, `Your ${name}.csv`)), print);
   part(".remarks").textContent = result.remarks.join(" ");
   part("#command").textContent = result.command;
   part("#python").textContent = result.python;
