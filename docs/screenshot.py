@@ -27,7 +27,7 @@ def pictures(address: str) -> list[Image.Image]:
         page.get_by_role("button", name="shop sales").click()
         page.get_by_label("Country").select_option("DE")
         page.get_by_label("Quick").check()
-        form = picture(page.locator("#form"), 490)
+        form = picture(page.locator("#form"), 461)
         page.get_by_role("button", name="Forecast", exact=True).click()
         report = page.frame_locator("iframe")
         report.locator("#forecast-chart .plot").hover(position={"x": 600, "y": 80})
