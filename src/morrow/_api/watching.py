@@ -68,7 +68,7 @@ def deliver_anomalies(forecaster: Forecaster, history: History, since: int, rate
     history = rolled_up(history)
     tell(history.notes, progress=False)
     judgement = judge(forecaster, history, since, rate)
-    frame, incidents = judgement.frame(), len(judgement.incidents())
+    frame, incidents = judgement.frame(), len(judgement.incidents)
     text = f"{frame['anomaly'].sum():,} of {len(frame):,} rows raise an alarm, in {incidents:,} incident(s)."
     tell([Note(text, "rate")], order.progress)
     write([frame], order.output)

@@ -22,11 +22,12 @@ from morrow._evaluation.backtest import (
 )
 from morrow._io.layout import History
 from morrow._report import words
-from morrow._report.traces import Total, period_steps
+from morrow._report.traces import Total, names_of, period_steps
 from morrow._tasks.totals import block_sums
 from morrow.models import SeasonalNaive
 
 YARDSTICK = SeasonalNaive.name
+SERIES_SCORES = ("mae", "wape", "mase", "bias", "coverage")
 _MOST_VALUES = 2_000_000  # beyond this many forecasts, a report's backtest takes fewer windows
 _TIE = 0.02
 _INTERVALS = ((0.1, 0.9), (0.2, 0.8), (0.3, 0.7), (0.4, 0.6))
@@ -157,9 +158,7 @@ class Assessment:
         return history.layout.keys(history.panel, *np.divmod(series, history.panel.channels))
 
     def names(self, series: Sequence[Any] | np.ndarray) -> list[str]:
-        panel = self.past.history.panel
-        keys = self.keys(np.asarray(series, int))
-        return words.series_names(keys, variable=panel.variables > 1, grid=bool(panel.grid))
+        return names_of(self.past.history, np.asarray(series, int))
 
     @property
     def _measure(self) -> str:
@@ -168,8 +167,7 @@ class Assessment:
 
     @cached_property
     def _by_series(self) -> pd.DataFrame:
-        table = score_table(self.past, "series")
-        return table[["model", "mae", "wape", "mase", "bias", "coverage"]]
+        return score_table(self.past, "series")[["model", *SERIES_SCORES]]
 
     @cached_property
     def _by_step(self) -> pd.DataFrame:

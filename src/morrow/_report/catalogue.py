@@ -18,7 +18,7 @@ from morrow._io.layout import History
 from morrow._report import words
 from morrow._report.assessment import Assessment
 from morrow._report.packing import rounded
-from morrow._report.traces import Total, largest, steps_covered
+from morrow._report.traces import Total, largest, names_of, steps_covered
 from morrow._report.views import typical_size
 from morrow._tasks.anomalies import Judgement
 
@@ -119,9 +119,7 @@ class Catalogue:
             bias = ratio(scores["bias"].to_numpy(), level.reindex(self.tested).to_numpy())
             found |= {"error": rounded(scores["wape"], 3), "bias": rounded(bias, 3)}
         if not panel.rollup:
-            return found | {
-                "names": words.series_names(self.keys, variable=panel.variables > 1, grid=bool(panel.grid))
-            }
+            return found | {"names": names_of(self.history, self.series)}
         keys, level = (
             self.keys.drop(columns=rollup_column(panel.schema)),
             panel.rollup.level[self.windows.item],

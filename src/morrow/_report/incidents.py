@@ -9,7 +9,7 @@ import pandas as pd
 from morrow._report import words
 from morrow._report.packing import Timeline, decimals, rounded, thinned
 from morrow._report.records import MOST_RECORDS, Record, points_within
-from morrow._report.traces import Fan, Trace
+from morrow._report.traces import Fan, Trace, names_of
 from morrow._report.views import View
 from morrow._tasks.anomalies import Judgement
 
@@ -20,13 +20,13 @@ _MOST_LISTED = 100
 def incident_view(judgement: Judgement) -> View:
     """The series with the most surprising rows."""
     series, traces = _by_surprise(judgement), []
-    for number, name in zip(series, _names(judgement, series[:_MOST_DRAWN]), strict=False):
+    for number, name in zip(series, names_of(judgement.history, series[:_MOST_DRAWN]), strict=False):
         rows = _shown(judgement, number, _DRAWN_POINTS)
         times, place = judgement.times(0 * rows + number, rows), (number, rows)
         fan = Fan(
             times, judgement.expected[place], {"ordinary": (judgement.low[place], judgement.high[place])}
         )
-        spells = judgement.incidents().query("series == @number")[["first", "last"]].to_numpy()
+        spells = judgement.incidents.query("series == @number")[["first", "last"]].to_numpy()
         traces.append(
             Trace(
                 name,
@@ -42,20 +42,20 @@ def incident_view(judgement: Judgement) -> View:
 
 def incident_rows(judgement: Judgement) -> list[dict[str, Any]]:
     """The most surprising, for a table."""
-    found = judgement.incidents()[:_MOST_LISTED]
+    found = judgement.incidents[:_MOST_LISTED]
     if found.empty:
         return []
     series = found["series"].to_numpy()
     ends = words.moments(judgement.times(series.repeat(2), found[["first", "last"]].to_numpy().ravel()))
     spans = [" to ".join(dict.fromkeys(pair)) for pair in zip(ends[::2], ends[1::2], strict=True)]
-    return list(found.assign(name=_names(judgement, series), span=spans).to_dict("records"))
+    return list(found.assign(name=names_of(judgement.history, series), span=spans).to_dict("records"))
 
 
 def incident_records(
     judgement: Judgement, listed: np.ndarray, timeline: Timeline
 ) -> Iterator[tuple[int, Record]]:
     """As `Records`, for the `listed` series, the most surprising first."""
-    series, incidents = _by_surprise(judgement), judgement.incidents()
+    series, incidents = _by_surprise(judgement), judgement.incidents
     series = series[np.isin(series, listed)][:MOST_RECORDS]
     for number, place in zip(series, pd.Index(listed).get_indexer(pd.Index(series)).tolist(), strict=True):
         rows = _shown(judgement, number, points_within(5 * len(series)))
@@ -95,9 +95,3 @@ def _by_surprise(judgement: Judgement) -> np.ndarray:
 
 def _shown(judgement: Judgement, series: int, most: int) -> np.ndarray:
     return np.flatnonzero(thinned(judgement.actual[series], most) | judgement.anomaly[series])
-
-
-def _names(judgement: Judgement, series: np.ndarray) -> list[str]:
-    panel, windows = judgement.history.panel, judgement.windows[series]
-    keys = judgement.history.layout.keys(panel, windows.item, windows.channel)
-    return words.series_names(keys, variable=panel.variables > 1, grid=bool(panel.grid))

@@ -23,7 +23,7 @@ from morrow._report.catalogue import Catalogue
 from morrow._report.incidents import incident_records, incident_rows
 from morrow._report.packing import Timeline, decimals, packed, rounded
 from morrow._report.records import Outlook, Records
-from morrow._report.traces import Fan, totals_name
+from morrow._report.traces import intervals, totals_name
 from morrow._report.views import backtest_maps, forecast_maps, totals_remark
 from morrow._tasks.anomalies import Judgement
 
@@ -89,7 +89,7 @@ def anomaly_page(judgement: Judgement) -> str:
         judgement,
         (),
         incidents=incident_rows(judgement),
-        found=len(judgement.incidents()),
+        found=len(judgement.incidents),
         rows=int(judged.sum()),
         alarms=int(judgement.anomaly.sum()),
         rate=judgement.rate,
@@ -137,8 +137,8 @@ def _data(catalogue: Catalogue, shown: Outlook | Judgement | None) -> dict[str, 
     judged = incident_records(shown, catalogue.series, timeline) if isinstance(shown, Judgement) else None
     if outlook:
         levels = outlook.parts[0].forecast.levels
-        ends = Fan.of(pd.Index([]), np.empty(0), {level: np.array(k) for k, level in enumerate(levels)}).bands
-        about |= {"quantiles": levels, "bands": [(label, int(a), int(b)) for label, (a, b) in ends.items()]}
+        bands = [(label, *map(levels.index, ends)) for label, ends in intervals(levels).items()]
+        about |= {"quantiles": levels, "bands": bands}
     if assessment := catalogue.assessment:
         errors = np.array([assessment.by_step(name) for name in assessment.past.forecasts])
         steps = {"first": assessment.past.gap + 1, "decimals": (places := decimals(errors.ravel()))}

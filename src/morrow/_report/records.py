@@ -13,7 +13,7 @@ from morrow._core.windows import Windows
 from morrow._engine import Forecaster, Prediction, PredictRequest, predict
 from morrow._io.layout import History
 from morrow._report import words
-from morrow._report.assessment import Assessment
+from morrow._report.assessment import SERIES_SCORES, Assessment
 from morrow._report.catalogue import Catalogue
 from morrow._report.packing import Timeline, decimals, rounded, thinned
 from morrow._report.traces import Total, lead_in, observed
@@ -22,7 +22,6 @@ from morrow._tasks.explain import explain
 from morrow._tasks.explain.names import Names
 
 MOST_RECORDS = 5000
-SCORES = ("mae", "wape", "mase", "bias", "coverage")
 _VALUES = 2_200_000  # about what a page has room for
 _FEWEST_POINTS, _MOST_POINTS = 240, 20_000
 _MOST_TESTED_STEPS = 1000
@@ -209,10 +208,10 @@ class Records:
 
     @cached_property
     def _scores(self) -> tuple[pd.Index, np.ndarray]:
-        """The series' numbers, and [series, models, SCORES]."""
+        """The series' numbers, and [series, models, SERIES_SCORES]."""
         assessment = self.catalogue.assessment
         assert assessment
-        tables = [assessment.by_series(name)[list(SCORES)] for name in assessment.past.forecasts]
+        tables = [assessment.by_series(name)[list(SERIES_SCORES)] for name in assessment.past.forecasts]
         return tables[0].index, np.stack(tables, axis=1)
 
     def _backtest(self, assessment: Assessment, every: np.ndarray, places: int) -> Record:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from morrow._core.messages import MorrowError
 from morrow._report import words
-from morrow._report.traces import is_dated, largest, positions
+from morrow._report.traces import is_dated, largest, names_of, positions
 from morrow._report.views import MOST_SERIES, named, typical_size
 from morrow._tasks.explain import COMPONENT, LEVEL, OTHER, VALUE, Explanation
 
@@ -90,9 +90,7 @@ def explanation_view(explanations: Sequence[Explanation]) -> StackView:
 
 
 def _stacks(explanation: Explanation, rows: np.ndarray) -> Iterator[Stack]:
-    panel, windows, parts = explanation.history.panel, explanation.windows[rows], explanation.components()
-    keys = explanation.history.layout.keys(panel, windows.item, windows.channel)
-    names = words.series_names(keys, variable=panel.variables > 1, grid=bool(panel.grid))
+    names, parts = names_of(explanation.history, explanation.windows[rows].series), explanation.components()
     for name, row in zip(names, rows, strict=True):
         steps = np.flatnonzero(np.isfinite(explanation.total[row]))
         times = explanation.times[row * explanation.total.shape[1] + steps]

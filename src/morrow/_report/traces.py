@@ -1,6 +1,6 @@
 """One series' history and forecasts, ready for a page, a figure or a terminal to draw."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -11,7 +11,7 @@ from morrow._core.calendar import Calendar
 from morrow._core.calendar.inference import infer_calendar
 from morrow._core.windows import Windows
 from morrow._io.layout import History
-from morrow._report.words import duration
+from morrow._report.words import duration, series_names
 
 _DAY = 86_400
 
@@ -28,11 +28,8 @@ class Fan:
 
     @staticmethod
     def of(times: pd.Index, mean: np.ndarray, quantiles: Mapping[float, np.ndarray]) -> "Fan":
-        """With the widest interval that `quantiles` hold, and one about half as likely."""
-        levels = sorted(quantiles)
-        pairs = list(zip(levels[: len(levels) // 2], reversed(levels), strict=False))
-        shown = pairs[:1] + pairs[len(pairs) // 2 :][:1]
-        return Fan(times, mean, {_label(low, high): (quantiles[low], quantiles[high]) for low, high in shown})
+        shown = intervals(quantiles).items()
+        return Fan(times, mean, {label: (quantiles[low], quantiles[high]) for label, (low, high) in shown})
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +57,20 @@ class Trace:
             return x, np.arange(len(x))
         step = np.median(np.diff(positions(self.times))) if len(self.times) > 1 else 1
         return x + 0.35 * step * np.array([-1, 1]), np.zeros(2, int)
+
+
+def intervals(levels: Iterable[float]) -> dict[str, tuple[float, float]]:
+    """By their labels: the widest interval that `levels` hold, and one about half as likely."""
+    levels = sorted(levels)
+    pairs = list(zip(levels[: len(levels) // 2], reversed(levels), strict=False))
+    return {_label(*pair): pair for pair in pairs[:1] + pairs[len(pairs) // 2 :][:1]}
+
+
+def names_of(history: History, series: np.ndarray) -> list[str]:
+    """`series` are numbered as by `Windows.series`."""
+    panel = history.panel
+    keys = history.layout.keys(panel, *np.divmod(series, panel.channels))
+    return series_names(keys, variable=panel.variables > 1, grid=bool(panel.grid))
 
 
 def is_dated(times: pd.Index) -> bool:

@@ -20,11 +20,11 @@ from morrow._report.traces import (
     dated_by,
     largest,
     lead_in,
+    names_of,
     observed,
     period_steps,
     totals_name,
 )
-from morrow._report.words import series_names
 
 if TYPE_CHECKING:
     from morrow._report.maps import Maps
@@ -64,11 +64,8 @@ def forecast_view(parts: Sequence[Prediction], total: Total = None, wanted: Sequ
         chosen = named(history.layout.keys(panel, *np.divmod(series, panel.channels)), wanted)
     else:
         chosen = largest(sizes, MOST_SERIES)
-    keys = history.layout.keys(panel, *np.divmod(series[chosen], panel.channels))
     bounds, traces = np.cumsum([0, *(len(part.forecast.mean) for part in parts)]), []
-    for name, place in zip(
-        series_names(keys, variable=panel.variables > 1, grid=bool(panel.grid)), chosen, strict=True
-    ):
+    for name, place in zip(names_of(history, series[chosen]), chosen, strict=True):
         k = int(np.searchsorted(bounds, place, side="right")) - 1
         part, row = parts[k], place - bounds[k]
         own = part.forecast[row]

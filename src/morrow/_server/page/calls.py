@@ -54,14 +54,11 @@ class Calls:
         """What `FittedModel.forecast` is given."""
         names = (*_ASKING, "horizon") if self.saved else _ASKING[:-1]
         found = {name: self.options[name] for name in names if name in self.options}
-        shared = (
-            self.reading
-            if self._history
-            else {"dayfirst": self.options.get("dayfirst")}
-            if "events" in found
-            else {}
-        )
-        return found | {name: value for name, value in shared.items() if value is not None}
+        if self._history:
+            return found | self.reading
+        if "events" in found and "dayfirst" in self.options:  # all that a model can be told without data
+            found["dayfirst"] = self.options["dayfirst"]
+        return found
 
     @property
     def fitting(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Judging each row by what came before it: its `expectation`, and the `evidence` of an incident."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from morrow._core.forecast import DECILES, Forecast, normal_scores
 from morrow._core.messages import MorrowError
 from morrow._core.windows import Windows
 from morrow._engine import Forecaster
+from morrow._engine.occasions import DAY
 from morrow._io.future import supplied
 from morrow._io.layout import History
 from morrow._tasks.anomalies.evidence import KINDS, records, scored, signs
@@ -20,7 +22,6 @@ _WARM_ROWS, _WARM_FORECASTS = 1000, 250  # before the first judged row, to learn
 _VALUES_AT_ONCE = 1 << 19
 _OCCASION_DOUBT = 3.0  # times wider, since an effect is learned from few cases
 _JOINED = 10  # alarms so many rows apart are one incident
-_DAY = 86_400
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +38,7 @@ class Judgement:
     kind: np.ndarray
     rate: float
 
-    @property
+    @cached_property
     def anomaly(self) -> np.ndarray:
         return np.asarray(self.score > -np.log10(self.rate))
 
@@ -53,6 +54,7 @@ class Judgement:
         frame.insert(frame.shape[1] - 1, layout.time_column(panel, COLUMNS), self.times(*place))
         return frame.assign(**{name: getattr(self, name)[place] for name in COLUMNS})
 
+    @cached_property
     def incidents(self) -> pd.DataFrame:
         """Neighbouring alarms, joined, the most surprising first: `series`, its `first` row and `last`."""
         series, row = place = np.nonzero(self.anomaly)
@@ -140,7 +142,7 @@ def _occasions(series: Windows, rows: int, context: int) -> tuple[np.ndarray, np
     schema, calendar = series.panel.schema, series.panel.calendar
     occasion, unprecedented = np.zeros((2, len(series), rows), bool)
     # A week or a month that holds a holiday is too common to excuse.
-    count = len(schema.events) + (bool(schema.holidays) and (calendar.step_seconds or 0) <= _DAY)
+    count = len(schema.events) + (bool(schema.holidays) and (calendar.step_seconds or 0) <= DAY)
     columns = (
         series.known(context, rows)[..., -schema.computed :][..., :count] if count else np.empty((0, 0, 0))
     )
