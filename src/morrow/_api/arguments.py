@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from morrow._core.files import Location, check_folder, check_outputs, lies_in
-from morrow._core.messages import MorrowError, MorrowWarning, Note, unknown
+from morrow._core.messages import COLLECTED, MorrowError, MorrowWarning, Note, unknown
 from morrow._core.options import FitOptions, ReadOptions, at_least, plain, whole_number
 from morrow._core.panel import Panel
 from morrow._core.policy import MAX_HORIZON
@@ -175,6 +175,9 @@ def write(pieces: Iterable[Any], output: Location | None, sheets: Sheets | None 
 
 def tell(notes: Iterable[Note], progress: bool | None = None) -> None:
     """Warnings are MorrowWarnings. Decisions go to standard error, unless `progress` is False."""
+    if (collected := COLLECTED.get()) is not None:
+        collected.extend(note for note in notes if note.warning or progress is not False)
+        return
     for note in notes if World.launched().leads else ():
         if note.warning:
             warnings.warn(str(note), MorrowWarning, stacklevel=_caller_depth())

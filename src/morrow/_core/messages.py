@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from difflib import get_close_matches
 from importlib import import_module
@@ -81,6 +82,19 @@ class Note:
 
     def __str__(self) -> str:
         return f"{self.text} (--{self.option.replace('_', '-')})" if self.option else self.text
+
+
+COLLECTED = ContextVar[list[Note] | None]("notes", default=None)
+
+
+@contextmanager
+def collecting() -> Iterator[list[Note]]:
+    """Keep the notes that this thread would tell. Warning filters and standard error are every thread's."""
+    token = COLLECTED.set(notes := list[Note]())
+    try:
+        yield notes
+    finally:
+        COLLECTED.reset(token)
 
 
 @contextmanager
