@@ -19,12 +19,12 @@ from pyarrow import parquet
 
 from morrow._core.files import Location, atomic, check_writable
 from morrow._core.messages import MorrowError, require
-from morrow._io.grids import NETCDF_ENDINGS, is_grid
+from morrow._io.grids import GEOTIFF_ENDINGS, NETCDF_ENDINGS, is_grid
 
 Pieces = Iterable[pd.DataFrame]
 Sheets = Mapping[str, pd.DataFrame]  # by name; those that follow the first in a workbook
 SHEET_ROWS, SHEET_COLUMNS, SHEET_CELL_LENGTH = 1_048_576, 16_384, 32_767
-_GRID_ENDINGS = (*NETCDF_ENDINGS, ".zarr")
+_GRID_ENDINGS = (*NETCDF_ENDINGS, *GEOTIFF_ENDINGS, ".zarr")
 
 
 def check_table_path(path: Location | None) -> None:
@@ -47,6 +47,8 @@ def check_holds(path: Location | None, *, grid: bool, rows: int, columns: int = 
     ending = Path(path).suffix.lower()
     if grid and ending == ".zarr":
         require("zarr", "zarr", "Writing Zarr")
+    elif grid and ending in GEOTIFF_ENDINGS:
+        require("rasterio", "geotiff", "Writing GeoTIFF")
     elif not (grid and ending in _GRID_ENDINGS) and _writer(path) is _workbook:
         _check_sheet(rows + 1, columns)
 

@@ -6,6 +6,7 @@ import zipfile
 from pathlib import Path
 
 NETCDF_ENDINGS = (".nc", ".nc4", ".cdf", ".netcdf")
+GEOTIFF_ENDINGS = (".tif", ".tiff")
 GRID_ENDINGS = (*NETCDF_ENDINGS, ".zarr", ".h5", ".hdf5", ".npy", ".npz", ".grib", ".grib2", ".grb", ".grb2")
 _SIGNATURES = (b"\x89HDF", b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x93NUM")
 

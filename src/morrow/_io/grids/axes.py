@@ -17,6 +17,7 @@ _SPACE = {
     "X": "x lon long lng longitude rlon col column cols width w west_east easting degrees_east",
     "Z": "lev level levels plev pressure_level depth pa hpa mbar millibar millibars dbar",
 }
+_DEGREES = {"lat", "latitude", "degrees_north", "lon", "long", "lng", "longitude", "degrees_east"}
 _POINTERS = ("bounds", "climatology", "grid_mapping", "ancillary_variables", "cell_measures", "formula_terms")
 
 
@@ -40,6 +41,12 @@ def is_flag(attrs: Mapping[Any, Any]) -> bool:
     """Whether CF's attributes say that the values are codes."""
     named = str(attrs.get("standard_name")).endswith("_flag")
     return named or any(name in attrs for name in ("flag_values", "flag_masks", "flag_meanings"))
+
+
+def is_geographic(line: xr.DataArray) -> bool:
+    """Whether a coordinate is a latitude or a longitude."""
+    words = (line.name, line.attrs.get("standard_name"), line.attrs.get("units"))
+    return any(str(word).lower() in _DEGREES for word in words)
 
 
 def find_time(dataset: xr.Dataset, options: ReadOptions) -> str:

@@ -22,8 +22,9 @@ from morrow._core.files import atomic
 from morrow._core.messages import MorrowError, require
 from morrow._core.options import ReadOptions
 from morrow._io.columns import is_number
-from morrow._io.grids import packed_netcdf, signature
+from morrow._io.grids import GEOTIFF_ENDINGS, packed_netcdf, signature
 from morrow._io.grids.axes import pointed_at
+from morrow._io.grids.geotiff import with_fill_values, write_geotiff
 from morrow._io.grids.times import in_utc
 from morrow._io.layout import free_name
 from morrow._tables.formats import refuse_url
@@ -288,13 +289,17 @@ def _read_flows(arrays: dict[str, np.ndarray], options: ReadOptions) -> xr.Datas
 
 
 def write_grid(dataset: xr.Dataset, path: str | os.PathLike[str]) -> None:
-    """As Zarr, if the ending says so, or else as NetCDF."""
+    """As GeoTIFF or Zarr, if the ending says so, or else as NetCDF."""
     ending = Path(path).suffix.lower()
+    if ending in GEOTIFF_ENDINGS:
+        write_geotiff(dataset, path)
+        return
     if ending == ".zarr":
         require("zarr", "zarr", "Writing Zarr")
     dataset = _with_attributes(in_utc(dataset), _zarr_attribute if ending == ".zarr" else netcdf_attribute)
     for variable in dataset.variables.values():
         variable.encoding = {key: value for key, value in variable.encoding.items() if key in _PORTABLE}
+    dataset = with_fill_values(dataset)
     with atomic(path) as draft:
         try:
             if ending == ".zarr":

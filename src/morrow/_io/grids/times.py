@@ -19,7 +19,7 @@ from morrow._core.messages import MorrowError, Note
 from morrow._core.options import ReadOptions
 from morrow._tables.timing import first_time, in_zone
 
-_ZONE = "morrow_timezone"  # CF's times are UTC, and it has no attribute for the zone in which to show them
+ZONE = "morrow_timezone"  # CF's times are UTC, and it has no attribute for the zone in which to show them
 _ORIGIN_HAS_ZONE = re.compile(r" since .*(UTC|GMT|Z|:[\d.]+ ?[+-]\d\d?(:?\d\d)?)\s*$")
 _DATE_DIGITS = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H"}
 _ROUND_LENGTHS = (DAY, HOUR, *(count * unit for unit in (MINUTE, SECOND) for count in (30, 15, 10, 5, 1)))
@@ -46,7 +46,7 @@ def with_times(dataset: xr.Dataset, time: str, options: ReadOptions, notes: list
         times = _plain(dataset.indexes[time], time, stored, notes)
         if isinstance(times, pd.DatetimeIndex):
             times = _zoned(times, stored, options.timezone)
-    spent = () if times.dtype.kind == "i" else ("units", "calendar", _ZONE)
+    spent = () if times.dtype.kind == "i" else ("units", "calendar", ZONE)
     attrs = {key: value for key, value in dataset[time].attrs.items() if key not in spent}
     dataset = dataset.assign_coords({time: times.rename(time)})
     dataset[time].attrs = attrs
@@ -59,7 +59,7 @@ def in_utc(dataset: xr.Dataset) -> xr.Dataset:
     """Zoned times as a file holds them: in UTC, with an attribute that names their zone."""
     for name, times in dataset.indexes.items():
         if getattr(times, "tz", None):
-            attrs = dataset[name].attrs | {_ZONE: Clock.of(times).zone}
+            attrs = dataset[name].attrs | {ZONE: Clock.of(times).zone}
             dataset = dataset.assign_coords({name: (name, times.tz_convert(None), attrs)})
     return dataset
 
@@ -67,7 +67,7 @@ def in_utc(dataset: xr.Dataset) -> xr.Dataset:
 def in_own_zone(dataset: xr.Dataset) -> xr.Dataset:
     """The inverse of `in_utc`."""
     for name, times in dataset.indexes.items():
-        if _ZONE in dataset[name].attrs and isinstance(times, pd.DatetimeIndex):
+        if ZONE in dataset[name].attrs and isinstance(times, pd.DatetimeIndex):
             dataset = with_times(dataset, str(name), ReadOptions(), [])
     return dataset
 
@@ -269,12 +269,12 @@ def _float32_error(readings: np.ndarray, stored: Mapping[Any, Any]) -> float:
 
 def _zoned(times: pd.DatetimeIndex, stored: Mapping[Any, Any], zone: str | None) -> pd.DatetimeIndex:
     """Times that a file declares to be UTC are converted to `zone`. Others are what its clocks showed."""
-    is_utc = _ZONE in stored or _ORIGIN_HAS_ZONE.search(str(stored.get("units")))
+    is_utc = ZONE in stored or _ORIGIN_HAS_ZONE.search(str(stored.get("units")))
     try:
-        zone = zone or Clock(zone=stored.get(_ZONE)).zone
+        zone = zone or Clock(zone=stored.get(ZONE)).zone
     except (KeyError, OSError, TypeError, ValueError):
         raise MorrowError(
-            f"The grid's zone, {stored[_ZONE]!r}, is unknown.",
+            f"The grid's zone, {stored[ZONE]!r}, is unknown.",
             mend="Give one with --timezone.",
             options=["timezone"],
         ) from None

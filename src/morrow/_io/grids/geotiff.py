@@ -1,0 +1,168 @@
+"""A map's place on the Earth, between GeoTIFF's terms and CF's; and a grid written as one GeoTIFF file."""
+
+import itertools
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from morrow._core.files import Location, atomic
+from morrow._core.messages import MorrowError, require
+from morrow._core.options import ReadOptions
+from morrow._io.grids.axes import find_axes, find_time, is_geographic, pointed_at
+from morrow._io.grids.times import ZONE, in_utc
+
+# Both are named as rioxarray names them. The attribute, unlike an encoding, stays with a variable.
+MAPPING, NODATA = "spatial_ref", "nodata"
+MAX_BANDS = 65_535
+_SLACK = 0.01  # of a cell: coordinates pass through float32 and text
+
+
+def coordinates(crs: Any, transform: Any, height: int, width: int) -> dict[str, Any]:
+    """The cells' centres, and CF's grid mapping."""
+    y, x = {"axis": "Y"}, {"axis": "X"}
+    mapping = {"GeoTransform": " ".join(map(str, transform.to_gdal()))}
+    if crs:
+        mapping |= dict.fromkeys(("crs_wkt", "spatial_ref"), crs.to_wkt())
+    if crs and crs.is_geographic:
+        mapping["grid_mapping_name"] = "latitude_longitude"
+        y |= {"standard_name": "latitude", "units": "degrees_north"}
+        x |= {"standard_name": "longitude", "units": "degrees_east"}
+    elif crs:
+        y |= {"standard_name": "projection_y_coordinate", "units": crs.linear_units}
+        x |= {"standard_name": "projection_x_coordinate", "units": crs.linear_units}
+    return {
+        "y": ("y", _centres(transform.f, transform.e, height), y),
+        "x": ("x", _centres(transform.c, transform.a, width), x),
+        MAPPING: ((), np.int32(0), mapping),
+    }
+
+
+def with_fill_values(dataset: xr.Dataset) -> xr.Dataset:
+    """Gaps will be stored as each variable's no-data value, unless a real value equals it."""
+    for field in dataset.data_vars.variables.values():
+        nodata = _nodata(field)
+        if field.dtype.kind == "f" and not (field.encoding or np.isnan(nodata) or (field == nodata).any()):
+            field.encoding = {"_FillValue": field.dtype.type(nodata)}
+    return dataset
+
+
+def write_geotiff(dataset: xr.Dataset, path: Location) -> None:
+    """A band for each variable, statistic and time. Means come first, since viewers show band 1."""
+    rasterio = require("rasterio", "geotiff", "Writing GeoTIFF")
+    dataset, options = in_utc(dataset), ReadOptions()
+    timed = [name for name, field in dataset.items() if field.ndim > 2 and name not in pointed_at(dataset)]
+    if not timed:
+        raise _unfit(path, "this grid is not a map of rows and columns")
+    timed.sort(key=lambda name: dataset[name].ndim)
+    time = find_time(dataset, options)
+    timed = [name for name in timed if time in dataset[name].dims and dataset[name].dtype.kind in "biuf"]
+    space = find_axes(dataset, time, ReadOptions(target=(str(timed[0]),)), []).space
+    if len(space) != 2:
+        raise _unfit(path, "this grid is not a map of rows and columns")
+    fields = dataset[[name for name in timed if set(space) <= set(dataset[name].dims)]]
+    first = dataset[timed[0]]
+    mapping = dataset.variables.get((first.encoding | first.attrs).get("grid_mapping"))
+    place = mapping.attrs if mapping is not None else {}
+    fields, transform = _placed(fields, space, place, path)
+    height, width = (fields.sizes[name] for name in space)
+    if (count := sum(field.size for field in fields.values()) // (height * width)) > MAX_BANDS:
+        raise _unfit(path, f"it holds at most {MAX_BANDS:,} bands, and this grid needs {count:,}")
+    dtype = np.result_type(np.float32, *(field.dtype for field in fields.values()))
+    nodata = dtype.type(_nodata(first.variable))
+    # A real value must not read as a gap. GDAL takes the nearest few floats to be no-data too.
+    beside = nodata * dtype.type(1 - 1e-6) if nodata else np.finfo(dtype).tiny
+    with rasterio.Env(), rasterio.MemoryFile() as memory, warnings.catch_warnings():
+        warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
+        with memory.open(
+            driver="GTiff", height=height, width=width, count=count, dtype=dtype, nodata=nodata,
+            crs=_crs(rasterio, fields, space, place, path), transform=rasterio.Affine.from_gdal(*transform),
+            compress="deflate", interleave="band", bigtiff="if_safer",
+        ) as file:  # fmt: skip
+            if ZONE in dataset[time].attrs:
+                file.update_tags(**{ZONE: dataset[time].attrs[ZONE]})
+            for band, (description, frame) in enumerate(_bands(fields, time, space), 1):
+                values = frame.values.astype(dtype)
+                if frame.dtype != bool:
+                    values = np.where(np.isnan(values), nodata, np.where(values == nodata, beside, values))
+                file.write(values, band)
+                file.set_band_description(band, description)
+                file.set_band_unit(band, str(frame.attrs.get("units", "")))
+        with atomic(path) as draft:  # GDAL only logs a write that the disk refuses as it closes the file
+            draft.write_bytes(memory.getbuffer())
+
+
+def _bands(fields: xr.Dataset, time: str, space: tuple[str, ...]) -> Iterator[tuple[str, xr.Variable]]:
+    """Each map, with a description such as "rain quantile=0.9 2024-01-31"."""
+    times, zone = fields.indexes[time], "Z" * (ZONE in fields[time].attrs)
+    if times.dtype.kind == "i":
+        stamps = [f"{time}={step}" for step in times]
+    elif isinstance(times, pd.DatetimeIndex) and not zone and times.is_normalized:
+        stamps = [moment.date().isoformat() for moment in times]
+    else:
+        stamps = [moment.isoformat() + zone for moment in times]
+    for name, field in fields.items():
+        others = [dim for dim in field.dims if dim not in (time, *space)]
+        labels = [[f"{dim}={label}" for label in field[dim].values] for dim in others]
+        maps = field.variable.transpose(*others, time, *space)
+        for at, words in zip(np.ndindex(maps.shape[:-2]), itertools.product(*labels, stamps), strict=True):
+            yield " ".join([str(name), *words]), maps[at]
+
+
+def _placed(
+    fields: xr.Dataset, space: tuple[str, ...], place: dict[Any, Any], path: Location
+) -> tuple[xr.Dataset, list[float]]:
+    """`fields` and GDAL's transform: the one that they came with, if it fits, or else one with north up."""
+    for name in space:
+        if name not in fields.coords or fields[name].dtype.kind not in "iuf":
+            raise _unfit(path, f"it needs coordinates, and {name!r} has none")
+    y, x = space
+    with suppress(ValueError):  # there is none
+        left, across, _, top, _, down = map(float, str(place.get("GeoTransform")).split())
+        if _fits(fields[x].values, left, across) and _fits(fields[y].values, top, down):
+            return fields, [left, across, 0, top, 0, down]
+    fields, edges = fields.sortby(x).sortby(y, ascending=False), []
+    for name in space:
+        line = fields[name].values.astype(float)
+        step = (line[-1] - line[0]) / max(len(line) - 1, 1)
+        if not step or not _fits(line, line[0] - step / 2, step):
+            raise _unfit(path, f"it needs cells of one size, which the values of {name!r} do not give")
+        edges.append((line[0] - step / 2, step))
+    (top, down), (left, across) = edges
+    return fields, [left, across, 0, top, 0, down]
+
+
+def _crs(
+    rasterio: Any, fields: xr.Dataset, space: tuple[str, ...], place: dict[Any, Any], path: Location
+) -> Any:
+    if text := place.get("crs_wkt") or place.get("spatial_ref"):
+        try:
+            return rasterio.CRS.from_wkt(str(text))
+        except rasterio.errors.CRSError:
+            raise _unfit(path, "the grid's crs_wkt is not a coordinate system that GDAL knows") from None
+    if (name := place.get("grid_mapping_name", "latitude_longitude")) != "latitude_longitude":
+        raise _unfit(path, f"the grid's projection, {name}, has no crs_wkt")
+    return rasterio.CRS.from_epsg(4326) if all(is_geographic(fields[name]) for name in space) else None
+
+
+def _centres(edge: float, step: float, count: int) -> np.ndarray:
+    return edge + step * (np.arange(count) + 0.5)
+
+
+def _fits(line: np.ndarray, edge: float, step: float) -> bool:
+    return bool(np.abs(line - _centres(edge, step, len(line))).max() <= _SLACK * abs(step))
+
+
+def _nodata(field: xr.Variable) -> float:
+    """NaN if it has none, or one that its type cannot hold."""
+    given = field.attrs.get(NODATA)
+    value = float(given) if isinstance(given, int | float | np.number) else np.nan
+    return value if abs(value) <= float(np.finfo(np.result_type(field.dtype, np.float32)).max) else np.nan
+
+
+def _unfit(path: Location, reason: str) -> MorrowError:
+    return MorrowError(f"Cannot write {path} as GeoTIFF: {reason}. Write .nc instead.")
