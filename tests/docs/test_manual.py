@@ -30,7 +30,7 @@ def test_every_example_runs(page, tmp_path, monkeypatch):
         pytest.importorskip("onnxruntime"), pytest.importorskip("sktime")
     monkeypatch.chdir(tmp_path)
     seconds = RunOptions.seconds
-    monkeypatch.setattr(RunOptions, "seconds", lambda self, default=None: seconds(self, 2.0))  # not a minute
+    monkeypatch.setattr(RunOptions, "seconds", lambda self, default=None: seconds(self, 1.0))  # not a minute
     monkeypatch.setattr(_registry, "_models", dict(_registry._models))  # a page may register its own
     names = {}
     for language, code in examples(page):
@@ -50,6 +50,12 @@ def test_every_link_leads_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+
+
+def test_the_manual_stays_short():
+    written = [page for page in PAGES if page.name != "reference.md"]
+    assert len(written) <= 21
+    assert sum(len(page.read_text(encoding="utf-8").split()) for page in written) <= 20_000
 
 
 def test_the_reference_is_current():

@@ -1,4 +1,8 @@
-"""Which series a forecast has missed on one side, or by more and more. docs/planning.md states the rule."""
+"""Which series a forecast has missed on one side, or by more and more. docs/backtests.md states the rule.
+
+Both tests are two-sided. Errors persist, so their variance is raised by (1 + r) / (1 − r), for the lag-one
+correlation r of what the line leaves. A series that moved to a new level shows as biased under any model.
+"""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,9 @@
-"""A series with little or no history borrows another's: its past is filled in, at its own level."""
+"""A series with little or no history borrows another's: its past is filled in, at its own level.
+
+That level is the ratio of their means over the steps that they share, or the difference if either has a
+negative value. The filling serves one forecast, and no value of the series' own is changed, except a long
+run of zeros before its launch.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace

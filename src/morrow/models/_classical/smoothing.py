@@ -3,6 +3,8 @@
 Each is written as a discounted mean, not as a recursion. So gaps need no filling, a start needs no estimate,
 and one product of matrices tries every rate. A window averages over the rates by how well each has lately
 forecast it; a fit learns only which rates the data favour in general, and the shape of the errors.
+
+An intermittent series takes its mean from a slow rate, as in Teunter, Syntetos and Babai's method.
 """
 
 from abc import abstractmethod

@@ -1,4 +1,7 @@
-"""Chronos-2, Amazon's pretrained forecaster, used as it is."""
+"""Chronos-2, Amazon's pretrained forecaster, used as it is.
+
+It is not tuned: the tuning that fits in a limit of a few minutes did not lower the loss.
+"""
 
 import os
 import re

@@ -1,4 +1,8 @@
-"""The network that `auto` leans on: earlier cycles, covariates and the calendar, gated step by step."""
+"""The network that `auto` leans on: earlier cycles, covariates and the calendar, gated step by step.
+
+A small network cannot learn seasons from nothing in a minute, so this one is handed many simple forecasts,
+and learns only how far to trust each.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
