@@ -36,6 +36,7 @@ __all__ = [
     "read",
     "sample",
     "score",
+    "serve",
 ]
 
 if _TYPE_CHECKING:
@@ -45,6 +46,7 @@ if _TYPE_CHECKING:
     from morrow import nn as nn
     from morrow._api import *
     from morrow._server import app as app
+    from morrow._server import serve as serve
 else:
 
     def __getattr__(name: str) -> object:
@@ -52,7 +54,8 @@ else:
         if name in ("adapters", "extend", "models", "nn"):
             return _import_module(f"morrow.{name}")
         if name in __all__:
-            return getattr(_import_module("morrow._server" if name == "app" else "morrow._api"), name)
+            home = "morrow._server" if name in ("app", "serve") else "morrow._api"
+            return getattr(_import_module(home), name)
         raise AttributeError(f"module 'morrow' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 import morrow
-from morrow._cli import commands
+from morrow._cli import commands, serving
 from morrow._core.messages import MorrowError, MorrowWarning
 
 _ALLOCATIONS_PER_COLLECTION = 200_000
@@ -43,6 +43,7 @@ for _name in (
 ):
     app.command()(getattr(commands, _name))
 app.command("import")(commands.import_checkpoint)
+app.command()(serving.serve)
 
 
 def _show_version(asked: bool) -> None:

@@ -1,16 +1,23 @@
 """Morrow behind an address. Wiring only: it calls the public functions, and loads FastAPI when it starts."""
 
+import errno
+import ipaddress
 import os
 import signal
 import socket
 import sys
 import threading
 import webbrowser
+from collections.abc import Sequence
+from contextlib import suppress
+from urllib.parse import quote
 
+from morrow._core.files import Location
 from morrow._core.messages import MorrowError, require
 from morrow._core.options import at_least, at_most
 
 _LOOPBACK = "127.0.0.1"
+_IDLE_SECONDS = 75  # longer than a proxy keeps a connection, which would otherwise close under a request
 
 
 def app(*, port: int | None = None, browser: bool = True) -> None:
@@ -42,14 +49,71 @@ def app(*, port: int | None = None, browser: bool = True) -> None:
             return
 
 
-def _listener(host: str, port: int) -> socket.socket:
+def serve(models: Location | Sequence[Location], *, host: str = _LOOPBACK, port: int = 8000) -> None:
+    """Answer for saved models over HTTP, until Ctrl-C or SIGTERM. It needs the `serve` extra.
+
+    If the environment has a MORROW_TOKEN, callers must send it as a bearer token. See docs/service.md.
+
+    Args:
+        models: Local model files. Each is served under its stem, and loaded again when it is replaced.
+        host: The address to listen on. Any but this computer's own, such as 0.0.0.0, needs the token.
+        port: 0 takes any that is free.
+    """
+    *_, uvicorn = (
+        require(name, "serve", "The service") for name in ("fastapi", "prometheus_client", "uvicorn")
+    )
+    token, address = os.environ.get("MORROW_TOKEN", "").strip(), _address(host)
+    if not (token or ipaddress.ip_address(address).is_loopback):
+        raise MorrowError(
+            f"Other computers can reach {host}, so the service needs a token.",
+            mend="Set MORROW_TOKEN in the environment to a long random text, or leave --host out.",
+            options=["host"],
+        )
+    from morrow._server.service.models import opened
+    from morrow._server.service.routes import application
+
+    files, name = opened(models), f"[{host}]" if ":" in host else host.lower()
+    config = uvicorn.Config(
+        application(files, token, {name, _LOOPBACK, "[::1]", "localhost"}),
+        log_level="warning",
+        lifespan="off",
+        ws="none",
+        timeout_keep_alive=_IDLE_SECONDS,
+    )
+    with _listener(address, port) as listener, suppress(KeyboardInterrupt):
+        place = f"http://{name}:{listener.getsockname()[1]}"
+        example = f"{place}/models/{quote(next(iter(files)))}/forecast"
+        bearer = '-H "Authorization: Bearer $MORROW_TOKEN" ' * bool(token)
+        print(f"Serving {', '.join(files)} at {place}/ Ctrl-C stops it.", file=sys.stderr)
+        print(f"Try: curl {bearer}-X POST {example}", file=sys.stderr, flush=True)
+        uvicorn.Server(config).run([listener])
+
+
+def _address(host: str) -> str:
+    """The number that `host` stands for, so that what is judged is what is listened on. IPv4 comes first."""
+    try:
+        return str(min(socket.getaddrinfo(host, 0, type=socket.SOCK_STREAM))[4][0])
+    except (OSError, TypeError, UnicodeError) as error:
+        raise MorrowError(
+            f"There is no address {host!r}.", mend="Give --host one such as 127.0.0.1.", options=["host"]
+        ) from error
+
+
+def _listener(address: str, port: int) -> socket.socket:
     at_least("port", port, 0)
     at_most("port", port, 65_535)
     try:
-        return socket.create_server((host, port))
+        listener = socket.create_server(
+            (address, port), family=socket.AF_INET6 if ":" in address else socket.AF_INET
+        )
     except OSError as error:
         raise MorrowError(
             f"Cannot listen on port {port}: {os.strerror(error.errno or 0)}.",
-            mend="Stop the program that has it, or choose another with --port.",
+            mend="Stop the program that has it, or choose another with --port."
+            if error.errno in (errno.EADDRINUSE, errno.EACCES)
+            else "Give --host an address of this computer.",
             options=["port"],
         ) from error
+    # asyncio sets this only on its own sockets. Without it, a short answer waits 40 ms after its head.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

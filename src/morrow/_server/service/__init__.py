@@ -1,0 +1,1 @@
+"""`morrow serve`: its `routes`, their `bodies`, the `models` that answer, and tables as JSON `rows`."""

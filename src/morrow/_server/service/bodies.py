@@ -1,0 +1,144 @@
+"""What a request may say, and the limits on it.
+
+Each argument is listed by hand and each table is rows, so that no text from outside is taken for a file, a
+URL or a query, whatever arguments the methods gain.
+"""
+
+import re
+import zoneinfo
+from functools import cache
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from morrow._core.messages import MorrowError, unknown
+from morrow._core.policy import MAX_HORIZON
+
+MOST_BYTES = 16_000_000
+MOST_ROWS = 100_000  # of a table in a request
+MOST_CELLS = 5_000_000  # rows times columns, of such a table or of an answer
+MOST_PATHS = 10_000
+MOST_NAMES, LONGEST_TEXT = 1_000, 1_000
+TABLES = ("data", "future", "override", "events")
+
+Text = Annotated[str, Field(max_length=LONGEST_TEXT)]
+Id = Text | int | float
+Row = dict[Text, Text | bool | int | float | None]
+Rows = Annotated[
+    Annotated[list[Row], Field(max_length=MOST_ROWS, fail_fast=True)] | None,
+    Field(
+        description=f"a list of up to {MOST_ROWS:,} rows, never a path or a URL. A row is an object of "
+        f"numbers, booleans, nulls and texts of up to {LONGEST_TEXT:,} characters"
+    ),
+]
+Steps = Annotated[
+    Annotated[int, Field(ge=0, le=MAX_HORIZON)] | Text | None,
+    Field(description="a number of steps within the model's reach, or a duration such as '2d'"),
+]
+Ids = Annotated[
+    Annotated[list[Id | list[Id]], Field(max_length=MOST_ROWS, fail_fast=True)] | Id | None,
+    Field(description=f"a list of up to {MOST_ROWS:,} ids. With several id columns, each is like 'north/7'"),
+]
+Numbers = float | Annotated[list[float], Field(max_length=MOST_NAMES, fail_fast=True)] | None
+Names = Annotated[
+    Annotated[list[Text], Field(max_length=MOST_NAMES, fail_fast=True)] | Text | None,
+    Field(description="the name of a column, or a list of names"),
+]
+
+
+class Body(BaseModel):
+    """The tables, and how to read them. A description ends the sentence "It takes"."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    data: Rows = None
+    future: Rows = None
+    events: Rows = None
+    id: Names = None
+    time: Text | None = Field(None, description="the name of a column")
+    target: Names = None
+    known: Names = None
+    past: Names = None
+    static: Names = None
+    freq: Text | None = Field(None, description="a step, such as 'h' or 'D'")
+    start: Text | None = Field(None, description="the first time of rows that hold none")
+    missing: Literal["mask", "zero"] | None = Field(None, description="'mask' or 'zero'")
+    na_values: Annotated[list[Id], Field(max_length=MOST_NAMES, fail_fast=True)] | Id | None = Field(
+        None, description="a list of the values that stand for 'missing'"
+    )
+    timezone: Text | None = Field(None, description="a name such as 'Europe/Berlin', or an offset: '+01:00'")
+    dayfirst: bool | None = Field(None, description="true or false")
+    aggregate: Text | None = Field(None, description="a way to merge rows, such as 'sum' or 'mean'")
+    decimal: Literal[".", ","] | None = Field(None, description="'.' or ','")
+
+    @field_validator("timezone")
+    @classmethod
+    def _is_listed(cls, zone: str | None) -> str | None:
+        """pandas would open the file that "dateutil//some/file" names."""
+        if zone is None or zone in _zones() or re.fullmatch(r"[+-]([01][0-9]|2[0-3]):[0-5][0-9]", zone):
+            return zone
+        raise ValueError
+
+    @classmethod
+    def of(cls, content: bytes) -> Self:
+        try:
+            return cls.model_validate_json(content.strip() or b"{}")
+        except ValidationError as error:
+            raise cls._explained(error.errors(include_input=False)[0]) from None
+
+    @classmethod
+    def _explained(cls, fault: Any) -> MorrowError:
+        """What was given is not repeated: it may be long, or a URL with a password."""
+        if not fault["loc"]:
+            return MorrowError(f'{fault["msg"]}. The body is one JSON object, such as {{"horizon": 7}}.')
+        name, *inner = fault["loc"]
+        if name not in cls.model_fields:
+            return unknown("argument", name[:40], cls.model_fields)
+        place = f" The fault is at position {inner[0]}." if inner and isinstance(inner[0], int) else ""
+        return MorrowError(f"{name} takes {cls.model_fields[name].description}.{place}")
+
+    def arguments(self) -> dict[str, Any]:
+        return {name: value for name, value in self if value is not None}
+
+
+class Ahead(Body):
+    horizon: Steps = None
+    ids: Ids = None
+    override: Rows = None
+
+
+class Forecast(Ahead):
+    gap: Steps = None
+    quantiles: Numbers = Field(None, description="a list of numbers between 0 and 1")
+    level: Numbers = Field(None, description="a list of percentages, such as [80, 95]")
+    total: Steps = Field(None, description="a number of steps to sum over, or a period such as 'MS'")
+    like: Annotated[dict[Text, Id], Field(max_length=MOST_NAMES)] | None = Field(
+        None, description=f"an object from up to {MOST_NAMES:,} new ids to the old ones that they borrow from"
+    )
+    device: Text | None = Field(None, description="'auto', 'cpu', 'cuda' or 'cuda:N'")
+
+
+class Explain(Ahead):
+    back: Steps = Field(None, description=f"up to {MAX_HORIZON:,} steps of history, or a duration")
+
+
+class Sample(Ahead):
+    paths: int = Field(200, ge=1, le=MOST_PATHS, description=f"a number from 1 to {MOST_PATHS:,}")
+    seed: int | None = Field(None, ge=0, description="a whole number, from 0")
+
+
+class Anomalies(Body):
+    rate: float | None = Field(None, description="the share of ordinary rows to flag, such as 0.001")
+
+
+VERBS: dict[str, type[Body]] = {
+    "forecast": Forecast,
+    "explain": Explain,
+    "sample": Sample,
+    "anomalies": Anomalies,
+}
+
+
+@cache
+def _zones() -> set[str]:
+    return zoneinfo.available_timezones()
