@@ -10,7 +10,6 @@ import pandas as pd
 import pytest
 from xlsxwriter.utility import xl_rowcol_to_cell
 
-import morrow
 from morrow._core.messages import MorrowError
 from morrow._io.output import write_table
 
@@ -127,9 +126,3 @@ def test_what_is_no_table(read, tmp_path):
     for data, cause in [(tmp_path / "absent.csv", "no file"), (tmp_path, "Cannot read"), ([1, 2], "a list")]:
         with pytest.raises(MorrowError, match=cause):
             read(data)
-
-
-@pytest.mark.parametrize("url", ["https://example.invalid/sales.csv", "s3://bucket/sales", "s3://b/air.nc"])
-def test_a_url_is_refused_as_such(url):
-    with pytest.raises(MorrowError, match=r"does not read URLs\. Download"):
-        morrow.read(url)

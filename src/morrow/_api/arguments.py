@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, fields
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pandas as pd
 
+from morrow._api.staging import staged
 from morrow._core.files import Location, check_folder, check_outputs, lies_in
 from morrow._core.messages import COLLECTED, MorrowError, MorrowWarning, Note, unknown
 from morrow._core.options import FitOptions, ReadOptions, at_least, plain, whole_number
@@ -47,11 +48,11 @@ def reading_and_fitting(given: Mapping[str, Any]) -> tuple[ReadOptions, FitOptio
     return reading, fitting
 
 
-def takes(*groups: type) -> Callable[[_Verb], _Verb]:
-    """Show the groups' fields in place of `**options`, for `help` and for notebooks."""
+def takes(*groups: type, writes: str | None = None) -> Callable[[_Verb], _Verb]:
+    """Let a verb take URLs, and show the groups' fields in place of `**options`, for `help`."""
 
-    def annotate(verb: _Verb) -> _Verb:
-        signature = inspect.signature(verb)
+    def annotate(local: _Verb) -> _Verb:
+        signature, verb = inspect.signature(local), cast(_Verb, staged(local, groups, writes))
         own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
         shared = [
             inspect.Parameter(entry.name, inspect.Parameter.KEYWORD_ONLY, default=entry.default)

@@ -25,7 +25,7 @@ from morrow._api.fitting import Settings, can_start, read_like, request_of
 from morrow._api.model import FittedModel, files_behind, is_fitted, state_of
 from morrow._core.files import Location
 from morrow._core.messages import MorrowError, Note, unknown
-from morrow._core.options import FitOptions, ReadOptions, at_least
+from morrow._core.options import Destination, FitOptions, Query, ReadOptions, at_least
 from morrow._core.panel import Panel
 from morrow._engine import FitRequest, Forecaster, PredictRequest, fit_notes
 from morrow._evaluation.backtest import (
@@ -93,7 +93,7 @@ class Backtest:
         return notebook_card(Assessment(self._hindcasts).headline, self.scores, self._hindcasts.history.notes)
 
 
-@takes(ReadOptions, FitOptions)
+@takes(ReadOptions, FitOptions, Query, Destination)
 def backtest(
     data: Any,
     horizon: Horizon,

@@ -14,7 +14,7 @@ from morrow._api.fitting import Settings, request_of
 from morrow._api.model import FittedModel, files_behind, is_fitted, state_of
 from morrow._core.files import Location, check_folder, check_outputs
 from morrow._core.messages import MorrowError
-from morrow._core.options import ReadOptions, RunOptions, at_least, at_most, plain
+from morrow._core.options import Query, ReadOptions, RunOptions, at_least, at_most, plain
 from morrow._core.panel import Panel
 from morrow._core.policy import MAX_STEPS
 from morrow._engine import FitRequest, PredictRequest
@@ -35,7 +35,7 @@ from morrow._storage.checkpoints import checkpoint_folder, reserved
 from morrow.models import Model
 
 
-@takes(RunOptions)
+@takes(RunOptions, Query)
 def benchmark(
     data: Any,
     horizon: Horizon,

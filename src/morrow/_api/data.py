@@ -11,12 +11,12 @@ from morrow._api.arguments import check_destinations, refuse_model_file, split, 
 from morrow._api.model import FittedModel, state_of
 from morrow._core.files import Location
 from morrow._core.messages import MorrowError, unknown
-from morrow._core.options import ReadOptions, plain
+from morrow._core.options import Destination, Query, ReadOptions, plain
 from morrow._io import source
 from morrow._storage.model_file import describe, is_archive
 
 
-@takes(ReadOptions)
+@takes(ReadOptions, Query)
 def read(path: Any, **options: Any) -> Any:
     """A file as people save it, as a clean pandas frame or, for a grid, an xarray Dataset.
 
@@ -28,7 +28,7 @@ def read(path: Any, **options: Any) -> Any:
     return data
 
 
-@takes(ReadOptions)
+@takes(ReadOptions, Query)
 def inspect(data: Any, **options: Any) -> dict[str, Any]:
     """What was understood of the data: roles, step, span, gaps, and each guess and warning.
 
@@ -47,7 +47,7 @@ def inspect(data: Any, **options: Any) -> dict[str, Any]:
     return describe(state_of(data) if isinstance(data, FittedModel) else data)
 
 
-@takes(ReadOptions)
+@takes(ReadOptions, Query, Destination)
 def grid(
     events: Any,
     *,
@@ -82,13 +82,15 @@ def grid(
     return dataset
 
 
-def example(name: str = "sales", *, output: Location | None = None) -> Any:
+@takes(Destination)
+def example(name: str = "sales", *, output: Location | None = None, **options: Any) -> Any:
     """Simulated data, the same every time.
 
     "sales" is two years of daily `sales` in three stores, with a `promo` flag. "plan" is the promotions of
     the 28 days that follow. "city" is four weeks of hourly `trips` on an 8 × 6 grid. `output` is a file
     to write it to; "-" is standard output.
     """
+    split(options)
     makers = {"sales": lambda: _shops()[0], "plan": lambda: _shops()[1], "city": _city}
     if name not in makers:
         raise unknown("example", name, makers)

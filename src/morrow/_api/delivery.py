@@ -179,7 +179,7 @@ def deliver(state: ModelState, history: History, order: Order, refit: FitRequest
     runs = predictions(state, history, order)
     # Otherwise only the first run is held, for the summary on a terminal.
     held = [next(runs)] if order.stream and not (order.plot or order.report or workbook) else list(runs)
-    pieces: Iterable[Any] = (_arranged(parts, order.intervals()) for parts in chain(held, runs))
+    pieces: Iterable[Any] = (arranged(parts, order.intervals()) for parts in chain(held, runs))
     if workbook or not order.stream:
         first, *rest = pieces
         pieces = [whole := pd.concat([first, *rest], ignore_index=True) if rest else first]
@@ -206,7 +206,7 @@ def is_watched(progress: bool | None) -> bool:
     return progress is not False and sys.stderr.isatty() and World.launched().leads
 
 
-def _arranged(parts: Sequence[Prediction], intervals: dict[str, float]) -> Any:
+def arranged(parts: Sequence[Prediction], intervals: dict[str, float]) -> Any:
     """One pandas frame, in the order of the series, or a grid's Dataset."""
     result = parts[0].result()
     if len(parts) > 1:
@@ -228,7 +228,7 @@ def _sheets(
     if wanted and has_cheap_totals(state.forecaster, len(result) // steps):
         with warnings.catch_warnings(action="ignore", category=MorrowWarning):  # each was given already
             runs = list(predictions(state, history, replace(order, total=steps)))
-        sums = pd.concat([_arranged(run, order.intervals()) for run in runs])
+        sums = pd.concat([arranged(run, order.intervals()) for run in runs])
     notes = [*state.notes, *parts[0].history.notes, *(note for part in parts for note in part.notes)]
     return further_sheets(result, sums, notes)
 

@@ -22,7 +22,7 @@ from morrow._api.arguments import (
 from morrow._api.model import FittedModel, state_of
 from morrow._core.files import Location, files_of
 from morrow._core.messages import MorrowError, Note
-from morrow._core.options import FitOptions, ReadOptions, RunOptions
+from morrow._core.options import FitOptions, Query, ReadOptions, RunOptions
 from morrow._core.panel import Panel
 from morrow._engine import FitRequest
 from morrow._io.hierarchy import chains_of, ending_together, rolled_up
@@ -39,7 +39,7 @@ from morrow.models._registry import check_restorable, resolve
 Settings = Mapping[str, Any] | None
 
 
-@takes(ReadOptions, FitOptions)
+@takes(ReadOptions, FitOptions, Query)
 def fit(
     data: Any,
     horizon: Horizon,
@@ -74,7 +74,7 @@ def fit(
         return FittedModel(job.run(output, resume, history), files_of(*inputs))
 
 
-@takes(ReadOptions, FitOptions)
+@takes(ReadOptions, FitOptions, Query)
 def pretrain(
     data: Any,
     horizon: Horizon,

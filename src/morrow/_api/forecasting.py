@@ -13,7 +13,7 @@ from morrow._api.model import FittedModel, files_behind
 from morrow._api.sampling import sample_with
 from morrow._api.watching import RATE, check_order, deliver_anomalies, first_rows
 from morrow._core.files import Location
-from morrow._core.options import FitOptions, ReadOptions, at_least
+from morrow._core.options import Destination, FitOptions, Query, ReadOptions, at_least
 from morrow._io.hierarchy import rolled_up
 from morrow._storage.checkpoints import reserved
 from morrow._tasks.anomalies import check_size
@@ -23,7 +23,7 @@ from morrow._training.run import World
 from morrow.models import Model
 
 
-@takes(ReadOptions, FitOptions)
+@takes(ReadOptions, FitOptions, Query, Destination)
 def forecast(
     data: Any,
     horizon: Horizon,
@@ -68,7 +68,7 @@ def forecast(
     return deliver(state, history, order, refit=job.request)
 
 
-@takes(ReadOptions, FitOptions)
+@takes(ReadOptions, FitOptions, Query, Destination)
 def explain(
     data: Any,
     horizon: Horizon,
@@ -100,7 +100,7 @@ def explain(
     return deliver_explanation(job.run(), history, order, steps, refit=job.request)
 
 
-@takes(ReadOptions, FitOptions)
+@takes(ReadOptions, FitOptions, Query, Destination)
 def sample(
     data: Any,
     horizon: Horizon,
@@ -124,7 +124,7 @@ def sample(
     return sample_with(job.run(), history, order, paths, job.request.seed)
 
 
-@takes(ReadOptions, FitOptions)
+@takes(ReadOptions, FitOptions, Query, Destination)
 def anomalies(
     data: Any,
     *,

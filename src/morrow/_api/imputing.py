@@ -16,7 +16,7 @@ from morrow._api.arguments import (
 )
 from morrow._core.files import Location
 from morrow._core.messages import MorrowError
-from morrow._core.options import ReadOptions, RunOptions
+from morrow._core.options import Destination, Query, ReadOptions, RunOptions
 from morrow._io.completing import completed, read_whole
 from morrow._io.output import check_holds
 from morrow._storage.model_file import ModelState
@@ -24,7 +24,7 @@ from morrow._tasks.impute import imputed
 from morrow._training.run import Budget, Run, World, interruptible
 
 
-@takes(ReadOptions, RunOptions)
+@takes(ReadOptions, RunOptions, Query, Destination)
 def impute(data: Any, *, output: Location | None = None, **options: Any) -> Any:
     """Fill the gaps of a table or a grid, with a small network that learns to rebuild hidden values.
 

@@ -12,13 +12,13 @@ from morrow._api.arguments import split as split_options
 from morrow._api.model import FittedModel, files_behind, state_of
 from morrow._core.files import Location, files_of
 from morrow._core.messages import MorrowError
-from morrow._core.options import ReadOptions
+from morrow._core.options import Query, ReadOptions
 from morrow._engine import adopt
 from morrow._io.source import load
 from morrow._storage.model_file import ModelState
 
 
-@takes(ReadOptions)
+@takes(ReadOptions, Query)
 def import_checkpoint(
     checkpoint: Location,
     *,
@@ -57,6 +57,7 @@ def import_checkpoint(
     return model
 
 
+@takes()
 def export(model: FittedModel | Location, output: Location) -> None:
     """Write a fitted model, or a model file, as ONNX: raw history goes in, and calibrated quantiles come out.
 

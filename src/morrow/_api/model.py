@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from morrow._api.arguments import Horizon, check_destinations, split, takes
+from morrow._api.cluster import deliver_from_cluster, is_for_cluster
 from morrow._api.delivery import Order, deliver, history_for
 from morrow._api.explaining import deliver_explanation
 from morrow._api.imputing import impute_with
@@ -17,7 +18,7 @@ from morrow._api.updating import updated
 from morrow._api.watching import RATE, check_order, deliver_anomalies, newer_rows
 from morrow._core.files import Location, files_of
 from morrow._core.messages import MorrowError
-from morrow._core.options import ReadOptions, RunOptions
+from morrow._core.options import Destination, Query, ReadOptions, RunOptions
 from morrow._storage import model_file
 from morrow._storage.model_file import ModelState, is_archive
 from morrow._training.run import World
@@ -54,7 +55,7 @@ class FittedModel:
         table = table.rename(columns={"loss": "score"}).astype({"score": float})
         return table.sort_values("score", kind="stable", ignore_index=True)
 
-    @takes(ReadOptions)
+    @takes(ReadOptions, Query, Destination)
     def forecast(
         self,
         data: Any = None,
@@ -70,6 +71,7 @@ class FittedModel:
         total: int | str | None = None,
         level: float | Sequence[float] | None = None,
         device: str | None = None,
+        cluster: str | None = None,
         output: Location | None = None,
         plot: Location | None = None,
         report: Location | None = None,
@@ -93,7 +95,10 @@ class FittedModel:
             level: Give Nixtla-style columns for these percentages (`morrow`, `morrow-lo-80`, `morrow-hi-80`)
                 in place of the mean and the quantiles.
             device: Where networks compute: auto, cpu, cuda or cuda:N. By default where they are.
-            output: A file to write the result to, in the format of its ending; "-" is standard output.
+            cluster: The address of a Dask scheduler. Its workers share out `data`, a folder of Parquet files.
+                A Dask frame is shared out without it too, wherever Dask computes.
+            output: A file or a URL to write the result to, in the format of its ending; "-" is standard
+                output. From a cluster, a name with no ending is a folder of Parquet files.
             plot: A .png, .svg or .pdf file to draw it in.
             report: An HTML file to write. It scores the model on whatever in `data` is newer than the fit.
             stream: Write `output` in pieces and return None, so that a large table is never held whole.
@@ -104,18 +109,21 @@ class FittedModel:
             For a table, a long frame of the caller's kind: the ids, the time, `variable`, `mean`, and a
             column for each quantile. For a grid, a Dataset with a `quantile` dimension and `<name>_mean`.
         """
-        check_destinations(
-            [data, future, override, events, *files_behind(self)], output=output, plot=plot, report=report
-        )
         order = Order(
             horizon=horizon, gap=gap, quantiles=quantiles, ids=ids, future=future, total=total, level=level,
             device=device, output=output, plot=plot, report=report, stream=stream, progress=progress,
             override=override, like=like,
         )  # fmt: skip
-        (reading,) = split(options, ReadOptions)
+        inputs, (reading,) = (
+            [data, future, override, events, *files_behind(self)],
+            split(options, ReadOptions),
+        )
+        if is_for_cluster(self._state, data, order, events, cluster):
+            return deliver_from_cluster(self._state, data, reading, order, cluster, inputs)
+        check_destinations(inputs, output=output, plot=plot, report=report)
         return deliver(self._state, history_for(self._state, data, reading, events), order)
 
-    @takes(ReadOptions)
+    @takes(ReadOptions, Query, Destination)
     def sample(
         self,
         data: Any = None,
@@ -148,7 +156,7 @@ class FittedModel:
         (reading,) = split(options, ReadOptions)
         return sample_with(self._state, history_for(self._state, data, reading, events), order, paths, seed)
 
-    @takes(ReadOptions)
+    @takes(ReadOptions, Query)
     def update(self, data: Any, *, progress: bool | None = None, **options: Any) -> "FittedModel":
         """A new model whose stored history is extended by the rows of `data`. Nothing is trained.
 
@@ -158,13 +166,13 @@ class FittedModel:
         state = updated(self._state, data, options, progress)
         return FittedModel(state, [*self._inputs, *files_of(data)], self._file)
 
-    @takes(ReadOptions, RunOptions)
+    @takes(ReadOptions, RunOptions, Query, Destination)
     def impute(self, data: Any = None, *, output: Location | None = None, **options: Any) -> Any:
         """As `morrow.impute`, for the model's own history, or for `data` read with its roles and calendar."""
         check_destinations([data, *files_behind(self)], output=output)
         return impute_with(self._state, data, options, output)
 
-    @takes(ReadOptions)
+    @takes(ReadOptions, Query, Destination)
     def explain(
         self,
         data: Any = None,
@@ -206,7 +214,7 @@ class FittedModel:
         (reading,) = split(options, ReadOptions)
         return deliver_explanation(self._state, history_for(self._state, data, reading, events), order, back)
 
-    @takes(ReadOptions)
+    @takes(ReadOptions, Query, Destination)
     def anomalies(
         self,
         data: Any = None,
@@ -250,6 +258,7 @@ class FittedModel:
         table = pd.DataFrame(rows, columns=["covariate", "role", "importance"]).astype({"importance": float})
         return table.sort_values("importance", ascending=False, kind="stable", ignore_index=True)
 
+    @takes(writes="path")
     def save(self, path: Location, *, history: bool = True) -> None:
         """Write one file that holds all a forecast needs. Under `torchrun`, only the first process writes.
 
@@ -275,6 +284,7 @@ class FittedModel:
         )
 
 
+@takes()
 def load(path: Location) -> FittedModel:
     """Open a model file. It holds only JSON and arrays, so opening one cannot run code."""
     return FittedModel(model_file.load(path), file=files_of(path)[0])

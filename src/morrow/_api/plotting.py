@@ -13,7 +13,7 @@ from morrow._api.backtesting import Backtest
 from morrow._api.delivery import Order, history_for, predictions
 from morrow._api.model import FittedModel, state_of
 from morrow._core.messages import MorrowError
-from morrow._core.options import ReadOptions, at_least, at_most, whole_number
+from morrow._core.options import Query, ReadOptions, at_least, at_most, whole_number
 from morrow._core.policy import MAX_HORIZON
 from morrow._io.grids import is_grid
 from morrow._io.layout import History
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-@takes(ReadOptions)
+@takes(ReadOptions, Query)
 def plot(
     result: Any,
     history: Any = None,

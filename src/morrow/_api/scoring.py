@@ -6,13 +6,13 @@ from morrow._api.arguments import check_destinations, refuse_model_file, split, 
 from morrow._api.backtesting import Backtest
 from morrow._api.delivery import save_page
 from morrow._core.files import Location
-from morrow._core.options import ReadOptions
+from morrow._core.options import Query, ReadOptions
 from morrow._evaluation.outcome import outcome
 from morrow._io.actuals import read_actuals
 from morrow._io.forecast_file import read_forecast
 
 
-@takes(ReadOptions)
+@takes(ReadOptions, Query)
 def score(
     forecast: Any,
     actuals: Any,

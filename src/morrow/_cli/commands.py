@@ -4,7 +4,6 @@ import json
 import sys
 from collections import Counter
 from dataclasses import fields
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -39,7 +38,8 @@ from morrow._cli.flags import (
 )
 from morrow._core.files import check_outputs
 from morrow._core.messages import MorrowError, Note
-from morrow._core.options import FitOptions, ReadOptions, RunOptions
+from morrow._core.options import Destination, FitOptions, Query, ReadOptions, RunOptions
+from morrow._core.urls import is_url, redacted
 from morrow._training.run import World
 
 _LISTED = 12
@@ -47,7 +47,7 @@ _FILE_OR_MODEL = "Give a FILE and --horizon N to fit a model, or --from MODEL to
 _WHEN_PREDICTING = ("progress", "device", "quantiles", "events")
 
 
-@shared_flags(ReadOptions, FitOptions)
+@shared_flags(ReadOptions, FitOptions, Query, Destination)
 def forecast(
     options: dict[str, Any],
     file: FileOrModel = None,
@@ -69,7 +69,11 @@ def forecast(
     ] = None,
     report: Report = None,
     plot: Plot = None,
-    save: Annotated[Path | None, Option(metavar="MODEL", help="Keep the fitted model in this file.")] = None,
+    save: Annotated[str | None, Option(metavar="MODEL", help="Keep the fitted model in this file.")] = None,
+    cluster: Annotated[
+        str | None,
+        Option(metavar="ADDRESS", help="A Dask scheduler, to share out a folder of Parquet files."),
+    ] = None,
     model: ModelName = None,
     settings: Settings = None,
     init: Init = None,
@@ -85,7 +89,11 @@ def forecast(
         _refuse_training(
             options, _WHEN_PREDICTING, model=model, set=settings, init=init, freeze=freeze, save=save
         )
-        morrow.load(saved).forecast(file, horizon=horizon, **order, **options)
+        morrow.load(saved).forecast(file, horizon=horizon, cluster=cluster, **order, **options)
+    elif cluster:
+        raise MorrowError(
+            "A cluster forecasts with a saved model. Make one with `morrow fit`, and give --from."
+        )
     elif file and horizon:
         morrow.forecast(
             file, horizon, model=model, settings=model_options(settings), init=init, freeze=names(freeze),
@@ -95,7 +103,7 @@ def forecast(
         raise MorrowError(_FILE_OR_MODEL)
 
 
-@shared_flags(ReadOptions, FitOptions)
+@shared_flags(ReadOptions, FitOptions, Query)
 def fit(
     options: dict[str, Any],
     file: File,
@@ -113,10 +121,10 @@ def fit(
         file, horizon, model=model, settings=model_options(settings), init=init, freeze=names(freeze),
         output=output, history=history, resume=resume, **options,
     )  # fmt: skip
-    _say(f"{fitted}\nSaved in {output}.", sys.stderr)
+    _say(f"{fitted}\nSaved in {redacted(output)}.", sys.stderr)
 
 
-@shared_flags(ReadOptions, FitOptions)
+@shared_flags(ReadOptions, FitOptions, Query, Destination)
 def backtest(
     options: dict[str, Any],
     file: File,
@@ -141,7 +149,7 @@ def backtest(
     init: Init = None,
     freeze: Freeze = None,
     output: Annotated[
-        Path | None, Option("-o", "--output", help="Write every forecast beside its actual.")
+        str | None, Option("-o", "--output", help="Write every forecast beside its actual.")
     ] = None,
     report: Report = None,
     plot: Plot = None,
@@ -156,32 +164,33 @@ def backtest(
     _say_scores(result, as_json)
 
 
-@shared_flags(ReadOptions)
+@shared_flags(ReadOptions, Query)
 def score(
     options: dict[str, Any],
     forecast: Annotated[str, Argument(metavar="FORECAST", help="A forecast's file, as Morrow wrote it.")],
     actuals: Annotated[str, Argument(metavar="ACTUALS", help="What happened, and any history before it.")],
-    report: Annotated[Path | None, Option(metavar="R.html", help="Write a report.")] = None,
+    report: Annotated[str | None, Option(metavar="R.html", help="Write a report.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Score an earlier forecast on the actuals that have arrived."""
     _say_scores(morrow.score(forecast, actuals, report=report, **options), as_json)
 
 
-@shared_flags(ReadOptions)
+@shared_flags(ReadOptions, Query)
 def update(
     options: dict[str, Any],
-    model: Annotated[Path, Argument(metavar="MODEL", help="A model file.")],
+    model: Annotated[str, Argument(metavar="MODEL", help="A model file.")],
     new: Annotated[str, Argument(metavar="NEW", help="The new rows; - is standard input.")],
-    output: Annotated[Path, Option("-o", "--output", help="The model file to write. It may be MODEL.")],
+    output: Annotated[str, Option("-o", "--output", help="The model file to write. It may be MODEL.")],
 ) -> None:
     """Add new rows to a model's history, without training."""
     from morrow._storage.checkpoints import reserved  # not above, since it loads pandas
 
-    check_outputs([output], [new])
-    with reserved(output, World.launched()):  # before reading, or two updates could lose each other's rows
+    local = None if is_url(output) else output
+    check_outputs([local] if local else [], [new])
+    with reserved(local, World.launched()):  # before reading, or two updates could lose each other's rows
         morrow.load(model).update(new, **options).save(output)
-    _say(f"Saved in {output}.", sys.stderr)
+    _say(f"Saved in {redacted(output)}.", sys.stderr)
 
 
 def _say_scores(result: "morrow.Backtest", as_json: bool) -> None:
@@ -190,7 +199,7 @@ def _say_scores(result: "morrow.Backtest", as_json: bool) -> None:
     _say(json.dumps(document, indent=2) if as_json else result)
 
 
-@shared_flags(ReadOptions, FitOptions)
+@shared_flags(ReadOptions, FitOptions, Query, Destination)
 def explain(
     options: dict[str, Any],
     file: FileOrModel = None,
@@ -225,7 +234,7 @@ def explain(
         raise MorrowError(_FILE_OR_MODEL)
 
 
-@shared_flags(ReadOptions, FitOptions)
+@shared_flags(ReadOptions, FitOptions, Query, Destination)
 def sample(
     options: dict[str, Any],
     file: FileOrModel = None,
@@ -253,7 +262,7 @@ def sample(
         raise MorrowError(_FILE_OR_MODEL)
 
 
-@shared_flags(ReadOptions, FitOptions)
+@shared_flags(ReadOptions, FitOptions, Query, Destination)
 def anomalies(
     options: dict[str, Any],
     file: FileOrModel = None,
@@ -264,7 +273,7 @@ def anomalies(
     ] = None,
     rate: Annotated[float, Option(help="The share of ordinary rows that would be flagged.")] = 0.001,
     future: Future = None,
-    report: Annotated[Path | None, Option(metavar="R.html", help="Write a report of the incidents.")] = None,
+    report: Annotated[str | None, Option(metavar="R.html", help="Write a report of the incidents.")] = None,
     plot: Plot = None,
     model: ModelName = None,
     settings: Settings = None,
@@ -290,7 +299,7 @@ def _refuse_training(options: dict[str, Any], allowed: tuple[str, ...], **traini
         raise MorrowError(f"--from uses a model as it was fitted. Leave out --{unused[0].replace('_', '-')}.")
 
 
-@shared_flags(ReadOptions, FitOptions)
+@shared_flags(ReadOptions, FitOptions, Query)
 def pretrain(
     options: dict[str, Any],
     files: Annotated[list[str], Argument(metavar="FILE...", help="Tables or grids, of any sizes and steps.")],
@@ -306,10 +315,10 @@ def pretrain(
         files, horizon, model=model, settings=model_options(settings), output=output, history=history,
         resume=resume, **options,
     )  # fmt: skip
-    _say(f"{fitted}\nSaved in {output}.", sys.stderr)
+    _say(f"{fitted}\nSaved in {redacted(output)}.", sys.stderr)
 
 
-@shared_flags(ReadOptions)
+@shared_flags(ReadOptions, Query)
 def inspect(
     options: dict[str, Any],
     file: Annotated[str, Argument(metavar="FILE", help="A table, a grid or a model; - is standard input.")],
@@ -378,11 +387,11 @@ def _listed(names: list[str]) -> str:
     return ", ".join(names[:_LISTED]) + more
 
 
-@shared_flags(ReadOptions)
+@shared_flags(ReadOptions, Query, Destination)
 def grid(
     options: dict[str, Any],
     events: Annotated[str, Argument(help="A table with a time, a latitude and a longitude in each row.")],
-    output: Annotated[Path, Option("-o", "--output", help="The grid to write: .nc or .zarr.")],
+    output: Annotated[str, Option("-o", "--output", help="The grid to write: .nc or .zarr.")],
     cell: Annotated[str, Option(help="The side of a cell: 500m, 2km, or a number of degrees.")] = "500m",
     freq: Annotated[str, Option(help="The step between frames.")] = "30min",
     latitude: Annotated[str | None, Option(help="Its column, if the name does not tell.")] = None,
@@ -405,15 +414,17 @@ def app(
     morrow.app(port=port, browser=browser)
 
 
+@shared_flags(Destination)
 def example(
+    options: dict[str, Any],
     name: Annotated[str, Argument(help="sales, its plan of promotions, or the grid city.")] = "sales",
     output: TableOutput = None,
 ) -> None:
     """Write a small simulated data set."""
-    morrow.example(name, output=output or "-")
+    morrow.example(name, output=output or "-", **options)
 
 
-@shared_flags(RunOptions)
+@shared_flags(RunOptions, Query)
 def benchmark(
     options: dict[str, Any],
     file: File,
@@ -431,7 +442,7 @@ def benchmark(
     target: Annotated[str | None, Option(help="The channel that S and MS score.")] = None,
     train_ratio: Annotated[float | None, Option(help="TFB's share of the fitted rows that train.")] = None,
     stride: Annotated[int, Option(help="From one test window to the next.")] = 1,
-    save: Annotated[Path | None, Option(metavar="DIR", help="Write pred.npy and true.npy here.")] = None,
+    save: Annotated[str | None, Option(metavar="DIR", help="Write pred.npy and true.npy here.")] = None,
     resume: Resume = False,
     start: Annotated[str | None, Option(help="The first time of an array that holds none.")] = None,
     freq: Annotated[str | None, Option(help="That array's step.")] = None,
@@ -449,13 +460,13 @@ def benchmark(
     print(json.dumps(result.to_dict(), indent=2) if as_json else result)
 
 
-@shared_flags(ReadOptions)
+@shared_flags(ReadOptions, Query)
 def import_checkpoint(
     options: dict[str, Any],
-    checkpoint: Annotated[Path, Argument(help="Weights from PatchTST, TSLib, TFB, Informer2020 or UniST.")],
+    checkpoint: Annotated[str, Argument(help="Weights from PatchTST, TSLib, TFB, Informer2020 or UniST.")],
     like: Annotated[str, Option(metavar="FAMILY", help="patchtst, informer, transformer or unist.")],
     original: Annotated[
-        Path, Option("--options", help="JSON: the run's options, under the original's names.")
+        str, Option("--options", help="JSON: the run's options, under the original's names.")
     ],
     data: Annotated[str, Option(metavar="FILE", help="The data that it was trained on.")],
     output: ModelOutput,
@@ -468,20 +479,20 @@ def import_checkpoint(
 
 
 def export(
-    model: Annotated[Path, Argument(metavar="MODEL", help="A model file.")],
-    output: Annotated[Path, Option("-o", "--output", help="The ONNX file to write.")],
+    model: Annotated[str, Argument(metavar="MODEL", help="A model file.")],
+    output: Annotated[str, Option("-o", "--output", help="The ONNX file to write.")],
 ) -> None:
     """Write a model as ONNX: raw history in, calibrated quantiles out."""
     morrow.export(model, output)
 
 
-@shared_flags(ReadOptions, RunOptions)
+@shared_flags(ReadOptions, RunOptions, Query, Destination)
 def impute(
     options: dict[str, Any],
     file: File,
     output: TableOutput = None,
     saved: Annotated[
-        Path | None, Option("--from", metavar="MODEL", help="Read FILE with this model's roles and calendar.")
+        str | None, Option("--from", metavar="MODEL", help="Read FILE with this model's roles and calendar.")
     ] = None,
     context: Annotated[
         int | None, Option(help="Refused here: impute looks as far as the length of each gap needs.")

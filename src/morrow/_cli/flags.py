@@ -8,7 +8,6 @@ import math
 import os
 from collections.abc import Callable
 from dataclasses import Field, fields
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -18,9 +17,11 @@ from morrow._core.options import LISTS
 
 _KINDS = {"dayfirst": bool, "progress": bool, "header": int, "context": int, "steps": int, "seed": int}
 _LISTS = (*LISTS, "quantiles", "season", "holidays", "ignore", "hierarchy")
-_METAVARS = {"events": "FILE", "ignore": "START/END", "bounds": "LOW,HIGH"}
+_METAVARS = {"events": "FILE", "ignore": "START/END", "bounds": "LOW,HIGH", "query": "SQL"}
 
-File = Annotated[str, typer.Argument(metavar="FILE", help="A table or a grid; - is standard input.")]
+File = Annotated[
+    str, typer.Argument(metavar="FILE", help="A table or a grid: a path, a URL, or - for standard input.")
+]
 Horizon = Annotated[
     str, typer.Option(metavar="N", help="How far to forecast: steps, or a duration such as 2d.")
 ]
@@ -30,32 +31,38 @@ ModelName = Annotated[
 Settings = Annotated[
     list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="One of the model's own options.")
 ]
-ModelOutput = Annotated[Path, typer.Option("-o", "--output", help="The model file to write.")]
+ModelOutput = Annotated[str, typer.Option("-o", "--output", metavar="MODEL", help="The model file to write.")]
 TableOutput = Annotated[
-    Path | None,
-    typer.Option("-o", "--output", help="Its ending picks the format. Default: CSV on standard output."),
+    str | None,
+    typer.Option(
+        "-o",
+        "--output",
+        metavar="OUT",
+        help="A file or a URL; its ending picks the format. Default: CSV on standard output.",
+    ),
 ]
 Future = Annotated[str | None, typer.Option(metavar="FILE", help="The known covariates of the horizon.")]
 FileOrModel = Annotated[
-    str | None, typer.Argument(metavar="FILE", help="A table or a grid; - is standard input.")
+    str | None,
+    typer.Argument(metavar="FILE", help="A table or a grid: a path, a URL, or - for standard input."),
 ]
 OptionalHorizon = Annotated[str | None, typer.Option(metavar="N", help="Steps, or a duration such as 2d.")]
-Saved = Annotated[Path | None, typer.Option("--from", metavar="MODEL", help="Use this model; do not train.")]
+Saved = Annotated[str | None, typer.Option("--from", metavar="MODEL", help="Use this model; do not train.")]
 Ids = Annotated[list[str] | None, typer.Option(metavar="A,B", help="Only these series; north/7 for two ids.")]
 Overrides = Annotated[
     str | None, typer.Option(metavar="FILE", help="Your own numbers to impose: ids, time and the target.")
 ]
 Gap = Annotated[str, typer.Option(metavar="N", help="Steps to skip before the horizon starts.")]
-Init = Annotated[Path | None, typer.Option(metavar="MODEL", help="A model file to start from.")]
+Init = Annotated[str | None, typer.Option(metavar="MODEL", help="A model file to start from.")]
 Freeze = Annotated[list[str] | None, typer.Option(metavar="A,B", help="The parts of --init that stay fixed.")]
 Resume = Annotated[
     bool, typer.Option("--resume", help="Carry on from the checkpoints of an interrupted run.")
 ]
 KeepHistory = Annotated[bool, typer.Option(help="Whether the model file keeps the newest rows of your data.")]
 Report = Annotated[
-    Path | None, typer.Option(metavar="R.html", help="Write a report, with a backtest as evidence.")
+    str | None, typer.Option(metavar="R.html", help="Write a report, with a backtest as evidence.")
 ]
-Plot = Annotated[Path | None, typer.Option(metavar="FILE.png", help="Draw the result: .png, .svg or .pdf.")]
+Plot = Annotated[str | None, typer.Option(metavar="FILE.png", help="Draw the result: .png, .svg or .pdf.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 

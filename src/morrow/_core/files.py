@@ -20,6 +20,7 @@ Location = str | os.PathLike[str]
 
 _PART_ENDINGS = (".parquet", ".pq", ".parq", "")
 IN_MEMORY_BYTES = 256 << 20
+OUR_FOLDER = "_morrow"  # an empty file that marks a folder of results, which a later run may replace
 
 
 def files_of(*inputs: object) -> list[Path]:
@@ -33,11 +34,11 @@ def files_of(*inputs: object) -> list[Path]:
     return found
 
 
-def check_outputs(outputs: Sequence[Location], inputs: Iterable[object]) -> None:
+def check_outputs(outputs: Sequence[Location], inputs: Iterable[object], folder: bool = False) -> None:
     """Refuse, before any work, an output that cannot be written or would harm an input or another output."""
     sources = files_of(*inputs)
     for path in outputs:
-        check_writable(path)
+        check_writable(path, folder)
         for source in sources:
             if harm := _harm(Path(path), source):
                 raise MorrowError(f"{path} {harm}. Choose another name for the output.")
@@ -46,9 +47,11 @@ def check_outputs(outputs: Sequence[Location], inputs: Iterable[object]) -> None
             raise MorrowError(f"The output {other} would replace the output {path}. Choose another name.")
 
 
-def check_writable(path: Location) -> None:
+def check_writable(path: Location, folder: bool = False) -> None:
     """Refuse a hopeless destination before any work is spent on it."""
-    with _drafted(path) as draft:  # only a trial tells: permissions, mounts and the length of the name
+    with _drafted(
+        path, folder
+    ) as draft:  # only a trial tells: permissions, mounts and the length of the name
         draft.touch()
 
 
@@ -62,9 +65,12 @@ def check_folder(path: Location) -> None:
 
 
 @contextmanager
-def atomic(path: Location) -> Iterator[Path]:
-    """Yield a scratch path of the same name. What is written there replaces `path` on success."""
-    with _drafted(path) as draft:
+def atomic(path: Location, folder: bool = False) -> Iterator[Path]:
+    """Yield a scratch path of the same name. What is written there replaces `path` on success.
+
+    With `folder`, `path` may be a folder that is empty or holds OUR_FOLDER. A Zarr store always may be one.
+    """
+    with _drafted(path, folder) as draft:
         target = _real(path)
         yield draft
         if draft.is_file():
@@ -144,7 +150,7 @@ def _same_file(one: Path, other: Path) -> bool:
 
 
 @contextmanager
-def _drafted(path: Location) -> Iterator[Path]:
+def _drafted(path: Location, folder: bool) -> Iterator[Path]:
     """Yield a path with the name of `path`, in a scratch folder beside it."""
     if not isinstance(path, str | os.PathLike):
         raise MorrowError(f"An output takes the name of a file; got {type(path).__name__}.")
@@ -153,9 +159,11 @@ def _drafted(path: Location) -> Iterator[Path]:
         if not given.parent.is_dir():
             raise MorrowError(f"Cannot write {path}: the folder {given.parent} does not exist. Create it.")
         if given.is_dir():
-            if given.suffix.lower() != ".zarr":
+            if given.suffix.lower() != ".zarr" and not folder:
                 raise MorrowError(f"Cannot write {path}: it is a folder. Give a file name.")
-            if any(given.iterdir()) and not is_zarr_store(given):
+            if any(given.iterdir()) and not (
+                (given / OUR_FOLDER).exists() if folder else is_zarr_store(given)
+            ):
                 raise MorrowError(f"Cannot write {path}: it is a folder of other files. Choose another name.")
         elif given.exists() and not given.is_file():
             raise MorrowError(f"Cannot write {path}: it is a device or a pipe. Give a file name.")

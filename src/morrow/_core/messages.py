@@ -9,6 +9,8 @@ from difflib import get_close_matches
 from importlib import import_module
 from types import ModuleType
 
+from morrow._core.urls import redacted
+
 _SHARED_BY_TABLES = ("dayfirst", "timezone")
 
 
@@ -20,6 +22,7 @@ class MorrowError(Exception):
     """
 
     def __init__(self, *text: object, mend: str = "", options: Iterable[str] = ()) -> None:
+        text = tuple(redacted(part) if isinstance(part, str) else part for part in text)
         self.cause = str(Exception(*text))
         self.options, self.columns, self.mend = tuple(options), tuple[str, ...](), mend
         super().__init__(*([f"{self.cause} {mend}"] if mend else text))

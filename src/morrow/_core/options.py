@@ -26,6 +26,7 @@ CHOICES = {
     "decimal": (".", ","),
 }
 OUTLIERS = ("discount", "keep")
+IF_EXISTS = ("fail", "replace", "append")
 DEFAULT_SECONDS = 60.0
 
 
@@ -114,6 +115,31 @@ def _one(name: str, given: object) -> str:
     if len(texts) != 1:
         raise MorrowError(f"{name} takes one value; got {given!r}.")
     return texts[0]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Query:
+    """Apart from ReadOptions, since a model file keeps those."""
+
+    query: str | None = _option(None, "The SQL that selects the rows, where the data are a database's URL.")
+
+    def __post_init__(self) -> None:
+        conform("query", self.query, str | None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Destination:
+    """For an output that is a database or a Delta table."""
+
+    output_table: str | None = _option(None, "The table to write, where the output is a database's URL.")
+    if_exists: str | None = _option(
+        None, "If that table, or a Delta table, exists: fail (the default), replace or append."
+    )
+
+    def __post_init__(self) -> None:
+        conform("output_table", self.output_table, str | None)
+        if self.if_exists not in (None, *IF_EXISTS):
+            raise unknown("if_exists setting", self.if_exists, IF_EXISTS)
 
 
 @dataclass(frozen=True, kw_only=True)

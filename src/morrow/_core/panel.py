@@ -171,14 +171,7 @@ class Panel:
 
     def grouped(self, most: int = GROUP_SERIES) -> "Panel":
         """With the items that end together, and so share origins, in even groups of up to `most` series."""
-        order = np.argsort(self.ends, kind="stable")
-        ends = self.ends[order]
-        first, stop = np.searchsorted(ends, ends), np.searchsorted(ends, ends, "right")
-        count = -((first - stop) // max(1, most // self.channels))
-        labels = first + (np.arange(self.items) - first) * count // (stop - first)
-        groups = np.empty(self.items, np.int64)
-        groups[order] = np.unique(labels, return_inverse=True)[1]
-        return replace(self, groups=groups)
+        return replace(self, groups=even_groups(self.ends, self.channels, most))
 
     def aggregate(self, labels: np.ndarray) -> "Panel":
         """An item for each distinct one of `labels` [items], in sorted order, over the span of its parts.
@@ -296,6 +289,18 @@ class Panel:
         step = max(1, _BLOCK // self.channels)
         for start in range(0, len(self.targets), step):
             yield start, np.asarray(self.targets[start : start + step]).reshape(-1, self.channels)
+
+
+def even_groups(ends: np.ndarray, channels: int, most: int = GROUP_SERIES) -> np.ndarray:
+    """[items]: the group of each, for `Panel.grouped`."""
+    order = np.argsort(ends, kind="stable")
+    ends = ends[order]
+    first, stop = np.searchsorted(ends, ends), np.searchsorted(ends, ends, "right")
+    count = -((first - stop) // max(1, most // channels))
+    labels = first + (np.arange(len(ends)) - first) * count // (stop - first)
+    groups = np.empty(len(ends), np.int64)
+    groups[order] = np.unique(labels, return_inverse=True)[1]
+    return groups
 
 
 def _summed(values: np.ndarray, place: np.ndarray, size: int) -> np.ndarray:

@@ -17,7 +17,7 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import parquet
 
-from morrow._core.files import Location, atomic, check_writable
+from morrow._core.files import OUR_FOLDER, Location, atomic, check_writable
 from morrow._core.messages import MorrowError, require
 from morrow._io.grids import GEOTIFF_ENDINGS, NETCDF_ENDINGS, is_grid
 
@@ -81,6 +81,15 @@ def write_table(pieces: Pieces, path: Location | None, sheets: Sheets | None = N
     write = partial(_workbook, sheets=sheets) if is_workbook(path) else _writer(path)
     with atomic(path) as draft:
         write(pieces, draft)
+
+
+def write_parts(pieces: Pieces, folder: Location) -> None:
+    """A Parquet file for each piece."""
+    with atomic(folder, folder=True) as draft:
+        draft.mkdir()
+        for number, piece in enumerate(pieces):
+            _parquet([piece], draft / f"part-{number:06}.parquet")
+        (draft / OUR_FOLDER).touch()
 
 
 def _writer(path: Location) -> Callable[[Pieces, Path], None]:

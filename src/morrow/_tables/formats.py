@@ -85,13 +85,11 @@ def load(data: object, options: ReadOptions, notes: list[Note]) -> RawTable:
     return replace(source, frame=frame)
 
 
-def refuse_url(path: str) -> None:
-    if re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", path):
-        raise MorrowError("Morrow does not read URLs. Download or export the data, and give the file's path.")
+def is_dask(data: object) -> bool:
+    return isinstance(data, getattr(sys.modules.get("dask.dataframe"), "DataFrame", ()))
 
 
 def _load_file(path: str, options: ReadOptions, notes: list[Note]) -> RawTable:
-    refuse_url(path)
     file = Path(path).expanduser()
     try:
         if path != "-":
@@ -244,10 +242,15 @@ def _tsf_times(start: str, length: int, frequency: str) -> np.ndarray:
     return np.minimum(months + (first - first.astype("datetime64[M]")), last_days)
 
 
+def _refuse_database(*_: object) -> RawTable:
+    raise MorrowError("This is an SQLite database. Choose its rows with --query.", options=["query"])
+
+
 # Text in none of these formats is taken for delimited.
 _FORMATS = [
     Format(rb"PK\x03\x04|\xd0\xcf\x11\xe0", False, read_workbook),
     Format(rb"PAR1", False, _read_parquet),
+    Format(rb"SQLite format 3\0", False, _refuse_database),
     Format(rb"ARROW1", False, _read_feather),
     Format(rb'\s*(\[\s*[{\]]|\{\s*")', True, _read_json),
     Format(rb"(?ms)(?>.*?^@attribute ).*^@data", True, _read_tsf),
@@ -259,9 +262,13 @@ def _to_pandas(data: Any) -> pd.DataFrame:
         return data.to_frame("value" if data.name is None else data.name)
     if isinstance(data, pd.DataFrame):
         return data
+    if is_dask(data):
+        return data.compute()
     frame = nw.from_native(data, pass_through=True)
     if not isinstance(frame, nw.DataFrame | nw.LazyFrame):
-        raise MorrowError(f"Cannot read a {type(data).__name__}. Give a path, or a pandas or polars frame.")
+        raise MorrowError(
+            f"Cannot read a {type(data).__name__}. Give a path, or a pandas, polars or Dask frame."
+        )
     eager = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
     return eager.to_arrow().to_pandas(date_as_object=False)
 

@@ -280,6 +280,7 @@ class RawTable:
         ids: the id columns, where the format declares them.
         sentinels: the numbers that the file declares to mean "missing".
         sheet: the sheet that was chosen among several.
+        observed_at: for some of a larger table's series, the times at which that table has a value.
     """
 
     frame: pd.DataFrame
@@ -288,6 +289,7 @@ class RawTable:
     ids: tuple[str, ...] | None = None
     sentinels: tuple[float, ...] = ()
     sheet: str | None = None
+    observed_at: pd.Index | None = None
 
 
 def pad(rows: Sequence[Row]) -> pa.Table:

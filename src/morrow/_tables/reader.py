@@ -117,7 +117,7 @@ def _table(
         rows = _without_padding(rows, roles, len(frame), notes)
     if options.aggregate is None:
         rows = tidy.without_repeats(rows, roles, lambda: search().likeliest(), notes)
-    rows, calendar = _on_calendar(rows, roles, options, calendar, notes)
+    rows, calendar = _on_calendar(rows, roles, options, calendar, raw.observed_at, notes)
     remember(rows.frame, roles, options)
     return Table(rows.frame, rows.times, rows.bounds, roles, calendar, notes)
 
@@ -185,7 +185,12 @@ def _check_values(columns: dict[str, pd.Series], roles: Roles, notes: list[Note]
 
 
 def _on_calendar(
-    rows: Keyed, roles: Roles, options: ReadOptions, calendar: Calendar | None, notes: list[Note]
+    rows: Keyed,
+    roles: Roles,
+    options: ReadOptions,
+    calendar: Calendar | None,
+    observed_at: pd.Index | None,
+    notes: list[Note],
 ) -> tuple[Keyed, Calendar]:
     """Find the calendar; merge rows into its steps and fill its gaps, if that was asked for."""
     binning = options.aggregate and (options.freq or calendar)
@@ -198,4 +203,4 @@ def _on_calendar(
         if options.freq and not options.aggregate:
             tidy.check_steps(rows, calendar)
     how = options.aggregate if binning else None
-    return tidy.on_steps(rows, calendar, roles, options, how, notes), calendar
+    return tidy.on_steps(rows, calendar, roles, options, how, observed_at, notes), calendar

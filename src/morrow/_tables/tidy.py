@@ -112,16 +112,28 @@ class Tally:
 
 
 def on_steps(
-    rows: Keyed, calendar: Calendar, roles: Roles, options: ReadOptions, how: str | None, notes: list[Note]
+    rows: Keyed,
+    calendar: Calendar,
+    roles: Roles,
+    options: ReadOptions,
+    how: str | None,
+    observed_at: pd.Index | None,
+    notes: list[Note],
 ) -> Keyed:
-    """A whole table's rows, merged into the calendar's steps with `how` and with zeros, as far as asked."""
+    """Whole series, merged into the calendar's steps with `how` and with zeros, as far as asked.
+
+    `observed_at` is as in RawTable.
+    """
     if not how and options.missing != "zero":
         return rows
     observed, periods, until = rows.observed(roles.targets), None, None
+    times = rows.times[observed] if observed_at is None else observed_at
     if how:
-        periods = Periods.of(calendar, how, np.sort(pd.unique(calendar.clock.read(rows.times[observed]))))
+        periods = Periods.of(calendar, how, np.sort(pd.unique(calendar.clock.read(times))))
     if options.missing == "zero":
-        until = last_tick(rows.times[observed], rows.series[observed], calendar, merging=bool(how))
+        until = last_tick(
+            times, rows.series[observed], calendar, merging=bool(how) or observed_at is not None
+        )
     tally = Tally()
     rows = stepped(
         rows, calendar, roles, Scope(periods, until, np.ones((2, len(roles.targets)), bool)), tally

@@ -27,7 +27,6 @@ from morrow._io.grids.axes import pointed_at
 from morrow._io.grids.geotiff import with_fill_values, write_geotiff
 from morrow._io.grids.times import in_utc
 from morrow._io.layout import free_name
-from morrow._tables.formats import refuse_url
 from morrow._tables.words import listed
 
 PACKING = ("dtype", "scale_factor", "add_offset", "_Unsigned", "_FillValue", "missing_value")
@@ -63,7 +62,6 @@ def opened(data: object, options: ReadOptions) -> Iterator[list[xr.Dataset]]:
         elif isinstance(data, xr.Dataset):
             parts = [data]
         else:
-            refuse_url(str(data))
             path = Path(str(data)).expanduser()
             if not path.exists():
                 raise MorrowError(f"There is no file {data}. Check its name and folder.")

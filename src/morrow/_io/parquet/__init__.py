@@ -3,12 +3,12 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 from urllib.parse import unquote
 
@@ -32,7 +32,7 @@ _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 class Files:
     """`parts` are each file's path, and the columns that folders such as `store=7` give it.
 
-    `unlike` has one part for each set of columns that the files hold.
+    `unlike` has one part for each set of columns that the files hold. `filesystem` is fsspec's, for a URL.
     """
 
     path: Path
@@ -40,6 +40,7 @@ class Files:
     parts: list[tuple[str, dict[str, Any]]]
     unlike: list[int]
     rows: int
+    filesystem: Any = None
 
     @property
     def is_large(self) -> bool:
@@ -74,7 +75,8 @@ class Files:
 
     def _read(self, names: Sequence[str]) -> Iterator[pa.Table]:
         for path, keys in self.parts:
-            with _blamed(path), parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
+            reading = {"filesystem": self.filesystem, "pre_buffer": False, "buffer_size": 1 << 20}
+            with _blamed(path), parquet.ParquetFile(path, **reading) as file:
                 held = set(file.schema_arrow.names)
                 stored = [name for name in names if name in held]
                 for batch in file.iter_batches(_batch_rows(names), columns=stored, use_threads=False):
@@ -98,16 +100,41 @@ def find_files(data: object) -> Files | None:
         return None
     path = Path(data).expanduser()
     if os.path.isdir(path):  # noqa: PTH112, since Path.is_dir raises for a name that is too long
-        return _gather(path, _members(path))
+        return gather(path, _members(path))
     if not _begins_as_parquet(path):
         return None
     with _blamed(path), parquet.ParquetFile(path) as file:
         check_columns(file.metadata.num_columns)
         if file.metadata.num_rows * file.metadata.num_columns > WHOLE_CELLS:
-            return _gather(path, [path])
+            return gather(path, [path])
         for batch in file.iter_batches():
             batch.validate(full=True)
     return None
+
+
+def needs_delta_library(data: object) -> bool:
+    """Whether `data` is a Delta Lake table whose rows are not simply those of its current files."""
+    if not isinstance(data, str | os.PathLike) or not os.path.isdir(Path(data, "_delta_log").expanduser()):  # noqa: PTH112
+        return False
+    try:
+        _delta_files(Path(data).expanduser())
+    except MorrowError:
+        return True
+    return False
+
+
+def is_part(name: PurePath) -> bool:
+    """Whether a file of this name, within its folder, may hold some of the table's rows."""
+    return not _is_hidden(name) and name.suffix.lower() in (*_ENDINGS, "")
+
+
+def has_versions(names: Iterable[PurePath]) -> bool:
+    """Whether the files of a folder are those of a Delta Lake, Hudi or Iceberg table."""
+    return any({"_delta_log", ".hoodie"} & {*name.parts} or ".metadata.json" in name.name for name in names)
+
+
+def _is_hidden(name: PurePath) -> bool:
+    return any(part[0] in "._" for part in name.parts)
 
 
 def _plain(kind: pa.DataType) -> pa.DataType:
@@ -128,11 +155,7 @@ def _begins_as_parquet(path: Path) -> bool:
 
 def _members(folder: Path) -> list[Path]:
     """Hive and Athena give their files no ending, so those are known by their first bytes."""
-    shown = (
-        path
-        for path in sorted(folder.rglob("*"))
-        if not any(part[0] in "._" for part in path.relative_to(folder).parts) and path.is_file()
-    )
+    shown = (x for x in sorted(folder.rglob("*")) if not _is_hidden(x.relative_to(folder)) and x.is_file())
     paths = [path for path in shown if path.suffix.lower() in _ENDINGS or _begins_as_parquet(path)]
     if not (paths := _current(folder, paths)):
         raise MorrowError(f"{folder} is a folder with no Parquet files. Give a file, or a folder of them.")
@@ -207,11 +230,11 @@ def _not_followed(table: Path, kind: str, reason: str) -> MorrowError:
     )
 
 
-def _gather(root: Path, paths: list[Path]) -> Files:
+def gather(root: Path, paths: list[Path], filesystem: Any = None) -> Files:
     schemas: list[pa.Schema] = []
     unlike, rows = [], 0
     for part, path in enumerate(paths):
-        with _blamed(path), parquet.ParquetFile(path) as file:
+        with _blamed(path), parquet.ParquetFile(path.as_posix(), filesystem=filesystem) as file:
             rows += file.metadata.num_rows
             fields = [
                 field
@@ -233,7 +256,9 @@ def _gather(root: Path, paths: list[Path]) -> Files:
     for field in pa.Schema.from_pandas(keys, preserve_index=False):
         schema = schema.append(field)
     records = keys.to_dict("records") if len(keys.columns) else [{}] * len(paths)
-    return Files(root, schema, list(zip(map(str, paths), records, strict=True)), unlike, rows)
+    return Files(
+        root, schema, list(zip(map(Path.as_posix, paths), records, strict=True)), unlike, rows, filesystem
+    )
 
 
 def _folder_keys(root: Path, paths: list[Path]) -> pd.DataFrame:

@@ -1,0 +1,233 @@
+"""A saved model's forecast of a table that Dask shares out. Each worker does what one machine would do.
+
+What a piece cannot know of the whole table, its last time and its groups, is found in a pass before.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from morrow._api.arguments import check_destinations, check_reading, file_of, tell, write
+from morrow._api.delivery import Order, arranged, history_for, predictions
+from morrow._core.files import check_outputs
+from morrow._core.messages import MorrowError, Note, collecting, require
+from morrow._core.options import ReadOptions
+from morrow._core.panel import even_groups
+from morrow._core.urls import reason
+from morrow._io.layout import History
+from morrow._io.output import check_table_path, write_parts
+from morrow._io.periods import ids_of
+from morrow._io.source import fitted_roles, read_plan
+from morrow._io.table_panel import TableLayout
+from morrow._storage.model_file import ModelState
+from morrow._tables import RawTable, read_raw, read_rows
+from morrow._tables.formats import is_dask
+
+if TYPE_CHECKING:
+    from morrow._io.partitions import SharedTable
+
+_MOST_NOTES = 20
+
+
+def is_for_cluster(state: ModelState, data: Any, order: Order, events: Any, address: str | None) -> bool:
+    """What only one machine can do is refused with an `address`. Without one, a Dask frame is gathered."""
+    local = {name: getattr(order, name) for name in ("ids", "like", "override", "plot", "report")}
+    causes = [name for name, given in (local | {"events": events}).items() if given is not None]
+    causes += ["a pretrained or grid model"] * bool(
+        state.forecaster.general or state.forecaster.template.grid
+    )
+    if address is not None and causes:
+        raise MorrowError(f"{causes[0]} cannot be used on a cluster. Leave cluster out.", options=["cluster"])
+    return address is not None or (is_dask(data) and not causes)
+
+
+def deliver_from_cluster(
+    state: ModelState, data: Any, reading: ReadOptions, order: Order, address: str | None, inputs: list[Any]
+) -> Any:
+    """Without an `address` the result is a Dask frame, and stays where it was computed."""
+    require("dask.dataframe", "cluster", "A cluster")
+    output = file_of(order.output)
+    is_folder = output is not None and (Path(output).is_dir() or not Path(output).suffix)
+    if output is not None and is_folder:
+        check_outputs([output], inputs, folder=True)
+    else:
+        check_destinations(inputs, output=order.output)
+        check_table_path(output)
+    check_reading(state, reading, has_data=True)
+    with _client(address) if address else nullcontext():
+        with _explained(address):
+            results = _started(state, data, reading, order)
+        frames: Iterable[pd.DataFrame] = _in_turn(results, address, order.progress)
+        if order.stream:
+            whole = None
+        elif address:
+            whole = pd.concat(frames := list(frames), ignore_index=True)
+        else:
+            whole = _dask_frame(results, order.progress)
+            frames = (part.compute() for part in whole.to_delayed())
+        if output is not None and is_folder:
+            write_parts(frames, output)
+        else:
+            write(frames, order.output)
+        return whole
+
+
+def _started(state: ModelState, data: Any, reading: ReadOptions, order: Order) -> list[Any]:
+    """For each piece, its forecast and notes, which Dask is computing."""
+    import dask
+
+    from morrow._io.partitions import SharedTable
+
+    forecaster, template = state.forecaster, state.forecaster.template
+    options = state.reading_with(reading)
+    roles, schema = fitted_roles(None, template, options)[0], template.schema
+    replace(order, total=None, output=order.output and "-").request(
+        _outline(state, pd.DataFrame()), forecaster.horizon
+    )
+    table = SharedTable.of(data, roles, [str(schema.holidays)] * schema.holidays_by_series)
+    if order.future is not None:
+        plan = read_plan(_outline(state, table.ids), order.future, state.reading, notes := list[Note]())
+        tell(notes, order.progress)
+        order = replace(order, future=plan)
+    # Each is one task of the graph, so Dask sends it to a worker once, and has it again if that worker dies.
+    model, asked = (
+        dask.delayed(one, traverse=False)
+        for one in (replace(state, history=None, notes=()), replace(order, output=None, stream=False))
+    )
+    pieces = table.pieces(np.zeros(len(table.ids), np.int64) if schema.hierarchy else None)
+    times = None
+    if len(pieces) > 1 and (options.aggregate or options.missing == "zero"):
+        first, *rest = dask.compute(*(dask.delayed(_observed_at)(part, roles) for part, _ in pieces))
+        times = dask.delayed(first.append(rest).unique(), traverse=False)
+    how = dask.delayed(reading, traverse=False)
+    groups = None
+    if len(pieces) > 1 and forecaster.reads_groups:
+        ends = dask.compute(*(dask.delayed(_ends)(model, part, how, times) for part, _ in pieces))
+        groups = _groups(table, ends, template.channels)
+        pieces = table.pieces(groups)
+    tasks = (
+        dask.delayed(_forecast)(model, part, how, times, asked, _of_series(table, groups, series))
+        for part, series in pieces
+    )
+    return list(dask.persist(*tasks))
+
+
+def _outline(state: ModelState, ids: pd.DataFrame) -> History:
+    """The model's roles and calendar, and the table's ids, without any rows."""
+    template = state.forecaster.template
+    return History(template, TableLayout(ids, (template.calendar,), np.zeros(len(ids), np.int64)), [])
+
+
+def _observed_at(part: pd.DataFrame, roles: ReadOptions) -> pd.Index:
+    rows = read_rows(part, roles)
+    return pd.Index(rows.frame.dropna(subset=list(roles.target or ()), how="all")[rows.time]).unique()
+
+
+def _history(model: ModelState, part: pd.DataFrame, reading: ReadOptions, times: pd.Index | None) -> History:
+    raw: RawTable = read_raw(part, reading, [])
+    return history_for(model, replace(raw, observed_at=times), reading)
+
+
+def _ends(model: ModelState, part: pd.DataFrame, reading: ReadOptions, times: pd.Index | None) -> pd.Series:
+    history = _history(model, part, reading, times)
+    return pd.Series(history.panel.ends, pd.MultiIndex.from_frame(ids_of(history.layout)))
+
+
+def _groups(table: "SharedTable", ends: Sequence[pd.Series], channels: int) -> np.ndarray:
+    """[series]: the groups that one machine would form. A series that reading leaves out may go with any."""
+    read = pd.concat(ends)
+    groups = pd.Series(even_groups(read.to_numpy(), channels), read.index)
+    return groups.reindex(pd.MultiIndex.from_frame(table.ids), fill_value=0).to_numpy()
+
+
+def _of_series(table: "SharedTable", groups: np.ndarray | None, series: np.ndarray) -> pd.Series | None:
+    return (
+        None
+        if groups is None
+        else pd.Series(groups[series], pd.MultiIndex.from_frame(table.ids.take(series)))
+    )
+
+
+def _forecast(
+    model: ModelState,
+    part: pd.DataFrame,
+    reading: ReadOptions,
+    times: pd.Index | None,
+    order: Order,
+    groups: pd.Series | None,
+) -> tuple[pd.DataFrame, list[Note]]:
+    with collecting() as notes:
+        history = _history(model, part, reading, times)
+        if groups is not None:
+            own = groups.reindex(pd.MultiIndex.from_frame(ids_of(history.layout))).to_numpy()
+            history = replace(
+                history, panel=replace(history.panel, groups=np.unique(own, return_inverse=True)[1])
+            )
+        frames = [arranged(parts, order.intervals()) for parts in predictions(model, history, order)]
+    return pd.concat(frames, ignore_index=True), notes
+
+
+def _in_turn(results: list[Any], address: str | None, progress: bool | None) -> Iterator[pd.DataFrame]:
+    """Empties `results`, so that the workers can forget what has been written."""
+    notes = []
+    while results:
+        with _explained(address):
+            frame, own = results.pop(0).compute()
+        notes += own
+        yield frame
+    _tell_some(notes, progress)
+
+
+def _dask_frame(results: list[Any], progress: bool | None) -> Any:
+    import dask.dataframe
+
+    meta, *notes = dask.compute(results[0][0].head(0), *(result[1] for result in results))
+    _tell_some([note for own in notes for note in own], progress)
+    with dask.config.set({"dataframe.convert-string": False}):
+        return dask.dataframe.from_delayed([result[0] for result in results], meta, verify_meta=False)
+
+
+def _tell_some(notes: Iterable[Note], progress: bool | None) -> None:
+    """Each piece speaks of its own series."""
+    distinct = list(dict.fromkeys(notes))
+    more = [
+        Note(f"Other pieces of the table gave {len(distinct) - _MOST_NOTES:,} more warnings.", warning=True)
+    ]
+    tell(distinct[:_MOST_NOTES] + more * (len(distinct) > _MOST_NOTES), progress)
+
+
+@contextmanager
+def _client(address: str) -> Iterator[None]:
+    distributed = require("distributed", "cluster", "A cluster")
+    try:
+        client = distributed.Client(address)
+    except (OSError, TypeError, ValueError) as error:
+        raise MorrowError(
+            f"Cannot reach a Dask scheduler at {address}: {reason(error, str(address))}.",
+            mend="Start one with `dask scheduler`, and give the address that it prints.",
+            options=["cluster"],
+        ) from None
+    with client:
+        if not client.nthreads():
+            tell([Note("The cluster has no workers yet. Waiting for one.")])
+        yield
+
+
+@contextmanager
+def _explained(address: str | None) -> Iterator[None]:
+    try:
+        yield
+    except MorrowError:
+        raise
+    except Exception as error:  # a lost scheduler, a task that kills each worker, a worker without Morrow
+        if address is None:
+            raise
+        raise MorrowError(
+            f"The cluster at {address} failed: {reason(error, address)}. Nothing was written. Its scheduler "
+            "and workers need this release of Morrow, and the workers need to reach the data."
+        ) from error

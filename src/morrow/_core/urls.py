@@ -1,0 +1,58 @@
+"""Telling URLs from paths, and keeping the passwords and keys in them out of everything that is said."""
+
+import os
+import re
+from typing import TypeGuard
+from urllib.parse import unquote
+
+_SCHEME = r"[A-Za-z][\w+.-]+://"
+_DATABASES = ("postgresql", "postgres", "sqlite", "mysql", "mariadb", "mssql", "oracle")
+_SECRET_NAME = re.compile(r"pass|pwd|secret|token|key|sig|credential|odbc", re.I)
+_SHORTEST_KEY = 8  # a shorter value in the environment is a setting, such as "true"
+
+
+def is_url(given: object) -> TypeGuard[str]:
+    return isinstance(given, str) and bool(re.match(rf"(\w+::)*{_SCHEME}", given))
+
+
+def is_database(given: object) -> bool:
+    """Whether it is a URL of one of SQLAlchemy's own dialects, or of one that a package adds."""
+    if not is_url(given):
+        return False
+    from importlib.metadata import entry_points
+
+    dialect = re.split(r"[+:]", given)[0].lower()
+    return dialect in _DATABASES or dialect in entry_points(group="sqlalchemy.dialects").names
+
+
+def shown(url: str) -> str:
+    """`url` without its user, password and parameters, even where those are not encoded as they should be."""
+    scheme, _, rest = url.partition("://")
+    login, _, place = rest.rpartition("@")
+    if "?" in login:  # the @ may belong to a parameter or to the password, so neither side is safe
+        return f"{scheme}://…"
+    is_login = ":" in login or "/" not in login
+    return f"{scheme}://{(place if is_login else rest).partition('?')[0]}"
+
+
+def redacted(text: str) -> str:
+    return re.sub(rf"{_SCHEME}[^\s'\"]+", lambda found: shown(found[0]), text) if "://" in text else text
+
+
+def reason(error: BaseException, url: str) -> str:
+    """The first line of a driver's error, which may quote `url`, any part of it, or the environment."""
+    secrets = [
+        value for name, value in re.findall(r"[?&]([^=&]+)=([^&#]+)", url) if _SECRET_NAME.search(name)
+    ]
+    secrets += url.partition("://")[2].rpartition("@")[0].split(":", 1)[1:]
+    secrets += [
+        value
+        for name, value in os.environ.items()
+        if _SECRET_NAME.search(name) and len(value) >= _SHORTEST_KEY and name not in ("PWD", "OLDPWD")
+    ]
+    text = str(error).replace(url, shown(url))
+    for secret in sorted({*filter(None, secrets), *map(unquote, secrets)} - {""}, key=len, reverse=True):
+        text = text.replace(secret, "***")
+    return (
+        " ".join(redacted(text).strip().partition("\n")[0].split())[:300].rstrip(".") or type(error).__name__
+    )

@@ -1,0 +1,131 @@
+"""A table on Dask, shared out into pieces that hold whole series. Dask schedules, moves and retries."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import dask
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+
+from morrow._core.messages import MorrowError, unknown
+from morrow._core.options import ReadOptions
+from morrow._core.urls import is_url, shown
+from morrow._io.parquet import Files, find_files, gather, has_versions, is_part
+from morrow._io.stores.remote import Remote
+from morrow._tables.formats import is_dask
+from morrow._tables.roles import named, respelt
+
+# A piece's size depends on the data alone, so the same numbers come from any number of workers.
+PIECE_ROWS = 2_000_000
+_ROWS_PER_SERIES = 500  # what forecasting a series costs, in rows read
+_NUMBER = " series"
+
+
+@dataclass(frozen=True)
+class SharedTable:
+    """`ids` has a row for each series of the Dask `frame`, in the reader's order, and `rows` its size."""
+
+    frame: Any
+    ids: pd.DataFrame
+    rows: np.ndarray
+
+    @classmethod
+    def of(cls, data: Any, roles: ReadOptions, also: Sequence[str]) -> "SharedTable":
+        """Only the columns that have `roles`, and `also` some more, are read. They take those names."""
+        frame = _frame(data)
+        frame = frame if frame.index.name in (None, *frame.columns) else frame.reset_index()
+        roles = replace(roles, static=(*(roles.static or ()), *(set(also) - set(named(roles)))))
+        spelt = respelt(roles, [*map(str, frame.columns)])
+        if spelt.time in frame.columns:  # or else it is put together from other columns
+            names = dict(zip(named(spelt), named(roles), strict=True))
+            frame = frame[[name for name in names if name in frame.columns]]
+        ids = dict(zip(spelt.id or (), roles.id or (), strict=True))
+        for name in (name for name in ids if name not in frame.columns):
+            raise unknown("column", name, _frame(data).columns)
+        if not ids:
+            return cls(frame, pd.DataFrame(index=range(1)), np.zeros(1, np.int64))
+        frame = frame.rename(columns=ids).map_partitions(_with_plain_ids, keys := list(ids.values()))
+        sizes = frame.groupby(keys, dropna=False).size().compute().sort_index()
+        if sizes.empty:
+            raise MorrowError(
+                "The table has no rows of data. Check that this is the folder or frame you meant."
+            )
+        return cls(frame, sizes.index.to_frame(index=False), sizes.to_numpy())
+
+    def pieces(self, groups: np.ndarray | None = None) -> list[tuple[Any, np.ndarray]]:
+        """Each piece's frame, delayed, and the numbers of its series. No piece splits one of `groups`."""
+        groups = np.arange(len(self.ids)) if groups is None else groups
+        costs = np.bincount(groups, self.rows + _ROWS_PER_SERIES)
+        piece = np.unique((np.cumsum(costs) - costs) // PIECE_ROWS, return_inverse=True)[1][groups]
+        order = np.argsort(piece, kind="stable")
+        heads = np.searchsorted(piece[order], np.arange(piece.max() + 1))
+        if len(heads) == 1:
+            return [(self.frame.repartition(npartitions=1).to_delayed()[0], order)]
+        # The rows travel with a number in place of their ids.
+        ids = dask.delayed(self.ids.take(order).reset_index(drop=True), traverse=False)
+        meta = _numbered(self.frame._meta, self.ids)
+        frame = self.frame.map_partitions(_numbered, ids, meta=meta)
+        parts = frame.set_index(_NUMBER, divisions=[*heads.tolist(), len(order)]).to_delayed()
+        return [
+            (dask.delayed(_with_ids)(part, ids), series)
+            for part, series in zip(parts, np.split(order, heads[1:]), strict=True)
+        ]
+
+
+def _frame(data: Any) -> Any:
+    """A folder's files are read by the rules of one machine, but by the workers."""
+    if is_dask(data):
+        return data
+    if isinstance(data, pd.DataFrame):
+        return dd.from_pandas(data, chunksize=PIECE_ROWS, sort=False)
+    files = _files(data)
+    count = max(1, PIECE_ROWS * len(files.parts) // max(files.rows, 1))
+    runs = [replace(files, parts=files.parts[at : at + count]) for at in range(0, len(files.parts), count)]
+    with dask.config.set({"dataframe.convert-string": False}):
+        return dd.from_map(_read, runs, meta=files.frame([]), enforce_metadata=False)
+
+
+def _files(data: Any) -> Files:
+    if is_url(data):
+        names = (remote := Remote(data)).members()
+        if has_versions(names.values()):
+            raise MorrowError(
+                f"{shown(data)} is a table with versions, so its files may not be its current rows. Read it "
+                "into a Dask frame with its own library, or leave cluster out."
+            )
+        if paths := [Path(path) for path, name in sorted(names.items()) if is_part(name)]:
+            return gather(Path(remote.path), paths, remote.filesystem)
+    elif isinstance(data, str | Path) and (path := Path(data).expanduser().absolute()).exists():
+        if files := find_files(path):
+            return files
+        if path.suffix.lower() == ".parquet":
+            return gather(path, [path])
+    raise MorrowError(f"A cluster reads a folder of Parquet files, or a Dask frame; got {str(data)[:200]}.")
+
+
+def _read(files: Files, columns: Sequence[str] | None = None) -> pd.DataFrame:
+    """Dask passes the `columns` that are needed."""
+    names = files.schema.names if columns is None else columns
+    return files.frame(list(files.batches(names)))[list(names)]
+
+
+def _with_plain_ids(part: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """As the reader sees them: an empty text is an id. Each partition has categories of its own."""
+    for name in keys:
+        column = part[name]
+        column = column.astype(column.cat.categories.dtype) if column.dtype == "category" else column
+        part = part.assign(**{name: column.fillna("") if pd.api.types.is_string_dtype(column) else column})
+    return part
+
+
+def _numbered(part: pd.DataFrame, ids: pd.DataFrame) -> pd.DataFrame:
+    numbers = pd.MultiIndex.from_frame(ids).get_indexer(pd.MultiIndex.from_frame(part[list(ids)]))
+    return part.drop(columns=list(ids)).assign(**{_NUMBER: numbers.astype(np.int64)})
+
+
+def _with_ids(part: pd.DataFrame, ids: pd.DataFrame) -> pd.DataFrame:
+    own = {name: column.array.take(part.index.to_numpy()) for name, column in ids.items()}
+    return part.reset_index(drop=True).assign(**own)

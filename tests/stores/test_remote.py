@@ -1,0 +1,131 @@
+import functools
+import http.server
+import threading
+import traceback
+
+import pandas as pd
+import pytest
+import xarray as xr
+from pandas.testing import assert_frame_equal
+
+import morrow
+from morrow import MorrowError
+
+fsspec = pytest.importorskip("fsspec")
+QUICK = {"target": "sales", "model": "seasonal-naive", "progress": False}
+
+
+def listing(url):
+    filesystem, path = fsspec.url_to_fs(url, skip_instance_cache=True)
+    return [name.removeprefix(f"{path}/") for name in filesystem.find(path)]
+
+
+def test_data_models_and_outputs_may_all_be_in_a_bucket(bucket, command):
+    plan = f"{bucket}/plan.xlsx"
+    runs = [
+        command("example", "-o", f"{bucket}/sales.csv.gz"),
+        command("example", "plan", "-o", plan),
+        command("fit", f"{bucket}/sales.csv.gz", "--horizon", 7, "--known", "promo", "--model", "linear", "-o", f"{bucket}/a.morrow"),
+        command("update", f"{bucket}/a.morrow", f"{bucket}/sales.csv.gz", "-o", f"{bucket}/a.morrow"),
+        command("inspect", f"{bucket}/a.morrow"),
+        command("forecast", "--from", f"{bucket}/a.morrow", "--future", plan, "-o", f"{bucket}/next.parquet", "--plot", f"{bucket}/next.png"),
+    ]  # fmt: skip
+    assert [status for status, _ in runs] == [0] * 6, runs
+    assert listing(bucket) == ["a.morrow", "next.parquet", "next.png", "plan.xlsx", "sales.csv.gz"]
+    local = morrow.forecast(morrow.example(), 7, known="promo", future=morrow.example("plan"), model="linear")
+    with fsspec.open(f"{bucket}/next.parquet", skip_instance_cache=True) as file:
+        assert_frame_equal(pd.read_parquet(file), local, check_dtype=False)
+
+
+def test_a_folder_is_read_and_no_output_may_change_it(bucket, sales, model):
+    for store, rows in sales.groupby("store"):
+        with fsspec.open(f"{bucket}/sales/store={store}/a.parquet", "wb", skip_instance_cache=True) as file:
+            rows.drop(columns="store").to_parquet(file)
+    assert_frame_equal(model.forecast(f"{bucket}/sales/"), model.forecast())
+    with pytest.raises(
+        MorrowError, match=f"{bucket}/sales/b.parquet would be part of the input {bucket}/sales,"
+    ):
+        model.forecast(f"{bucket}/sales", output=f"{bucket}/sales/b.parquet")
+
+
+def test_a_grid_goes_in_and_out_as_zarr(bucket):
+    pytest.importorskip("zarr")
+    city = morrow.example("city", output=f"{bucket}/city.zarr")
+    xr.testing.assert_equal(morrow.read(f"{bucket}/city.zarr"), city)
+    with pytest.raises(MorrowError, match="cannot replace in one step"):
+        morrow.example("city", output=f"{bucket}/city.zarr")
+
+
+@pytest.mark.parametrize(
+    ("data", "output", "cause"),
+    [
+        ("{}/absent.csv", None, r"Cannot read s3://shop/\S+/absent\.csv: it does not exist"),
+        ("{}/a.csv", "s3://absent/a.csv", "its bucket or folder does not exist"),
+        ("{}/a.csv", "{}/a.csv", r"s3://shop/\S+/a\.csv is also an input"),
+        ("{}/a.csv", "{}/a.doc", r"Cannot write a table to s3://shop/\S+/a\.doc"),
+        ("nosuch://a/b.csv", None, "Protocol not known"),
+    ],
+)
+def test_a_mistake_names_the_url(bucket, model, data, output, cause):
+    morrow.example(output=f"{bucket}/a.csv")
+    with pytest.raises(MorrowError, match=cause):
+        model.forecast(data.format(bucket), output=output and output.format(bucket))
+    assert listing(bucket) == ["a.csv"]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.delta"])
+@pytest.mark.parametrize("variable", ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"])
+def test_a_wrong_key_is_one_line_that_does_not_give_it(bucket, model, monkeypatch, variable, name):
+    monkeypatch.setenv(variable, "hunter22hunter22")
+    with pytest.raises(MorrowError, match=r"^Cannot write s3://[^\n]*$") as raised:
+        model.forecast(output=f"{bucket}/{name}")
+    assert "hunter22" not in "".join(traceback.format_exception(raised.value))
+
+
+@pytest.mark.parametrize("name", ["a.nc", "a.zarr"])
+def test_a_dropped_connection_leaves_no_part_of_an_output(bucket, monkeypatch, name):
+    old, copies = morrow.example(output=f"{bucket}/a.csv"), []
+    fsspec.filesystem("s3", skip_instance_cache=True).mv(f"{bucket}/a.csv", f"{bucket}/a.nc")
+
+    def dropping(source, copy):
+        copies.append(copy.write(source.read(1000)))
+        if name == "a.nc" or len(copies) == 3:
+            raise ConnectionResetError("Connection reset by peer")
+
+    with (
+        monkeypatch.context() as patch,
+        pytest.raises(MorrowError, match=f"{name}: Connection reset by peer"),
+    ):
+        patch.setattr("morrow._io.stores.remote.shutil.copyfileobj", dropping)
+        morrow.example("city", output=f"{bucket}/{name}")
+    assert listing(bucket) == ["a.nc"]
+    with fsspec.open(f"{bucket}/a.nc", skip_instance_cache=True) as file:
+        assert len(pd.read_csv(file)) == len(old)
+
+
+def test_a_web_address_is_read_and_its_signature_is_not_repeated(sales, model, tmp_path):
+    pytest.importorskip("aiohttp")
+    sales.to_csv(tmp_path / "a.csv", index=False)
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        site = f"http://127.0.0.1:{server.server_port}"
+        assert_frame_equal(model.forecast(f"{site}/a.csv?sig=hunter22"), model.forecast())
+        with pytest.raises(MorrowError, match="404") as raised:
+            model.forecast(f"{site}/b.csv?sig=hunter22")
+        server.shutdown()
+    assert "hunter22" not in "".join(traceback.format_exception(raised.value))
+
+
+def test_other_protocols_serve_too(model, tmp_path):
+    for place in (f"memory://{tmp_path.name}/a.morrow", (tmp_path / "a b.morrow").as_uri()):
+        model.save(place)
+        assert_frame_equal(morrow.load(place).forecast(), model.forecast())
+    assert (tmp_path / "a b.morrow").exists()
+
+
+def test_what_needs_a_local_folder_says_so(sales):
+    with pytest.raises(MorrowError, match="resume needs a local output"):
+        morrow.fit(sales, 7, output="memory://a.morrow", resume=True)
+    with pytest.raises(MorrowError, match="logs takes a local folder"):
+        morrow.fit(sales, 7, logs="memory://logs")
