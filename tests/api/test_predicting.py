@@ -10,7 +10,10 @@ import xarray as xr
 
 import morrow
 from morrow import MorrowError, MorrowWarning
+from morrow._api.delivery import history_for
+from morrow._api.model import state_of
 from morrow._cli import main
+from morrow._core.options import ReadOptions
 from morrow._engine import FitRequest, PredictRequest, fit, predict
 from morrow.models import Auto, LagNet
 
@@ -235,3 +238,22 @@ def test_validation_errors_are_kept_aligned_and_about_standard(tmp_path):
     assert scores.std() == pytest.approx(1, abs=0.15)
     together = np.corrcoef(scores[..., 0].T)
     assert together[0, 1] > 0.8 > 0.3 > abs(together[0, 2])
+
+
+@pytest.mark.parametrize("whole", [True, False], ids=["whole", "in pieces"])
+def test_newer_data_may_spell_the_columns_otherwise(whole, tmp_path, monkeypatch):
+    sales, plan = morrow.example("sales").groupby("store").tail(50), morrow.example("plan")
+    model = morrow.fit(sales, 7, known="promo", model="naive")
+    sales.rename(columns=str.upper).to_parquet(tmp_path / "a.parquet")
+    monkeypatch.setattr("morrow._io.parquet.WHOLE_CELLS", 10**9 if whole else 10)
+    result = model.forecast(tmp_path / "a.parquet", future=plan.rename(columns=str.title))
+    pd.testing.assert_frame_equal(result, model.forecast(future=plan))
+
+
+@pytest.mark.parametrize("region", ["NA", "NO", "1.50"])
+def test_a_category_that_comes_alone_is_still_that_category(region):
+    sales = morrow.example("sales").groupby("store").tail(50).copy()
+    sales["region"] = sales["store"].map({"Harbour": region, "Market": "north", "Station": "south"})
+    model = morrow.fit(sales, 7, id="store", target="sales", static="region", model="naive")
+    alone = history_for(state_of(model), sales[sales["store"] == "Harbour"], ReadOptions()).panel
+    assert alone.schema.categories["region"][int(alone.static.item())] == region

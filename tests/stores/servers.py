@@ -1,4 +1,4 @@
-"""A real PostgreSQL and a real S3 server, each on loopback in a folder of its own. Benchmarks use them too."""
+"""A real PostgreSQL and a real S3 server, each on loopback in a folder of its own."""
 
 import json
 import os
@@ -88,7 +88,6 @@ def seaweedfs():
                     "AWS_REGION": "us-east-1",
                     "AWS_ALLOW_HTTP": "true",
                     "AWS_EC2_METADATA_DISABLED": "true",
-                    "AWS_MAX_ATTEMPTS": "1",
                 }
             finally:
                 server.kill()

@@ -58,7 +58,12 @@ def folder(shops, tmp_path):
 
 def started(**options):
     return distributed.LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, protocol="tcp", **options
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        protocol="tcp",
+        **options,
     )
 
 

@@ -12,7 +12,6 @@ import morrow
 from morrow import MorrowError
 
 fsspec = pytest.importorskip("fsspec")
-QUICK = {"target": "sales", "model": "seasonal-naive", "progress": False}
 
 
 def listing(url):
@@ -21,18 +20,19 @@ def listing(url):
 
 
 def test_data_models_and_outputs_may_all_be_in_a_bucket(bucket, command):
-    plan = f"{bucket}/plan.xlsx"
+    data, plan, saved = (f"{bucket}/{name}" for name in ("sales.csv.gz", "plan.xlsx", "a.morrow"))
+    outputs = ["-o", f"{bucket}/next.parquet", "--plot", f"{bucket}/next.svg"]
     runs = [
-        command("example", "-o", f"{bucket}/sales.csv.gz"),
+        command("example", "-o", data),
         command("example", "plan", "-o", plan),
-        command("fit", f"{bucket}/sales.csv.gz", "--horizon", 7, "--known", "promo", "--model", "linear", "-o", f"{bucket}/a.morrow"),
-        command("update", f"{bucket}/a.morrow", f"{bucket}/sales.csv.gz", "-o", f"{bucket}/a.morrow"),
-        command("inspect", f"{bucket}/a.morrow"),
-        command("forecast", "--from", f"{bucket}/a.morrow", "--future", plan, "-o", f"{bucket}/next.parquet", "--plot", f"{bucket}/next.png"),
-    ]  # fmt: skip
+        command("fit", data, "--horizon", 7, "--known", "promo", "--model", "naive", "-o", saved),
+        command("update", saved, data, "-o", saved),
+        command("inspect", saved),
+        command("forecast", "--from", saved, "--future", plan, *outputs),
+    ]
     assert [status for status, _ in runs] == [0] * 6, runs
-    assert listing(bucket) == ["a.morrow", "next.parquet", "next.png", "plan.xlsx", "sales.csv.gz"]
-    local = morrow.forecast(morrow.example(), 7, known="promo", future=morrow.example("plan"), model="linear")
+    assert listing(bucket) == ["a.morrow", "next.parquet", "next.svg", "plan.xlsx", "sales.csv.gz"]
+    local = morrow.forecast(morrow.example(), 7, known="promo", future=morrow.example("plan"), model="naive")
     with fsspec.open(f"{bucket}/next.parquet", skip_instance_cache=True) as file:
         assert_frame_equal(pd.read_parquet(file), local, check_dtype=False)
 
@@ -109,10 +109,10 @@ def test_a_web_address_is_read_and_its_signature_is_not_repeated(sales, model, t
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        site = f"http://127.0.0.1:{server.server_port}"
-        assert_frame_equal(model.forecast(f"{site}/a.csv?sig=hunter22"), model.forecast())
+        site, signed = f"http://127.0.0.1:{server.server_port}", "?sig=hunter22"
+        assert_frame_equal(model.forecast(f"{site}/a.csv{signed}"), model.forecast())
         with pytest.raises(MorrowError, match="404") as raised:
-            model.forecast(f"{site}/b.csv?sig=hunter22")
+            model.forecast(f"{site}/b.csv{signed}")
         server.shutdown()
     assert "hunter22" not in "".join(traceback.format_exception(raised.value))
 

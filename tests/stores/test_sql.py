@@ -58,8 +58,9 @@ def url(request, tmp_path, sales):
 
 
 def test_one_command_goes_from_a_query_to_a_table(url, model, command):
+    query = "SELECT * FROM sales WHERE store LIKE '%' AND ':a' != '?'"
     status, said = command(
-        "forecast", url, "--query", "SELECT * FROM sales WHERE store LIKE '%' AND ':a' != '?'", "--horizon", 7,
+        "forecast", url, "--query", query, "--horizon", 7,
         "--target", "sales", "--model", "seasonal-naive", "-o", url, "--output-table", "next",
     )  # fmt: skip
     assert status == 0, said
@@ -121,7 +122,8 @@ def test_names_and_ids_stay_text(url, sales, name):
 
 def test_zones_decimals_and_nulls_survive(pg, monkeypatch):
     monkeypatch.setenv("PGTZ", "Europe/Berlin")
-    query = """SELECT 12345678901234567890123 + k AS meter, t, CASE WHEN n != 5 THEN 1.250::numeric(6, 3) END AS kwh
+    query = """SELECT 12345678901234567890123 + k AS meter, t,
+        CASE WHEN n != 5 THEN 1.250::numeric(6, 3) END AS kwh
         FROM generate_series(timestamptz '2023-10-27 00:00+02', '2023-10-29 12:00+01', '1 hour')
         WITH ORDINALITY AS g(t, n), generate_series(0, 1) k"""
     read = morrow.read(pg, query=query, id="meter")

@@ -16,7 +16,6 @@ from urllib.parse import unquote
 
 import pandas as pd
 
-from morrow._core.files import check_folder
 from morrow._core.messages import MorrowError
 from morrow._core.options import Destination, Query
 from morrow._core.urls import is_database, is_url, shown
@@ -129,8 +128,6 @@ class Stage(ExitStack):
             (database := Database.at(url, destination.output_table)).check_writable(if_exists)
             send = partial(database.write, if_exists=if_exists)
         elif place := _delta_place(output):
-            if not is_url(place):
-                check_folder(place)
             check_delta(place, if_exists)
             send = partial(write_delta, place=place, if_exists=if_exists)
         elif destination.if_exists:

@@ -6,17 +6,30 @@ import io
 import os
 import sys
 import warnings
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import morrow
 from morrow._cli import commands, serving
 from morrow._core.messages import MorrowError, MorrowWarning
+from morrow._core.urls import redacted
 
 _ALLOCATIONS_PER_COLLECTION = 200_000
 
+
+class _Commands(typer.core.TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:  # a usage error quotes the argument, which may be a URL with a password
+            if isinstance(message := getattr(error, "message", None), str):
+                vars(error)["message"] = redacted(message)
+            raise
+
+
 app = typer.Typer(
+    cls=_Commands,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -25,7 +38,6 @@ app = typer.Typer(
 )
 for _name in (
     "forecast",
-    "app",
     "fit",
     "backtest",
     "explain",
@@ -43,6 +55,7 @@ for _name in (
 ):
     app.command()(getattr(commands, _name))
 app.command("import")(commands.import_checkpoint)
+app.command()(serving.app)
 app.command()(serving.serve)
 
 

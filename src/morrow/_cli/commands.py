@@ -39,7 +39,7 @@ from morrow._cli.flags import (
 from morrow._core.files import check_outputs
 from morrow._core.messages import MorrowError, Note
 from morrow._core.options import Destination, FitOptions, Query, ReadOptions, RunOptions
-from morrow._core.urls import is_url, redacted
+from morrow._core.urls import is_url, shown
 from morrow._training.run import World
 
 _LISTED = 12
@@ -121,7 +121,7 @@ def fit(
         file, horizon, model=model, settings=model_options(settings), init=init, freeze=names(freeze),
         output=output, history=history, resume=resume, **options,
     )  # fmt: skip
-    _say(f"{fitted}\nSaved in {redacted(output)}.", sys.stderr)
+    _say(f"{fitted}\nSaved in {shown(output)}.", sys.stderr)
 
 
 @shared_flags(ReadOptions, FitOptions, Query, Destination)
@@ -190,7 +190,7 @@ def update(
     check_outputs([local] if local else [], [new])
     with reserved(local, World.launched()):  # before reading, or two updates could lose each other's rows
         morrow.load(model).update(new, **options).save(output)
-    _say(f"Saved in {redacted(output)}.", sys.stderr)
+    _say(f"Saved in {shown(output)}.", sys.stderr)
 
 
 def _say_scores(result: "morrow.Backtest", as_json: bool) -> None:
@@ -315,7 +315,7 @@ def pretrain(
         files, horizon, model=model, settings=model_options(settings), output=output, history=history,
         resume=resume, **options,
     )  # fmt: skip
-    _say(f"{fitted}\nSaved in {redacted(output)}.", sys.stderr)
+    _say(f"{fitted}\nSaved in {shown(output)}.", sys.stderr)
 
 
 @shared_flags(ReadOptions, Query)
@@ -404,14 +404,6 @@ def grid(
         events, cell=value_of(cell), freq=freq, latitude=latitude, longitude=longitude, value=value, box=box,
         output=output, **options,
     )  # fmt: skip
-
-
-def app(
-    port: Annotated[int | None, Option(metavar="N", help="Default: any that is free.")] = None,
-    browser: Annotated[bool, Option(help="Whether to open the page in your browser.")] = True,
-) -> None:
-    """Forecast on a page in your browser. Nothing leaves this computer."""
-    morrow.app(port=port, browser=browser)
 
 
 @shared_flags(Destination)

@@ -7,6 +7,14 @@ from typer import Argument, Option
 import morrow
 
 
+def app(
+    port: Annotated[int | None, Option(metavar="N", help="Default: any that is free.")] = None,
+    browser: Annotated[bool, Option(help="Whether to open the page in your browser.")] = True,
+) -> None:
+    """Forecast on a page in your browser. Nothing leaves this computer."""
+    morrow.app(port=port, browser=browser)
+
+
 def serve(
     models: Annotated[
         list[str], Argument(metavar="MODEL...", help="Model files, each served under its stem.")

@@ -27,7 +27,9 @@ def is_database(given: object) -> bool:
 
 def shown(url: str) -> str:
     """`url` without its user, password and parameters, even where those are not encoded as they should be."""
-    scheme, _, rest = url.partition("://")
+    scheme, mark, rest = url.partition("://")
+    if not mark:
+        return url
     login, _, place = rest.rpartition("@")
     if "?" in login:  # the @ may belong to a parameter or to the password, so neither side is safe
         return f"{scheme}://…"

@@ -16,7 +16,8 @@ from morrow._core.urls import is_url, shown
 from morrow._io.parquet import Files, find_files, gather, has_versions, is_part
 from morrow._io.stores.remote import Remote
 from morrow._tables.formats import is_dask
-from morrow._tables.roles import named, respelt
+from morrow._tables.roles import as_named, named
+from morrow._tables.words import plain
 
 # A piece's size depends on the data alone, so the same numbers come from any number of workers.
 PIECE_ROWS = 2_000_000
@@ -34,21 +35,19 @@ class SharedTable:
 
     @classmethod
     def of(cls, data: Any, roles: ReadOptions, also: Sequence[str]) -> "SharedTable":
-        """Only the columns that have `roles`, and `also` some more, are read. They take those names."""
+        """Only the columns that have `roles`, and `also` some more, are read."""
         frame = _frame(data)
         frame = frame if frame.index.name in (None, *frame.columns) else frame.reset_index()
-        roles = replace(roles, static=(*(roles.static or ()), *(set(also) - set(named(roles)))))
-        spelt = respelt(roles, [*map(str, frame.columns)])
-        if spelt.time in frame.columns:  # or else it is put together from other columns
-            names = dict(zip(named(spelt), named(roles), strict=True))
-            frame = frame[[name for name in names if name in frame.columns]]
-        ids = dict(zip(spelt.id or (), roles.id or (), strict=True))
+        frame, ids = as_named(frame, roles), list(roles.id or ())
         for name in (name for name in ids if name not in frame.columns):
-            raise unknown("column", name, _frame(data).columns)
+            raise unknown("column", name, frame.columns)
+        if roles.time in frame.columns:  # or else it may be put together from any of the others
+            wanted = {plain(name) for name in (*named(roles), *also)}
+            frame = frame[[name for name in frame.columns if plain(str(name)) in wanted]]
         if not ids:
             return cls(frame, pd.DataFrame(index=range(1)), np.zeros(1, np.int64))
-        frame = frame.rename(columns=ids).map_partitions(_with_plain_ids, keys := list(ids.values()))
-        sizes = frame.groupby(keys, dropna=False).size().compute().sort_index()
+        frame = frame.map_partitions(_with_plain_ids, ids)
+        sizes = frame.groupby(ids, dropna=False).size().compute().sort_index()
         if sizes.empty:
             raise MorrowError(
                 "The table has no rows of data. Check that this is the folder or frame you meant."

@@ -33,6 +33,7 @@ from morrow._io.parquet.panel import streamed_source
 from morrow._io.regions import codes_or_column, column_called, series_regions
 from morrow._io.table_panel import TableLayout, table_schema, table_source
 from morrow._tables import Table, read_table
+from morrow._tables.roles import as_named
 from morrow._tables.words import listed
 
 _VALUES_PER_PASS = 1 << 22
@@ -121,6 +122,7 @@ def read_plan(source: History, future: object, options: ReadOptions | None, note
     if is_grid(future):
         raise MorrowError("future is a grid, but the history is a table. Give the future as a table too.")
     rows, cutoffs = read_plan_rows(future, options, notes)
+    rows = replace(rows, frame=as_named(rows.frame, replace(options, known=supplied(schema))))
     check_supplied(schema, rows.frame.columns)
     values = encode_all(rows.frame, supplied(schema), schema.categories, notes)
     ids = rows.frame[[name for name in schema.ids if name in rows.frame]]
@@ -170,7 +172,9 @@ def _load(
         return _with_regions(source, files, column) if column else (source, None)
     table = None
     if not is_grid(data):
-        table = read_table(files.whole() if files else data, options, calendar=calendar, verbatim=column)
+        table = read_table(
+            files.whole() if files else data, options, calendar=calendar, verbatim=column, fitted=schema
+        )
     if table and not table.roles.lattice:
         source = table_source(data, table, schema or table_schema(table), calendar)
         return _with_regions(source, table, column) if column else (source, None)

@@ -17,6 +17,7 @@ from morrow._core.panel import Panel, Schema
 from morrow._io.columns import add_once, encode_all, find_categories
 from morrow._io.layout import History, Layout, Saved, pack, unpack
 from morrow._tables import Roles, Table
+from morrow._tables.formats import is_dask
 
 _LIBRARIES = ("pandas", "polars", "pyarrow")
 _MOST_STRAYS = 0.25
@@ -122,7 +123,9 @@ class TableLayout(Layout):
 
 def library_of(data: object, time: str) -> tuple[str, bool]:
     """The library whose frame `data` is, pandas for a file; and whether its column `time` holds dates."""
-    frame = None if isinstance(data, pd.DataFrame) else nw.from_native(data, pass_through=True)
+    frame = (
+        None if isinstance(data, pd.DataFrame) or is_dask(data) else nw.from_native(data, pass_through=True)
+    )
     if isinstance(frame, nw.DataFrame | nw.LazyFrame) and str(frame.implementation) in _LIBRARIES:
         return str(frame.implementation), frame.collect_schema().get(time) == nw.Date
     return "pandas", False

@@ -10,13 +10,14 @@ from morrow._core.calendar import Calendar
 from morrow._core.calendar.inference import infer_calendar
 from morrow._core.messages import MorrowError, Note, among
 from morrow._core.options import ReadOptions
+from morrow._core.panel import Schema
 from morrow._tables import tidy
 from morrow._tables.columns import ColumnReader, IdSearch, numbered, ranked
 from morrow._tables.formats import load
-from morrow._tables.numbers import note_likely_sentinels
+from morrow._tables.numbers import TextColumn, note_likely_sentinels
 from morrow._tables.outline import RawTable
 from morrow._tables.reshape import finest_periods
-from morrow._tables.roles import Roles, check_names, default_targets, named, recalled, remember
+from morrow._tables.roles import Roles, as_named, check_names, default_targets, named, recalled, remember
 from morrow._tables.spreadsheets import naming_sheet
 from morrow._tables.tidy import Keyed
 from morrow._tables.time_columns import read_times
@@ -69,21 +70,39 @@ def _rows(raw: RawTable, options: ReadOptions, notes: list[Note]) -> Rows:
 
 
 def read_table(
-    data: object, options: ReadOptions, *, calendar: Calendar | None = None, verbatim: str | None = None
+    data: object,
+    options: ReadOptions,
+    *,
+    calendar: Calendar | None = None,
+    verbatim: str | None = None,
+    fitted: Schema | None = None,
 ) -> Table:
     """A path ("-" is standard input) or a frame as a clean table. A `calendar` is used, and not inferred.
 
-    The column `verbatim` keeps its cells as they are, so that NO is not false and NA is not missing.
+    The column `verbatim` keeps its cells as they are, so that NO is not false and NA is not missing. So does
+    one with a category of the model that was `fitted`, whose spelling of names also holds.
     """
     notes: list[Note] = []
     options = recalled(data, options)
     raw = load(data, options, notes)
+    kept = [name for name in raw.frame if verbatim and plain(name) == plain(verbatim)]
+    if fitted:
+        raw = replace(raw, frame=as_named(raw.frame, options))
+        kept += [name for name, known in fitted.categories.items() if _has_any(raw.frame.get(name), known)]
     with among(raw.frame.columns), naming_sheet(raw.sheet):
-        return _table(raw, options, calendar, notes, verbatim)
+        return _table(raw, options, calendar, notes, kept)
+
+
+def _has_any(column: pd.Series | None, categories: tuple[str, ...]) -> bool:
+    """Whether text that by itself would pass for numbers, truths or gaps is among `categories`."""
+    if column is None or column.dtype.kind != "O" or not column.isin(categories).any():
+        return False
+    text = TextColumn(column)
+    return text.is_truth or (text.mostly_numbers and not text.is_code)
 
 
 def _table(
-    raw: RawTable, options: ReadOptions, calendar: Calendar | None, notes: list[Note], verbatim: str | None
+    raw: RawTable, options: ReadOptions, calendar: Calendar | None, notes: list[Note], verbatim: list[str]
 ) -> Table:
     frame = finest_periods(raw.frame, options, notes)
     found = timed(frame, options, notes, counted=bool(calendar and not calendar.dated))
@@ -97,8 +116,7 @@ def _table(
         ids, lattice = _infer_ids(search(), raw.ids, options.aggregate is not None, notes)
 
     rows = _parsed(found, columns, ids, lattice, guess=options.na_values is None)
-    kept = [name for name in found.columns if verbatim and plain(name) == plain(verbatim) and name not in ids]
-    for name in set(kept) - set(options.target or ()):
+    for name in (found.columns.keys() & verbatim) - {*ids, *(options.target or ())}:
         rows.frame[name] = found.columns[name].array
     rows = rows.sorted(ids)
     free = [name for name in free if name not in ids]

@@ -53,6 +53,14 @@ def respelt(options: ReadOptions, columns: list[str]) -> ReadOptions:
     return replace(options, time=time, **changes)
 
 
+def as_named(frame: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
+    """`frame` with its columns spelt as `options` spell them: the converse of `respelt`."""
+    spelt = respelt(replace(options, time=None), frame.columns.tolist())
+    pairs = zip(named(spelt), named(replace(options, time=None)), strict=True)
+    names = {own: name for own, name in pairs if name not in frame.columns}
+    return frame.rename(columns=names) if names else frame
+
+
 def check_names(options: ReadOptions, columns: list[str], time: str) -> None:
     """`columns` are those other than `time`."""
     names = [name for role in ROLES for name in getattr(options, role) or ()]

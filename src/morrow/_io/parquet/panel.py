@@ -22,6 +22,7 @@ from morrow._io.parquet import Files
 from morrow._io.parquet.survey import Reading, Survey, read_sample, survey
 from morrow._io.table_panel import PanelMaker, Placer, TableLayout, by_series
 from morrow._tables import tidy
+from morrow._tables.roles import as_named
 from morrow._tables.timing import in_zone
 
 HELD_BYTES = 64 << 20  # of rows that wait for the rest of their piece; more go to a temporary file
@@ -43,7 +44,8 @@ def streamed_source(
             rows = _tidied(piece, cells, reading, found, ids, notes, tally)
             if len(rows.series):
                 continued = found.next_cut(piece) is not None
-                parts[piece] = _Part.stored(*maker.make(rows.frame, rows.times, rows.bounds, continued), made)
+                frame = as_named(rows.frame, options) if fitted else rows.frame
+                parts[piece] = _Part.stored(*maker.make(frame, rows.times, rows.bounds, continued), made)
         if found.periods and not maker.has_values:
             raise found.periods.none_finished()
         notes += tally.notes(found.periods)

@@ -9,8 +9,9 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import parquet
 
+from morrow._core.files import check_folder
 from morrow._core.messages import MorrowError, require
-from morrow._core.urls import reason, shown
+from morrow._core.urls import is_url, reason, shown
 from morrow._io.stores import taken
 
 
@@ -24,9 +25,15 @@ def read_delta(place: str) -> pd.DataFrame:
 
 
 def check_delta(place: str, if_exists: str) -> None:
+    """Refuse, before any work, a place that is out of reach, or that holds what must not be replaced."""
     with _library("write", place) as deltalake:
-        if deltalake.DeltaTable.is_deltatable(place) and if_exists == "fail":
-            raise taken(_named(place))
+        if not is_url(place):
+            check_folder(place)
+        if deltalake.DeltaTable.is_deltatable(place):
+            if if_exists == "fail":
+                raise taken(shown(place))
+        elif not is_url(place) and any(x.suffix != ".parquet" for x in Path(place).glob("[!_]*")):
+            raise MorrowError(f"Cannot write {place}: it is a folder of other files. Choose another name.")
 
 
 def write_delta(path: Path, place: str, if_exists: str) -> None:
@@ -41,10 +48,6 @@ def write_delta(path: Path, place: str, if_exists: str) -> None:
         deltalake.write_deltalake(place, batches, **modes[if_exists])
 
 
-def _named(place: str) -> str:
-    return shown(place) if "://" in place else place
-
-
 @contextmanager
 def _library(action: str, place: str) -> Iterator[Any]:
     deltalake = require("deltalake", "delta", "This Delta table")
@@ -53,4 +56,4 @@ def _library(action: str, place: str) -> Iterator[Any]:
     except MorrowError:
         raise
     except Exception as error:  # some of its errors are of no narrower class
-        raise MorrowError(f"Cannot {action} {_named(place)}: {reason(error, place)}.") from None
+        raise MorrowError(f"Cannot {action} {shown(place)}: {reason(error, place)}.") from None
