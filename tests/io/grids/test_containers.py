@@ -125,8 +125,8 @@ def test_members_that_do_not_fit_together_are_refused(grid, tmp_path):
 def test_a_gzipped_file_is_read_within_the_limit_on_unpacking(grid, tmp_path, monkeypatch):
     (tmp_path / "a.nc.gz").write_bytes(gzip.compress(grid.to_netcdf(engine="h5netcdf")))
     xr.testing.assert_equal(morrow.read(tmp_path / "a.nc.gz"), grid)
-    monkeypatch.setattr("morrow._io.grids.files.ANY_PACKING_BYTES", 0)
-    monkeypatch.setattr("morrow._io.grids.files.MAX_PACKING", 1)
+    monkeypatch.setattr("morrow._io.grids.guards.ANY_PACKING_BYTES", 0)
+    monkeypatch.setattr("morrow._io.grids.guards.MAX_PACKING", 1)
     with pytest.raises(MorrowError, match="limit"):
         morrow.read(tmp_path / "a.nc.gz")
 
@@ -192,3 +192,24 @@ def test_a_disk_that_refuses_netcdf_gives_one_message_and_keeps_the_old_file(tmp
     assert done.returncode == 2
     assert done.stderr.startswith("Error: Cannot write city.nc") and "Traceback" not in done.stderr
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize("netcdf", [False, True])
+@pytest.mark.parametrize("kind", ["link", "storage", "virtual"])
+def test_a_file_cannot_make_another_file_be_read(grid, tmp_path, kind, netcdf):
+    other, path, values = tmp_path / "other.h5", tmp_path / "given.nc", grid.v.values
+    with h5py.File(other, "w") as file:
+        file["v"] = values
+    if netcdf:
+        grid.to_netcdf(path, engine="h5netcdf")
+    with h5py.File(path, "a") as file:
+        if kind == "link":
+            file["inner/w"] = h5py.ExternalLink(other, "v")
+        elif kind == "storage":
+            file.create_dataset("inner/w", values.shape, float, external=[(other, 0, values.nbytes)])
+        else:
+            layout = h5py.VirtualLayout(values.shape, float)
+            layout[:] = h5py.VirtualSource(str(other), "v", values.shape)
+            file.create_virtual_dataset("inner/w", layout)
+    with pytest.raises(MorrowError, match="takes 'inner/w' from other files"):
+        morrow.read(path, axes="time,lat,lon", start="2024-01-01", freq="D")

@@ -1,5 +1,6 @@
 """Space-time grids: files and xarray objects to and from a Panel. This module alone needs no xarray."""
 
+import glob
 import os
 import sys
 import zipfile
@@ -8,6 +9,7 @@ from pathlib import Path
 NETCDF_ENDINGS = (".nc", ".nc4", ".cdf", ".netcdf")
 GEOTIFF_ENDINGS = (".tif", ".tiff")
 GRID_ENDINGS = (*NETCDF_ENDINGS, ".zarr", ".h5", ".hdf5", ".npy", ".npz", ".grib", ".grib2", ".grb", ".grb2")
+TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _SIGNATURES = (b"\x89HDF", b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x93NUM")
 
 
@@ -23,9 +25,21 @@ def is_grid(data: object) -> bool:
             (path / name).exists() for name in ("zarr.json", ".zgroup")
         ):
             return True
+        if path.suffix.lower() in GEOTIFF_ENDINGS or geotiff_files(path):
+            return True
         return path.is_file() and (signature(path) in _SIGNATURES or bool(packed_netcdf(path)))
     except OSError:  # the table reader says what is wrong with the path
         return False
+
+
+def geotiff_files(path: Path) -> list[Path]:
+    """The file itself, or those in a folder or that match a pattern. Maps may lie beside Parquet files."""
+    if path.is_file():
+        return [path] * (path.suffix.lower() in GEOTIFF_ENDINGS or signature(path) in TIFF_SIGNATURES)
+    names = path.iterdir() if path.is_dir() else map(Path, glob.iglob(str(path), recursive=True))  # noqa: PTH207
+    files = sorted(x for x in names if x.suffix.lower() in GEOTIFF_ENDINGS and not x.name.startswith("."))
+    tables = (x for x in path.rglob("*") if x.suffix.lower() in (".parquet", ".pq", ".parq"))
+    return [] if files and path.is_dir() and any(tables) else files
 
 
 def signature(path: Path) -> bytes:

@@ -1,6 +1,5 @@
-"""The formats that hold grids: opening NetCDF, Zarr, HDF5 and bare arrays, and writing results."""
+"""The formats that hold grids: opening NetCDF, Zarr, HDF5, GeoTIFF and bare arrays, and writing results."""
 
-import errno
 import gzip
 import json
 import os
@@ -19,12 +18,14 @@ import pandas as pd
 import xarray as xr
 
 from morrow._core.files import atomic
-from morrow._core.messages import MorrowError, require
+from morrow._core.messages import MorrowError, Note, require
 from morrow._core.options import ReadOptions
 from morrow._io.columns import is_number
-from morrow._io.grids import GEOTIFF_ENDINGS, packed_netcdf, signature
+from morrow._io.grids import GEOTIFF_ENDINGS, geotiff_files, packed_netcdf, signature
 from morrow._io.grids.axes import pointed_at
 from morrow._io.grids.geotiff import with_fill_values, write_geotiff
+from morrow._io.grids.guards import check_size, reading
+from morrow._io.grids.stacks import read_stack
 from morrow._io.grids.times import in_utc
 from morrow._io.layout import free_name
 from morrow._tables.words import listed
@@ -43,12 +44,11 @@ _RESERVED_NAMES = {
     *("_NCProperties", "_Netcdf4Coordinates", "_Netcdf4Dimid", "_nc3_strict"),
 }
 VARIABLE = "variable"
-ANY_PACKING_BYTES, MAX_PACKING = 1 << 30, 1000
 _SLOTS_PER_DAY = (24, 48, 96, 144, 288)
 
 
 @contextmanager
-def opened(data: object, options: ReadOptions) -> Iterator[list[xr.Dataset]]:
+def opened(data: object, options: ReadOptions, notes: list[Note] | None = None) -> Iterator[list[xr.Dataset]]:
     """`data` as a Dataset or, if it is a zip file, as one for each of its members.
 
     Values stay in the file until they are asked for, if its format allows.
@@ -63,34 +63,14 @@ def opened(data: object, options: ReadOptions) -> Iterator[list[xr.Dataset]]:
             parts = [data]
         else:
             path = Path(str(data)).expanduser()
-            if not path.exists():
-                raise MorrowError(f"There is no file {data}. Check its name and folder.")
             with reading(path):
-                parts = [_open(file, options, cleanup) for file in _unpacked(path, cleanup)]
+                if stack := geotiff_files(path):
+                    parts = [read_stack(stack, stack == [path], options, [] if notes is None else notes)]
+                elif path.exists():
+                    parts = [_open(file, options, cleanup) for file in _unpacked(path, cleanup)]
+                else:
+                    raise MorrowError(f"There is no file {data}. Check its name and folder.")
         yield [_with_attributes(part, as_text) for part in parts]
-
-
-@contextmanager
-def reading(what: object = "The grid") -> Iterator[None]:
-    """Blame the file for whatever its library raises: codecs and parsers share no family of errors."""
-    try:
-        yield
-    except MorrowError:
-        raise
-    except PermissionError as error:
-        raise MorrowError(
-            f"{what} cannot be read: {error.strerror}. Give a file that you can open."
-        ) from error
-    except MemoryError as error:
-        raise MorrowError(f"{what} does not fit in memory. Give a smaller region or period.") from error
-    except Exception as error:
-        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EFBIG):
-            raise MorrowError(
-                f"{what} cannot be unpacked in {tempfile.gettempdir()}. Free some space there, or set TMPDIR "
-                "to a folder on a larger disk."
-            ) from error
-        reason = str(error).partition("\n")[0][:150] or type(error).__name__
-        raise MorrowError(f"{what} is damaged or cut short ({reason}). Save or download it again.") from error
 
 
 def _unpacked(path: Path, cleanup: ExitStack) -> list[Path]:
@@ -173,15 +153,6 @@ def _joined_groups(groups: dict[str, xr.Dataset], chosen: Sequence[str]) -> xr.D
         ) from error
 
 
-def check_size(size: int, packed: int) -> None:
-    """A small file can declare an array that no machine could hold."""
-    if size > max(ANY_PACKING_BYTES, MAX_PACKING * packed):
-        raise MorrowError(
-            f"The grid would unpack from {packed:,} to {size:,} bytes; past 1 GiB the limit is "
-            f"{MAX_PACKING:,} times the file's size. If it is sound, cut it to where it holds data."
-        )
-
-
 def _read_numpy(path: Path) -> dict[str, np.ndarray]:
     if not zipfile.is_zipfile(path):
         return {"value": np.load(path, mmap_mode="r", allow_pickle=False)}
@@ -196,9 +167,17 @@ def _read_hdf5(path: Path) -> dict[str, np.ndarray] | None:
     import h5py
 
     with h5py.File(path, "r") as file:
+        links: list[str] = []
         names: list[str] = []
-        file.visit(names.append)  # which follows no link to another file
+        file.visit_links(links.append)  # neither visit follows a link to another file
+        file.visit(names.append)
         found = {name: file[name] for name in names if isinstance(file[name], h5py.Dataset)}
+        outside = [name for name in links if isinstance(file.get(name, getlink=True), h5py.ExternalLink)]
+        if outside := outside + [name for name, array in found.items() if array.external or array.is_virtual]:
+            raise MorrowError(
+                f"{path} takes {listed(outside)} from other files, which Morrow does not follow. If you "
+                "trust it, give Python's functions xarray.open_dataset(path), or save that as one file."
+            )
         for array in found.values():
             _load_filters(array, path)
         if not found or any(array.is_scale for array in found.values()):

@@ -13,7 +13,7 @@ import xarray as xr
 from morrow._core.files import Location, atomic
 from morrow._core.messages import MorrowError, require
 from morrow._core.options import ReadOptions
-from morrow._io.grids.axes import find_axes, find_time, is_geographic, pointed_at
+from morrow._io.grids.axes import find_axes, find_time, is_geographic
 from morrow._io.grids.times import ZONE, in_utc
 
 # Both are named as rioxarray names them. The attribute, unlike an encoding, stays with a variable.
@@ -42,6 +42,13 @@ def coordinates(crs: Any, transform: Any, height: int, width: int) -> dict[str, 
     }
 
 
+def same_cells(one: Any, other: Any, height: int, width: int) -> bool:
+    """Whether two transforms put the corners of a map in the same places."""
+    across = np.abs(one.c - other.c + (one.a - other.a) * np.array([0, width])).max()
+    down = np.abs(one.f - other.f + (one.e - other.e) * np.array([0, height])).max()
+    return bool(across <= _SLACK * abs(one.a) and down <= _SLACK * abs(one.e))
+
+
 def with_fill_values(dataset: xr.Dataset) -> xr.Dataset:
     """Gaps will be stored as each variable's no-data value, unless a real value equals it."""
     for field in dataset.data_vars.variables.values():
@@ -54,18 +61,13 @@ def with_fill_values(dataset: xr.Dataset) -> xr.Dataset:
 def write_geotiff(dataset: xr.Dataset, path: Location) -> None:
     """A band for each variable, statistic and time. Means come first, since viewers show band 1."""
     rasterio = require("rasterio", "geotiff", "Writing GeoTIFF")
-    dataset, options = in_utc(dataset), ReadOptions()
-    timed = [name for name, field in dataset.items() if field.ndim > 2 and name not in pointed_at(dataset)]
-    if not timed:
+    dataset = in_utc(dataset)
+    plain = dataset.isel(quantile=0, path=0, missing_dims="ignore", drop=True)
+    axes = find_axes(plain, time := find_time(plain, ReadOptions()), ReadOptions(), [])
+    if len(space := axes.space) != 2:
         raise _unfit(path, "this grid is not a map of rows and columns")
-    timed.sort(key=lambda name: dataset[name].ndim)
-    time = find_time(dataset, options)
-    timed = [name for name in timed if time in dataset[name].dims and dataset[name].dtype.kind in "biuf"]
-    space = find_axes(dataset, time, ReadOptions(target=(str(timed[0]),)), []).space
-    if len(space) != 2:
-        raise _unfit(path, "this grid is not a map of rows and columns")
-    fields = dataset[[name for name in timed if set(space) <= set(dataset[name].dims)]]
-    first = dataset[timed[0]]
+    fields = dataset[sorted(axes.targets, key=lambda name: dataset[name].ndim)]
+    first = dataset[axes.targets[0]]
     mapping = dataset.variables.get((first.encoding | first.attrs).get("grid_mapping"))
     place = mapping.attrs if mapping is not None else {}
     fields, transform = _placed(fields, space, place, path)

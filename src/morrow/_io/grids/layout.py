@@ -14,6 +14,7 @@ from morrow._core.messages import MorrowError
 from morrow._core.panel import Panel
 from morrow._io.grids.axes import Axes
 from morrow._io.grids.files import as_text, netcdf_attribute
+from morrow._io.grids.geotiff import with_fill_values
 from morrow._io.layout import Layout, Saved, free_name, pack, unpack
 
 QUANTILE = "quantile"
@@ -130,7 +131,7 @@ class GridLayout(Layout):
             coords
         )
         dataset[self.axes.time].attrs = dict(self.time_attrs)
-        return dataset
+        return with_fill_values(dataset)
 
 
 def _without(attrs: Mapping[Any, Any], stale: set[str]) -> dict[Any, Any]:

@@ -18,7 +18,8 @@ from morrow._io.columns import Categories, encode, encode_all, find_categories, 
 from morrow._io.future import CUTOFF, Plan, check_supplied, read_plan_rows, supplied
 from morrow._io.grids import is_grid
 from morrow._io.grids.axes import Axes
-from morrow._io.grids.files import opened, reading
+from morrow._io.grids.files import opened
+from morrow._io.grids.guards import reading
 from morrow._io.grids.layout import GridLayout
 from morrow._io.grids.reading import Grid, clean_dataset, from_lattice
 from morrow._io.layout import History

@@ -20,7 +20,8 @@ from morrow._core.options import ReadOptions
 from morrow._core.panel import Schema
 from morrow._io.columns import float_type, is_number
 from morrow._io.grids.axes import Axes, find_axes, find_time, holds_times, is_flag
-from morrow._io.grids.files import PACKING, axis_names, check_size, opened, reading, split_variables
+from morrow._io.grids.files import PACKING, axis_names, opened, split_variables
+from morrow._io.grids.guards import check_size, reading
 from morrow._io.grids.times import regular, with_times
 from morrow._tables import Table
 
@@ -65,7 +66,7 @@ def read_grid(
         raise MorrowError(
             "A grid's series are its cells, so it takes no id.", mend="Leave --id out.", options=["id"]
         )
-    with opened(data, options) as parts:
+    with opened(data, options, notes) as parts:
         with among(dict.fromkeys([*parts[0].dims, *parts[0].variables])), reading():
             dataset, time = clean_dataset(parts, options, notes)
             if schema:

@@ -1,0 +1,42 @@
+"""What every reader of grids refuses: a damaged file, and one that would unpack past the limit."""
+
+import errno
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from morrow._core.messages import MorrowError
+
+ANY_PACKING_BYTES, MAX_PACKING = 1 << 30, 1000
+
+
+@contextmanager
+def reading(what: object = "The grid") -> Iterator[None]:
+    """Blame the file for whatever its library raises: codecs and parsers share no family of errors."""
+    try:
+        yield
+    except MorrowError:
+        raise
+    except PermissionError as error:
+        raise MorrowError(
+            f"{what} cannot be read: {error.strerror}. Give a file that you can open."
+        ) from error
+    except MemoryError as error:
+        raise MorrowError(f"{what} does not fit in memory. Give a smaller region or period.") from error
+    except Exception as error:
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EFBIG):
+            raise MorrowError(
+                f"{what} cannot be unpacked in {tempfile.gettempdir()}. Free some space there, or set TMPDIR "
+                "to a folder on a larger disk."
+            ) from error
+        reason = str(error).partition("\n")[0][:150] or type(error).__name__
+        raise MorrowError(f"{what} is damaged or cut short ({reason}). Save or download it again.") from error
+
+
+def check_size(size: int, packed: int) -> None:
+    """A small file can declare an array that no machine could hold."""
+    if size > max(ANY_PACKING_BYTES, MAX_PACKING * packed):
+        raise MorrowError(
+            f"The grid would unpack from {packed:,} to {size:,} bytes; past 1 GiB the limit is "
+            f"{MAX_PACKING:,} times the file's size. If it is sound, cut it to where it holds data."
+        )

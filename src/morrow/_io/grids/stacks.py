@@ -1,0 +1,279 @@
+"""GeoTIFF files as a Dataset: a file for each time, or one file with a band for each."""
+
+import os
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from morrow._core.files import missing_array
+from morrow._core.messages import MorrowError, Note, require
+from morrow._core.options import ReadOptions
+from morrow._io.grids import TIFF_SIGNATURES, signature
+from morrow._io.grids.geotiff import MAPPING, NODATA, coordinates, same_cells, with_fill_values
+from morrow._io.grids.guards import check_size, reading
+from morrow._io.grids.labels import Dated, dates_in
+from morrow._io.grids.times import ZONE
+from morrow._tables.words import listed
+
+_GIVE_START = "Give the first time with --start and the step with --freq."
+
+
+@dataclass(frozen=True)
+class _Header:
+    """`bands` are numbered from 1, and have their descriptions. A band of transparency is not among them."""
+
+    path: Path
+    shape: tuple[int, int]
+    crs: Any
+    transform: Any
+    nodata: float | None
+    dtype: np.dtype
+    bands: dict[int, str]
+    units: tuple[str | None, ...]
+    zone: str | None
+
+
+def read_stack(files: Sequence[Path], alone: bool, options: ReadOptions, notes: list[Note]) -> xr.Dataset:
+    """A file that was named `alone`, and not as a folder or a pattern, may have a band for each time."""
+    rasterio = require("rasterio", "geotiff", "Reading GeoTIFF")
+    with rasterio.Env(), warnings.catch_warnings():
+        warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
+        _check_sidecars(files)
+        headers = [_header(file) for file in files]
+        for header in headers[1:]:
+            _check_alike(headers[0], header)
+        if alone and (by_band := _bands_as_times(headers[0], options, notes)):
+            names, times, places = by_band
+            filled = [(headers[0], places)]
+        else:
+            headers, times = _files_as_times(headers, options, notes)
+            names = _variables(headers)
+            filled = [(one, [(k, step) for k in range(len(names))]) for step, one in enumerate(headers)]
+        newest, dtype = headers[-1], np.result_type(*{header.dtype for header in headers})
+        shape = (len(names), 1 + max(step for _, step in filled[-1][1]), *newest.shape)
+        check_size(int(np.prod(shape, dtype=object)) * dtype.itemsize, sum(x.stat().st_size for x in files))
+        values = missing_array(shape, dtype)
+        for header, places in filled:
+            for place, frame in zip(places, _frames(header), strict=True):
+                values[place] = frame
+    units = {k: newest.units[band - 1] for (k, _), band in zip(filled[-1][1], newest.bands, strict=True)}
+    shared = {"grid_mapping": MAPPING} | ({} if newest.nodata is None else {NODATA: newest.nodata})
+    fields = {
+        name: (("time", "y", "x"), values[k], shared | ({"units": units[k]} if units[k] else {}))
+        for k, name in enumerate(names)
+    }
+    coords = coordinates(newest.crs, newest.transform, *newest.shape)
+    return with_fill_values(_as_written(xr.Dataset(fields, coords | _time_axis(times, newest.zone))))
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    """With GDAL's other drivers, a file of any name could stand for other files, or for an address."""
+    import rasterio
+
+    with reading(path):
+        if signature(path) not in TIFF_SIGNATURES:
+            raise MorrowError(f"{path} is not a TIFF file, or it is damaged. Save or download it again.")
+        with rasterio.open(path.absolute(), driver="GTiff") as file:
+            if file.tags(ns="OVERVIEWS"):
+                raise MorrowError(f"{path} points to another file. Convert it: gdal_translate {path} own.tif")
+            try:
+                yield file
+            except rasterio.errors.RasterioIOError as error:  # its own words only point to its cause
+                raise error.__cause__ or error from None
+
+
+def _check_sidecars(files: Sequence[Path]) -> None:
+    """GDAL opens a file's mask and its overviews with any driver."""
+    names = {file.name.lower() for file in files}
+    for folder in {file.parent for file in files}:
+        with reading(folder):
+            for path in folder.iterdir():
+                stem, count = re.subn(r"(\.msk|\.ovr)+$", "", path.name.lower())
+                if count and stem in names and signature(path) not in TIFF_SIGNATURES:
+                    raise MorrowError(f"{path} is not a TIFF file, or it is damaged. Remove or replace it.")
+
+
+def _header(path: Path) -> _Header:
+    with _opened(path) as file:
+        if (
+            file.transform.b
+            or file.transform.d
+            or (file.transform.is_identity and (file.gcps[0] or file.rpcs))
+        ):
+            raise MorrowError(
+                f"{path} is rotated, or placed by control points. Give it north up: gdalwarp {path} north.tif"
+            )
+        if file.dtypes[0].startswith("complex"):
+            raise MorrowError(f"{path} holds complex numbers. Save their amplitude or their real part.")
+        kinds = zip(file.indexes, file.descriptions, file.colorinterp, strict=True)
+        bands = {band: (text or "").strip() for band, text, kind in kinds if kind.name != "alpha"}
+        if not bands:
+            raise MorrowError(f"{path} holds only transparency. Check that it is the one you meant.")
+        dtype, zone = np.result_type(file.dtypes[0], np.float32), file.tags().get(ZONE)
+        return _Header(
+            path, file.shape, file.crs, file.transform, file.nodata, dtype, bands, file.units, zone
+        )
+
+
+def _check_alike(first: _Header, other: _Header) -> None:
+    def size(header: _Header) -> str:
+        return f"{header.shape[0]:,} × {header.shape[1]:,} cells in {len(header.bands)} band(s)"
+
+    if size(first) != size(other):
+        what = f"size: {size(first)}, and {size(other)}"
+    elif first.crs != other.crs:
+        what = "coordinate system: " + ", and ".join(f"{x.crs or 'none'!s:.40}" for x in (first, other))
+    elif not same_cells(first.transform, other.transform, *first.shape):
+        what = f"transform: {first.transform.to_gdal()}, and {other.transform.to_gdal()}"
+    else:
+        return
+    raise MorrowError(
+        f"{first.path} and {other.path} differ in {what}. Put them on one grid, as gdalwarp does, or leave "
+        "one out."
+    )
+
+
+def _frames(header: _Header) -> Iterator[np.ndarray]:
+    """Each band in its true units. GDAL's own mask is only one of the three kinds that a file may have."""
+    with _opened(header.path) as file:
+        clear = np.zeros(header.shape, bool)
+        for band in set(file.indexes) - set(header.bands):
+            alpha = file.read(band)
+            if not np.isin(alpha, (0, 255, 65_535)).all():  # GDAL calls any fourth band of bytes alpha
+                raise MorrowError(
+                    f"Band {band} of {header.path} is marked as transparency, but is not a mask. If it holds "
+                    f"data, say so: gdal_translate -colorinterp_{band} undefined {header.path} plain.tif"
+                )
+            clear |= alpha == 0
+        scales, offsets = file.scales, file.offsets
+        for band in header.bands:
+            stored = file.read(band)
+            missing = clear | (file.read_masks(band) == 0) | (stored == header.nodata)
+            yield np.where(missing, np.nan, stored.astype(float) * scales[band - 1] + offsets[band - 1])
+
+
+def _bands_as_times(
+    header: _Header, options: ReadOptions, notes: list[Note]
+) -> tuple[list[str], list[Dated] | None, list[tuple[int, int]]] | None:
+    """The variables, the times, and each band's place in both. None if the file is one time of a stack."""
+    texts = list(header.bands.values())
+    if options.start is not None:
+        return ["value"], None, [(0, step) for step in range(len(texts))]
+    if not (dates := dates_in(texts, options.dayfirst)):
+        if len(texts) == 1 or (all(texts) and dates_in([header.path.stem], options.dayfirst)):
+            return None
+        raise MorrowError(
+            f"The {len(texts):,} bands of {header.path} have no dates in their descriptions.",
+            mend=_GIVE_START,
+            options=["start", "freq"],
+        )
+    moments = {dated.time: dated for dated in dates}
+    rests = [dated.rest for dated in dates]
+    if len(moments) == len(set(rests)) == len(dates) > 1:
+        rests = [""] * len(dates)  # each names a scene, and not a variable
+    names = {name: k for k, name in enumerate(dict.fromkeys(rests))}
+    steps = {time: step for step, time in enumerate(sorted(moments))}
+    places = [(names[rest], steps[dated.time]) for rest, dated in zip(rests, dates, strict=True)]
+    _check_unrepeated(places, [f"band {band} ({text!r})" for band, text in header.bands.items()])
+    notes.append(
+        Note(f"The bands are dated by their descriptions: {texts[0]!r} is {dates[0].time}.", "start")
+    )
+    return [name or "value" for name in names], [moments[time] for time in steps], places
+
+
+def _files_as_times(
+    headers: list[_Header], options: ReadOptions, notes: list[Note]
+) -> tuple[list[_Header], list[Dated] | None]:
+    """The files in order, and their times unless `start` gives them."""
+    root = os.path.commonpath([header.path.parent for header in headers])
+    names = [header.path.relative_to(root).with_suffix("").as_posix() for header in headers]
+    try:
+        dates = dates_in(names, options.dayfirst)
+        if dates is None:
+            raise MorrowError(
+                f"The names of the GeoTIFF files, such as {headers[0].path.name}, hold no dates.",
+                mend=_GIVE_START,
+                options=["start", "freq"],
+            )
+        keys: list[Any] = [dated.time for dated in dates]
+        _check_unrepeated(keys, [str(header.path) for header in headers])
+    except MorrowError:
+        if options.start is None:
+            raise
+        dates, words = None, [re.split(r"(\d+)", name.lower()) for name in names]
+        keys = [[int(word) if at % 2 else word for at, word in enumerate(own)] for own in words]
+    order = sorted(range(len(headers)), key=keys.__getitem__)
+    shown = [headers[k].path.name for k in order]
+    if dates and options.start is None:
+        notes.append(Note(f"The files are dated by their names: {shown[0]} is {keys[order[0]]}.", "start"))
+        return [headers[k] for k in order], [dates[k] for k in order]
+    doubtful = not dates and len({tuple(key[::2]) for key in keys}) > 1  # they differ in more than numbers
+    notes.append(Note(f"The files are taken in this order: {listed(shown)}.", warning=doubtful))
+    return [headers[k] for k in order], None
+
+
+def _check_unrepeated(times: Sequence[object], labels: Sequence[str]) -> None:
+    repeated, count = Counter(times).most_common(1)[0]
+    if count > 1:
+        one, other, *_ = (label for time, label in zip(times, labels, strict=True) if time == repeated)
+        raise MorrowError(
+            f"Two maps have the same date: {one} and {other}.",
+            mend="Keep one; choose files with a pattern, such as 'rain/rain_*.tif'; or, if the dates are "
+            "misread, give --start and --freq.",
+            options=["start", "freq"],
+        )
+
+
+def _variables(headers: Sequence[_Header]) -> list[str]:
+    """The bands' descriptions, where all the files that have any agree; or else their numbers."""
+    described = {
+        tuple(header.bands.values()): header.path for header in headers if any(header.bands.values())
+    }
+    first, *others = described or [()]
+    for other in others:
+        if any(text and text in other and other[k] != text for k, text in enumerate(first)):
+            raise MorrowError(
+                f"{described[first]} and {described[other]} have their bands in different orders: "
+                f"{listed(first)}, and {listed(other)}. Save them alike."
+            )
+    count = len(headers[0].bands)
+    if not others and len(set(first) - {"", "time", "y", "x", MAPPING}) == count:
+        return list(first)
+    return [f"band_{band}" for band in range(1, count + 1)] if count > 1 else ["value"]
+
+
+def _time_axis(dates: list[Dated] | None, zone: str | None) -> dict[str, xr.Variable]:
+    if dates is None:
+        return {}
+    in_utc = all(dated.in_utc for dated in dates)
+    attrs = {ZONE: zone} if zone and in_utc else {}
+    encoding = {"units": "seconds since 1970-01-01 UTC"} if in_utc else {}
+    return {"time": xr.Variable("time", pd.DatetimeIndex([dated.time for dated in dates]), attrs, encoding)}
+
+
+def _as_written(dataset: xr.Dataset) -> xr.Dataset:
+    """Morrow's own bands as they were: a forecast's quantiles along one axis, and imputed marks as flags."""
+    levels: dict[str, dict[float, str]] = {}
+    for name in map(str, list(dataset)):
+        if match := re.fullmatch(r"(.+) quantile=(0\.\d+)", name):
+            levels.setdefault(match[1], {})[float(match[2])] = name
+        elif name.endswith("_imputed") and name.removesuffix("_imputed") in dataset:
+            dataset[name] = (
+                dataset[name].dims,
+                dataset[name].values == 1,
+                {"flag_meanings": "given imputed"},
+            )
+    for name, bands in levels.items():
+        field = xr.concat([dataset[band] for band in bands.values()], pd.Index(list(bands), name="quantile"))
+        dataset = dataset.drop_vars(bands.values()).assign({name: field})
+    return dataset
