@@ -159,6 +159,13 @@ def test_bands_are_dated_by_their_descriptions_in_any_order(tmp_path):
         morrow.read(save(tmp_path / "twice.tif", MAPS[:3], descriptions=["2024-01", "2024-01", "2024-02"]))
 
 
+def test_a_map_that_is_read_in_several_passes_is_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr("morrow._io.grids.stacks._VALUES_PER_PASS", 1)
+    values = np.arange(50).reshape(5, 5, 2)
+    path = save(tmp_path / "tall.tif", values, {"blockysize": 2})
+    np.testing.assert_array_equal(morrow.read(path, start="2024-01-01", freq="D").value, values)
+
+
 def test_bands_are_variables_with_their_own_scale_and_every_kind_of_gap(tmp_path):
     stored = np.full((2, 2, 3), 100, "int16")
     stored[0, 0, 0] = -1

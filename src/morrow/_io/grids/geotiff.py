@@ -2,7 +2,6 @@
 
 import itertools
 import warnings
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -87,32 +86,31 @@ def write_geotiff(dataset: xr.Dataset, path: Location) -> None:
         ) as file:  # fmt: skip
             if ZONE in dataset[time].attrs:
                 file.update_tags(**{ZONE: dataset[time].attrs[ZONE]})
-            for band, (description, frame) in enumerate(_bands(fields, time, space), 1):
-                values = frame.values.astype(dtype)
-                if frame.dtype != bool:
+            descriptions, units = [], []
+            for field in fields.values():
+                maps = field.transpose(..., time, *space)
+                values = maps.values.reshape(-1, height, width).astype(dtype)
+                if field.dtype != bool:
                     values = np.where(np.isnan(values), nodata, np.where(values == nodata, beside, values))
-                file.write(values, band)
-                file.set_band_description(band, description)
-                file.set_band_unit(band, str(frame.attrs.get("units", "")))
+                file.write(values, list(range(len(units) + 1, len(units) + len(values) + 1)))
+                descriptions += _descriptions(maps, time)
+                units += [str(field.attrs.get("units", ""))] * len(values)
+            file.descriptions, file.units = descriptions, units
         with atomic(path) as draft:  # GDAL only logs a write that the disk refuses as it closes the file
             draft.write_bytes(memory.getbuffer())
 
 
-def _bands(fields: xr.Dataset, time: str, space: tuple[str, ...]) -> Iterator[tuple[str, xr.Variable]]:
-    """Each map, with a description such as "rain quantile=0.9 2024-01-31"."""
-    times, zone = fields.indexes[time], "Z" * (ZONE in fields[time].attrs)
+def _descriptions(maps: xr.DataArray, time: str) -> list[str]:
+    """Such as "rain quantile=0.9 2024-01-31". The last axes of `maps` are time, y and x."""
+    times, zone = maps.indexes[time], "Z" * (ZONE in maps[time].attrs)
     if times.dtype.kind == "i":
         stamps = [f"{time}={step}" for step in times]
     elif isinstance(times, pd.DatetimeIndex) and not zone and times.is_normalized:
         stamps = [moment.date().isoformat() for moment in times]
     else:
         stamps = [moment.isoformat() + zone for moment in times]
-    for name, field in fields.items():
-        others = [dim for dim in field.dims if dim not in (time, *space)]
-        labels = [[f"{dim}={label}" for label in field[dim].values] for dim in others]
-        maps = field.variable.transpose(*others, time, *space)
-        for at, words in zip(np.ndindex(maps.shape[:-2]), itertools.product(*labels, stamps), strict=True):
-            yield " ".join([str(name), *words]), maps[at]
+    labels = [[f"{dim}={label}" for label in maps[dim].values] for dim in maps.dims[:-3]]
+    return [" ".join(words) for words in itertools.product([str(maps.name)], *labels, stamps)]
 
 
 def _placed(

@@ -24,6 +24,7 @@ from morrow._io.grids.labels import Dated, dates_in
 from morrow._io.grids.times import ZONE
 from morrow._tables.words import listed
 
+_VALUES_PER_PASS = 1 << 24  # each read costs rasterio the square of the number of bands
 _GIVE_START = "Give the first time with --start and the step with --freq."
 
 
@@ -63,8 +64,9 @@ def read_stack(files: Sequence[Path], alone: bool, options: ReadOptions, notes: 
         check_size(int(np.prod(shape, dtype=object)) * dtype.itemsize, sum(x.stat().st_size for x in files))
         values = missing_array(shape, dtype)
         for header, places in filled:
-            for place, frame in zip(places, _frames(header), strict=True):
-                values[place] = frame
+            variables, steps = np.transpose(places)
+            for rows, strip in _strips(header):
+                values[variables, steps, rows] = strip
     units = {k: newest.units[band - 1] for (k, _), band in zip(filled[-1][1], newest.bands, strict=True)}
     shared = {"grid_mapping": MAPPING} | ({} if newest.nodata is None else {NODATA: newest.nodata})
     fields = {
@@ -143,23 +145,33 @@ def _check_alike(first: _Header, other: _Header) -> None:
     )
 
 
-def _frames(header: _Header) -> Iterator[np.ndarray]:
-    """Each band in its true units. GDAL's own mask is only one of the three kinds that a file may have."""
+def _strips(header: _Header) -> Iterator[tuple[slice, np.ndarray]]:
+    """Rows of all the bands at once, which is how a file of many bands stores them, in their true units."""
     with _opened(header.path) as file:
-        clear = np.zeros(header.shape, bool)
-        for band in set(file.indexes) - set(header.bands):
-            alpha = file.read(band)
-            if not np.isin(alpha, (0, 255, 65_535)).all():  # GDAL calls any fourth band of bytes alpha
-                raise MorrowError(
-                    f"Band {band} of {header.path} is marked as transparency, but is not a mask. If it holds "
-                    f"data, say so: gdal_translate -colorinterp_{band} undefined {header.path} plain.tif"
-                )
-            clear |= alpha == 0
-        scales, offsets = file.scales, file.offsets
-        for band in header.bands:
-            stored = file.read(band)
-            missing = clear | (file.read_masks(band) == 0) | (stored == header.nodata)
-            yield np.where(missing, np.nan, stored.astype(float) * scales[band - 1] + offsets[band - 1])
+        (height, width), block = header.shape, file.block_shapes[0][0]
+        size = block * max(1, _VALUES_PER_PASS // (file.count * block * width))
+        for top in range(0, height, size):
+            rows = slice(top, min(top + size, height))
+            yield rows, _unpacked(file, header, ((rows.start, rows.stop), (0, width)))
+
+
+def _unpacked(file: Any, header: _Header, window: tuple[tuple[int, int], ...]) -> np.ndarray:
+    """GDAL's own mask is only one of three that a file may have: no-data, a mask, and transparency."""
+    stored, kept = file.read(window=window), np.array(list(header.bands)) - 1
+    nodata = np.array(file.nodatavals, float)[:, None, None]
+    slack = 4 * np.finfo(stored.dtype).eps if stored.dtype.kind == "f" else 0  # as GDAL allows
+    missing = np.isclose(stored, nodata, rtol=slack, atol=0)
+    if {flag.name for flag in file.mask_flag_enums[0]} <= {"per_dataset"}:
+        missing |= file.read_masks(window=window) == 0
+    for band in set(file.indexes) - set(header.bands):
+        if not np.isin(stored[band - 1], (0, 255, 65_535)).all():  # GDAL calls any fourth band of bytes alpha
+            raise MorrowError(
+                f"Band {band} of {header.path} is marked as transparency, but is not a mask. If it holds "
+                f"data, say so: gdal_translate -colorinterp_{band} undefined {header.path} plain.tif"
+            )
+        missing |= stored[band - 1] == 0
+    scales, offsets = np.array([file.scales, file.offsets])[..., None, None]
+    return (np.where(missing, np.nan, stored) * scales + offsets)[kept]
 
 
 def _bands_as_times(
