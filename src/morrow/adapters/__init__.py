@@ -1,1 +1,1 @@
-"""Morrow inside other libraries: `morrow.adapters.fev`, `.sktime` and `.tfb`."""
+"""Morrow inside other libraries: `morrow.adapters.fev`, `.mlflow`, `.sktime` and `.tfb`."""
