@@ -86,7 +86,7 @@ def write_geotiff(dataset: xr.Dataset, path: Location) -> None:
         ) as file:  # fmt: skip
             if ZONE in dataset[time].attrs:
                 file.update_tags(**{ZONE: dataset[time].attrs[ZONE]})
-            descriptions, units = [], []
+            descriptions, units = list[str](), list[str]()
             for field in fields.values():
                 maps = field.transpose(..., time, *space)
                 values = maps.values.reshape(-1, height, width).astype(dtype)
