@@ -1,8 +1,7 @@
 """PostgreSQL, on a server of its own and simulated rows: python benchmarks/databases.py [read] [kill]
 
-read: five million rows through `morrow.read`, beside psycopg's `fetchall` of the same query; the median of three
-    turns each. The bar is 1.5 times.
-kill: one command from a query to a table, killed at random moments. The table must be the old or the whole new one.
+read: five million rows through `morrow.read`, beside psycopg's `fetchall`; the median of three turns each.
+kill: a command from a query to a table, killed at random. The table must be the old or the whole new one.
 """
 
 import random

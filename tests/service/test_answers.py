@@ -186,6 +186,12 @@ def test_too_large_an_answer_is_refused_before_the_work(client, monkeypatch, mod
     assert f"would hold {200 * cells:,} cells" in refusal(answer)
 
 
+def test_a_few_rows_cannot_ask_for_centuries_of_gaps(client):
+    times = ["1930-01-01T00:00Z", "2025-01-01T00:00Z", "2025-01-01T01:00Z"]
+    rows = [{"shop": shop, "at": time, "sold": 1} for shop in "abcdefgh" for time in times]
+    assert "steps from 24 rows" in refusal(client.post("/models/plain/forecast", json={"data": rows}))
+
+
 def test_a_large_body_is_refused_with_or_without_a_length(client):
     spaces = b" " * (bodies.MOST_BYTES + 1)
     for content in (spaces, iter([spaces])):

@@ -1,6 +1,7 @@
 """Codes of countries and regions: their public holidays, and which code each series has."""
 
 import re
+import threading
 import warnings
 from collections.abc import Iterable, Sequence
 from datetime import date
@@ -19,6 +20,7 @@ from morrow._tables.words import listed, plain
 
 YEARS = range(1800, 2200)
 _ENGLISH = "en_US"
+_CATCHING = threading.Lock()  # warnings are caught for the whole process
 # What differs between the years of one holiday.
 _ESTIMATED = re.compile(r" \(estimated\)|, estimated(?=\))|(?<=\(substituted) from [^)]*")
 
@@ -43,7 +45,7 @@ def holidays_of(code: str, year: int) -> Year:
 
     country, part = _place(code)
     # The package warns of a year for which it lacks some dates, such as India's lunar ones.
-    with warnings.catch_warnings(record=True) as caught:
+    with _CATCHING, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         found = holidays.country_holidays(country, subdiv=part, years=year, language=_language(country))
     days = sorted(found)

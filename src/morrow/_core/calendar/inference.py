@@ -1,6 +1,7 @@
 """Finding the calendar that some times keep: through gaps, stray rows, closed hours and shifted series."""
 
 from collections.abc import Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -21,7 +22,7 @@ from morrow._core.calendar.rules import (
 )
 from morrow._core.messages import MorrowError, Note
 
-MAX_EMPTY_STEPS = 200_000_000
+MAX_EMPTY_STEPS = ContextVar("empty steps", default=200_000_000)  # a service allows a request fewer
 _SPARSE_STEPS, _SPARSEST = 1_000_000, 100  # past this many steps, one in a hundred must have a row
 _SAMPLE_SERIES, _SAMPLE_ROWS = 200, 700_000
 _FEW_STRAYS, _MANY_STRAYS = 0.02, 0.1
@@ -80,7 +81,7 @@ def check_span(calendar: Calendar, firsts: np.ndarray, lasts: np.ndarray, rows: 
     """Refuse series, from ticks `firsts` to `lasts`, whose `rows` would drown in empty steps."""
     spans = lasts.astype(float) - firsts + 1
     steps, widest = spans.sum(), spans.argmax()
-    if steps - rows > MAX_EMPTY_STEPS or spans[widest] > max(_SPARSE_STEPS, _SPARSEST * rows):
+    if steps - rows > MAX_EMPTY_STEPS.get() or spans[widest] > max(_SPARSE_STEPS, _SPARSEST * rows):
         first, last = calendar.times(np.array([firsts[widest], lasts[widest]]))
         raise MorrowError(
             f"The times run from {first} to {last} {calendar.describe()}, which would fill {steps:,.0f} "

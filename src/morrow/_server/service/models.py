@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 import morrow
+from morrow._core.calendar.inference import MAX_EMPTY_STEPS
 from morrow._core.files import Location
 from morrow._core.messages import MorrowError, collecting
 from morrow._server.service.bodies import MOST_CELLS, TABLES, VERBS, Body
@@ -35,7 +36,10 @@ class Loaded:
         return cls(model, morrow.inspect(model), time.time())
 
     def answer(self, verb: str, content: bytes) -> bytes:
+        """Call it in a context of its own, as a pool's thread does, since it lowers a limit."""
         given = VERBS[verb].of(content).arguments()
+        if "data" in given:
+            MAX_EMPTY_STEPS.set(MOST_CELLS // len(self.about["target"]))
         given |= {name: frame_of(name, given[name]) for name in TABLES if name in given}
         if "data" in given and self.about["grid"]:
             given["data"] = grid_of(given["data"], self.about)
