@@ -69,7 +69,7 @@ def grid(
         latitude, longitude: The columns, where their names do not tell.
         value: A column to sum. By default events are counted.
         box: South, west, north, east. By default a box that far outliers do not stretch.
-        output: A .nc or .zarr file to write it to.
+        output: A .nc, .zarr or .tif file to write it to.
     """
     check_destinations([events], output=output)
     from morrow._io.grids.events import grid_events

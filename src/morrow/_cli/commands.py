@@ -391,7 +391,7 @@ def _listed(names: list[str]) -> str:
 def grid(
     options: dict[str, Any],
     events: Annotated[str, Argument(help="A table with a time, a latitude and a longitude in each row.")],
-    output: Annotated[str, Option("-o", "--output", help="The grid to write: .nc or .zarr.")],
+    output: Annotated[str, Option("-o", "--output", help="The grid to write: .nc, .zarr or .tif.")],
     cell: Annotated[str, Option(help="The side of a cell: 500m, 2km, or a number of degrees.")] = "500m",
     freq: Annotated[str, Option(help="The step between frames.")] = "30min",
     latitude: Annotated[str | None, Option(help="Its column, if the name does not tell.")] = None,

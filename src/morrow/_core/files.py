@@ -1,6 +1,7 @@
 """Writes that replace no input and either finish or leave the old file; and scratch arrays."""
 
 import errno
+import fnmatch
 import itertools
 import math
 import os
@@ -118,6 +119,8 @@ def is_zarr_store(path: Path) -> bool:
 
 
 def _harm(output: Path, source: Path) -> str | None:
+    if _joins_stack(output, source):
+        return f"would be part of the input {source}, and so would change it"
     if not os.path.exists(source):  # noqa: PTH110 - Path.exists raises on a name that is too long
         return None
     if _same_file(output, source):
@@ -127,6 +130,15 @@ def _harm(output: Path, source: Path) -> str | None:
     if source.is_dir() and _is_part(output, source):
         return f"would be part of the input {source}, and so would change it"
     return None
+
+
+def _joins_stack(path: Path, source: Path) -> bool:
+    """Whether `path` would be read with the GeoTIFF files of a folder or a pattern."""
+    if path.suffix.lower() not in (".tif", ".tiff") or os.path.isfile(source):  # noqa: PTH113
+        return False
+    pattern = str(source).replace(f"**{os.sep}", "*")
+    places = (_real(path), _real(path.parent) / path.name)
+    return any(_same_file(x.parent, source) or fnmatch.fnmatch(str(x), pattern) for x in places)
 
 
 def _is_part(path: Path, folder: Path) -> bool:

@@ -88,7 +88,8 @@ def read_forecast(data: object, options: ReadOptions) -> ForecastRows:
 
 
 def _flattened(data: object) -> pd.DataFrame:
-    from morrow._io.grids.files import flattened, opened, reading
+    from morrow._io.grids.files import flattened, opened
+    from morrow._io.grids.guards import reading
     from morrow._io.grids.layout import QUANTILE
     from morrow._io.grids.reading import clean_dataset
 

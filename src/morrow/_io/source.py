@@ -44,7 +44,7 @@ def read(data: object, options: ReadOptions) -> tuple[Any, list[Note]]:
     table = None if is_grid(data) else whole_table(data, options)
     if table and not table.roles.lattice:
         return table.frame, list(table.notes)
-    from morrow._io.grids.files import reading
+    from morrow._io.grids.guards import reading
     from morrow._io.grids.reading import read_grid
 
     with read_grid(table or data, options) as grid, reading():

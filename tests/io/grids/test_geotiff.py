@@ -313,3 +313,11 @@ def test_a_missing_extra_is_named(stack, monkeypatch):
     monkeypatch.setitem(sys.modules, "rasterio", None)
     with pytest.raises(MorrowError, match=r"pip install '\.\[geotiff\]'"):
         morrow.read(stack)
+
+
+@pytest.mark.parametrize("pattern", ["", "*.tif", "**/rain_*"])
+@pytest.mark.parametrize("name", ["rain_next.tif", "rain_2024-01-05.tif"])
+def test_an_output_may_not_join_the_stack(stack, pattern, name):
+    with pytest.raises(MorrowError, match="would be part of the input"):
+        morrow.forecast(stack / pattern, 1, output=stack / name, **QUICK)
+    morrow.forecast(stack / pattern, 1, output=stack.parent / name, **QUICK)
