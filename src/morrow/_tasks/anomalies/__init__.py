@@ -1,4 +1,4 @@
-"""Judging each row by what came before it: its `expectation`, and the `evidence` of an incident."""
+"""Judging each row by what came before it: its `expectation`, the earlier `peaks`, and the `evidence`."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,8 +13,9 @@ from morrow._engine import Forecaster
 from morrow._engine.occasions import DAY
 from morrow._io.future import supplied
 from morrow._io.layout import History
-from morrow._tasks.anomalies.evidence import KINDS, records, scored, signs
+from morrow._tasks.anomalies.evidence import KINDS, scored, signs
 from morrow._tasks.anomalies.expectation import corrected, rolling, stride_within
+from morrow._tasks.anomalies.peaks import prominence
 
 COLUMNS = ("actual", "expected", "low", "high", "score", "anomaly")
 MAX_VALUES = 20_000_000
@@ -117,9 +118,10 @@ def _judged(
     values = np.where(unprecedented, np.nan, values)
     made, now = corrected(values.reshape(actual.shape), deciles)
     doubt = np.where(occasion, _OCCASION_DOUBT, 1.0)
-    ordinary = ~occasion & (not supplied(series.panel.schema))
     found = signs(values, made.standardised(values) / doubt, now.standardised(values) / doubt)
-    score, kind, spike = scored(found, records(np.where(ordinary, values, np.nan)), warm, -np.log10(rate))
+    score, kind, spike = scored(
+        found, _prominence(series, np.where(occasion, np.nan, values)), warm, -np.log10(rate)
+    )
 
     now, reach = now[:, warm:], spike * doubt[:, warm:]
     least, most = forecaster.limits(replace(series, origin=series.origin + warm))
@@ -127,6 +129,15 @@ def _judged(
     low, high = np.fmin(_value_at(now, -reach), seen), np.fmax(_value_at(now, reach), seen)
     low = np.maximum(low, np.fmin(least, np.fmin.accumulate(values[:, warm:], axis=1)))
     return now.mean.clip(low, np.maximum(most, low)), low, high, score, kind
+
+
+def _prominence(series: Windows, values: np.ndarray) -> np.ndarray:
+    """Beside older rows too, since it needs no forecast of them. A known covariate could explain any."""
+    if supplied(series.panel.schema):
+        return np.zeros_like(values)
+    rows = int(np.clip(np.median(series.age()), 1, _WARM_ROWS))
+    older = np.where(_occasions(series.earlier(rows), rows, 0)[0], np.nan, series.history(rows))
+    return prominence(np.hstack([older, values]))[:, rows:]
 
 
 def _value_at(forecast: Forecast, scores: np.ndarray) -> np.ndarray:

@@ -8,18 +8,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
-from morrow._core.arrays import Array, delayed, filled, picked, ratio
+from morrow._core.arrays import Array, filled, picked, ratio
 from morrow._core.forecast import normal_scores
 
 # Each sign, with what is added to its surprise. That allows for trying them all, and for the chance that
 # it means an incident. These and the rest were chosen on the simulated series of benchmarks/incidents.py.
 _SIGNS = (
-    ("spike", -0.62), ("new level", -1.02), ("new level", -1.02), ("more spread", -1.02),
-    ("less spread", -0.72), ("stuck", -0.92),
+    ("spike", -0.65), ("new level", -1.1), ("new level", -1.1), ("more spread", -1.1),
+    ("less spread", -0.8), ("stuck", -1.2),
 )  # fmt: skip
-KINDS = (*(name for name, _ in _SIGNS), "record")
+KINDS = (*(name for name, _ in _SIGNS), "extreme")
+_CALM = KINDS.index("less spread")  # from here on, the signs of too little movement
 _MEMORY = 20_000  # rows
 _PRIOR = normal_scores(0.5 + (np.arange(24) + 0.5) / 48)  # stands in for a past that is too short
 _PEAKS, _LONGEST_STRETCH = 48, 32
@@ -30,7 +30,9 @@ _WINSOR = 4.0  # median excesses; a larger one counts as this much, so that one 
 _GRADE = 0.5  # evidence that builds over many rows is news each time that it has grown by this
 _ALARMING = 3.0  # past this score, a sign adds only a share of its surprise, and an echo less
 _SIGN_SHARE, _ECHO_SHARE, _ECHO_ROWS = 0.25, 0.1, 100
-_MARGIN, _LESSER_MARGIN = 0.05, 0.2  # of the range; and what a margin counts for, other than a value's own
+_NOTABLE = 2.0  # a sign's surprise adds to a row's prominence from here
+_UNREMARKABLE, _PER_TENFOLD = 1.85, 3.0  # the score of no prominence, and its rise
+_PEAK_GRADE, _PEAK_ROWS = 1.5, 64  # within so many rows, prominence scores again only in a higher grade
 
 
 def signs(actual: np.ndarray, error: np.ndarray, innovation: np.ndarray) -> np.ndarray:
@@ -60,32 +62,6 @@ def _evidence(terms: np.ndarray, span: int) -> np.ndarray:
 
     fade = 1 - 2 / (span + 1)
     return np.asarray(lfilter([np.sqrt(1 - fade**2)], [1, -fade], terms))
-
-
-def records(values: np.ndarray) -> np.ndarray:
-    """[series, rows]: the surprise of a level or a movement that lies beyond the range of all earlier ones.
-
-    Whatever the distribution, the n-th row sets a record once in n times, and seldom by much. This also
-    catches what a forecast follows too well to be surprised by, such as a slow climb.
-    """
-    jumps = np.abs(np.diff(values, prepend=np.nan))
-    lesser = [_margin(side * values, span) for side in (1, -1) for span in (8, 32)]
-    lesser += [_margin(jumps, span) for span in (1, 16)]
-    margin = np.max(
-        [_margin(values, 1), _margin(-values, 1), _LESSER_MARGIN * np.max(lesser, axis=0)], axis=0
-    )
-    rows, notable = np.isfinite(values).cumsum(axis=1).clip(1), margin > _MARGIN / 2
-    begun = notable & ~_highest_before(notable, _LONGEST_STRETCH).astype(bool)
-    habit = (begun.cumsum(axis=1) / np.log(rows + 1)).clip(1)  # a growing series sets many more than log n
-    surprise = np.log10(rows.clip(1, _MEMORY) / habit**2) - 0.45 + 1.2 * np.log10(1 + margin / _MARGIN)
-    return _while_growing(np.where(notable, surprise, 0.0))
-
-
-def _margin(values: np.ndarray, span: int) -> np.ndarray:
-    """How far the mean of `span` rows lies above all earlier ones, as a share of their range; or else 0."""
-    means = pd.DataFrame(values.T).rolling(span, min_periods=span // 2 + 1).mean().to_numpy().T + 0 * values
-    most, least = (side * delayed(_highest(filled(side * means, -np.inf), _MEMORY), span) for side in (1, -1))
-    return np.asarray(filled(ratio(means - most, most - least)).clip(0))
 
 
 @dataclass(frozen=True)
@@ -153,7 +129,7 @@ def _interpolated(x: np.ndarray, xs: np.ndarray, ys: np.ndarray) -> np.ndarray:
     return np.asarray(y0 + (y1 - y0) * ratio(x - x0, x1 - x0, 1.0 * (x > x1)).clip(0, 1))
 
 
-def scored(signs: np.ndarray, record: np.ndarray, start: int, least: float) -> tuple[np.ndarray, ...]:
+def scored(signs: np.ndarray, prominence: np.ndarray, start: int, least: float) -> tuple[np.ndarray, ...]:
     """For the rows from `start`, [series, rows]: the score, its kind, and the spike that scores `least`."""
     (series, kinds, rows), odds = signs.shape, np.array([odds for _, odds in _SIGNS])
     flat = np.hstack([np.broadcast_to(_PRIOR, (series * kinds, len(_PRIOR))), signs.reshape(-1, rows)])
@@ -164,21 +140,32 @@ def scored(signs: np.ndarray, record: np.ndarray, start: int, least: float) -> t
         surprise[:, first:stop] = tail.surprise(flat[:, now : now + stop - first])
         limit[:, first:stop] = tail.sign(_scaled_past_alarm(least, 1 / _SIGN_SHARE) - odds[0])[::kinds]
     surprise = filled(surprise).reshape(signs.shape)
-    surprise[:, 1:] = _while_growing(surprise[:, 1:])
-    # Real series break their habits far more often than any tail suggests, so only a record scores high.
+    peak, lead = _peak(prominence, surprise)
+    surprise[:, 1:] *= _newly_reached(surprise[:, 1:] // _GRADE, _LONGEST_STRETCH)
+    # Real series break their habits far more often than any tail suggests, so only prominence scores high.
     surprise = _scaled_past_alarm(surprise + odds[:, None], _SIGN_SHARE)
-    kind = np.where(surprise.max(axis=1) > least, surprise.argmax(axis=1), KINDS.index("record"))
-    score = _without_echoes(np.maximum(surprise.max(axis=1), record))
+    own = surprise.max(axis=1)
+    kind = np.where(own > least, surprise.argmax(axis=1), lead)
+    score = np.maximum(_without_echoes(own), peak)
     return score[:, start:], kind[:, start:], limit[:, start:]
+
+
+def _peak(prominence: np.ndarray, surprise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The score and the kind of what shows in a plot, a flat stretch too. It is more if it also surprises."""
+    notable = (surprise - _NOTABLE).clip(0)
+    calm = notable[:, _CALM:].max(axis=1) / 2
+    size = (1 + np.hypot(prominence, calm)) * np.sqrt(1 + notable.max(axis=1))
+    score = _UNREMARKABLE + _PER_TENFOLD * np.log10(size)
+    kind = np.where(prominence > calm, KINDS.index("extreme"), surprise.argmax(axis=1))
+    return score * _newly_reached(np.ceil((score - _NOTABLE) / _PEAK_GRADE), _PEAK_ROWS), kind
 
 
 def _scaled_past_alarm(score: Array, factor: float) -> Array:
     return score + (factor - 1) * np.maximum(score - _ALARMING, 0)
 
 
-def _while_growing(surprise: np.ndarray) -> np.ndarray:
-    grades = surprise // _GRADE
-    return np.asarray(surprise * (grades > _highest_before(grades, _LONGEST_STRETCH)))
+def _newly_reached(grades: np.ndarray, rows: int) -> np.ndarray:
+    return np.asarray(grades > _highest_before(grades, rows))
 
 
 def _spells(start: int, rows: int) -> Iterator[tuple[int, int]]:
@@ -196,12 +183,10 @@ def _without_echoes(score: np.ndarray) -> np.ndarray:
 
 
 def _highest_before(values: np.ndarray, rows: int) -> np.ndarray:
-    return _highest(np.concatenate([0 * values[..., :1], values[..., :-1]], axis=-1), rows)
-
-
-def _highest(values: np.ndarray, rows: int) -> np.ndarray:
-    """Of the newest `rows` up to each."""
     from scipy.ndimage import maximum_filter1d
 
-    rows = min(rows, values.shape[-1])
-    return np.asarray(maximum_filter1d(values, rows, origin=(rows - 1) // 2, mode="nearest"))
+    before, rows = (
+        np.concatenate([0 * values[..., :1], values[..., :-1]], axis=-1),
+        min(rows, values.shape[-1]),
+    )
+    return np.asarray(maximum_filter1d(before, rows, origin=(rows - 1) // 2, mode="nearest"))

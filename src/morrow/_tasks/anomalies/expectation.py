@@ -5,6 +5,7 @@ corrected by an autoregression on its own errors so far, which is exact if the s
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -39,8 +40,10 @@ def rolling(
         series.panel, series.item[row], series.origin[row] + block * stride, series.channel[row]
     )
     deciles, begun = np.full((*actual.shape, len(DECILES)), np.nan), windows.age() > 0
+    # Tracking would treble the time, to follow the newest errors, as `corrected` does anyway.
+    quick = replace(forecaster.without_pretrained() or forecaster, tracking=None)
     if begun.any():
-        forecast = predict_windows(forecaster.without_pretrained() or forecaster, windows[begun])
+        forecast = predict_windows(quick, windows[begun])
         deciles[row[begun], block[begun]] = forecast[:, :stride].at(DECILES).quantiles
     return actual, deciles
 
