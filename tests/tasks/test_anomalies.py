@@ -9,6 +9,7 @@ from morrow._cli import main
 from morrow._core.forecast import DECILES, normal_scores
 from morrow._tasks.anomalies.evidence import Tail
 from morrow._tasks.anomalies.expectation import corrected
+from morrow._tasks.anomalies.peaks import prominence
 
 pytestmark = pytest.mark.filterwarnings("ignore::morrow.MorrowWarning", "error::RuntimeWarning")
 QUICK = {"model": "linear", "progress": False}
@@ -113,6 +114,26 @@ def test_new_rows_alone_are_judged_as_they_are_with_their_history(tmp_path, caps
     assert capsys.readouterr().out.count("True") == whole["anomaly"].sum()
 
 
+def test_rows_left_out_are_judged_as_zeros_when_missing_means_zero():
+    data = hourly(700).drop([600, 601, 699]).assign(id="a")
+    model = morrow.fit(data[:600], 12, missing="zero", **QUICK)
+    whole, new = model.anomalies(data), model.anomalies(data[600:])
+    assert list(new["actual"][:2]) == [0, 0] and new["anomaly"][0]
+    assert list(new["time"]) == list(whole["time"]) and list(new["anomaly"]) == list(whole["anomaly"])
+
+
+def test_the_frame_can_be_plotted():
+    data = hourly(700).assign(calm=hourly(700, 1)["y"])
+    data.loc[[650, 653, 680], "y"] += 30
+    found = morrow.anomalies(data, train=600, **QUICK)
+    assert [axes.get_title("left") for axes in morrow.plot(found).axes] == ["y", "calm"]
+    (axes,) = morrow.plot(found.sample(frac=1, random_state=0), series="y").axes
+    marked = found.query("anomaly and variable == 'y'")
+    assert list(axes.lines[-1].get_ydata()) == list(marked["actual"]) and len(axes.patches) == 2
+    with pytest.raises(morrow.MorrowError, match="Leave out history"):
+        morrow.plot(found, data)
+
+
 def test_a_grid_a_hierarchy_and_a_constant_are_judged():
     city = morrow.example("city")
     city["trips"][600, 3, 3], city["trips"][:, 0, 0] = 300, np.nan
@@ -172,6 +193,14 @@ def test_correcting_a_stale_forecast_recovers_the_one_step_error():
     _, now = corrected(actual, widths)
     np.testing.assert_allclose((actual.ravel() - now.mean[0])[1300:], shocks.ravel()[1300:], atol=0.5)
     assert np.std(now.standardised(actual.reshape(1, -1))[0, 1300:]) == pytest.approx(1, abs=0.1)
+
+
+def test_a_burst_stands_out_until_the_series_has_had_a_few_like_it():
+    values = np.random.default_rng(0).normal(size=(1, 6000))
+    values[0, 2000::300] = 20
+    values[0, 5750:5790] = 12  # inside the range by now, but held as no burst was
+    found = prominence(values)[0]
+    assert found[2000] > found[2300] > 5 and found[3500::300].max() < 1 and found[5750:5790].max() > 5
 
 
 def test_a_tail_inverts():

@@ -60,6 +60,7 @@ def plot(
             raise MorrowError("A backtest is drawn as it was made. Leave out history and total.")
         assessment = Assessment(result._hindcasts)
         return figure(backtest_view(assessment, wanted), assessment.headline)
+    from morrow._report.incidents import is_judged, judged_view
     from morrow._report.results import result_view
     from morrow._report.stacks import frame_view, is_explanation
 
@@ -70,6 +71,10 @@ def plot(
         if history is not None or total is not None:
             raise MorrowError("An explanation is drawn as it was made. Leave out history and total.")
         return stack_figure(frame_view(made, wanted))
+    if is_judged(made):
+        if history is not None or total is not None:
+            raise MorrowError("Anomalies are drawn as they were judged. Leave out history and total.")
+        return figure(judged_view(made, wanted))
     if history is None:
         return figure(result_view(made, None, total, wanted))
     if not isinstance(steps := whole_number(total), str):

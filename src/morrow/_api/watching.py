@@ -4,20 +4,20 @@ from bisect import bisect_left
 from dataclasses import replace
 from typing import Any
 
-from morrow._api.arguments import file_of, tell, write
+from morrow._api.arguments import check_reading, file_of, refuse_model_file, tell, write
 from morrow._api.delivery import Order, history_for, save_figure, save_page
 from morrow._core.messages import MorrowError, Note
 from morrow._core.options import ReadOptions, plain
 from morrow._core.panel import Panel
 from morrow._engine import Forecaster
 from morrow._io.hierarchy import ending_together, rolled_up
-from morrow._io.knowledge import informed_like
+from morrow._io.knowledge import informed_further
 from morrow._io.layout import History
-from morrow._io.merging import in_order, merged
 from morrow._io.output import check_table_path
 from morrow._io.source import with_future
 from morrow._storage.model_file import ModelState
 from morrow._tasks.anomalies import judge
+from morrow._tasks.update import extended_since
 
 RATE, MOST_RATE = 0.001, 0.1
 _FEWEST_STEPS = 4
@@ -53,12 +53,15 @@ def newer_rows(state: ModelState, data: Any, reading: ReadOptions, events: Any) 
         raise MorrowError(
             "A pretrained model keeps no record of its data. Use morrow.anomalies, with it as init."
         )
-    history = history_for(state, data, reading, events)
-    since = max(int(state.forecaster.template.ends.max()), int(history.panel.starts.min()))
-    if data is not None and state.history:
-        both = replace(in_order(merged(state.history, history).history), notes=history.notes)
-        history = informed_like(both, history.panel.schema, state.reading_with(reading))
-    return history, since
+    if data is None or state.history is None:
+        history = history_for(state, data, reading, events)
+        first = int(history.panel.starts.min())
+    else:
+        check_reading(state, reading if events is None else replace(reading, dayfirst=None), has_data=True)
+        refuse_model_file(data)
+        history, first = extended_since(state.history, data, reading := state.reading_with(reading))
+        history = informed_further(history, reading, events)
+    return history, max(int(state.forecaster.template.ends.max()), first)
 
 
 def deliver_anomalies(forecaster: Forecaster, history: History, since: int, rate: float, order: Order) -> Any:

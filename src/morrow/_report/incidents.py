@@ -1,17 +1,18 @@
 """What to show of the rows that were judged: the incidents, and each series beside what was expected."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from morrow._core.messages import MorrowError
 from morrow._report import words
 from morrow._report.packing import Timeline, decimals, rounded, thinned
 from morrow._report.records import MOST_RECORDS, Record, points_within
-from morrow._report.traces import Fan, Trace, names_of
-from morrow._report.views import View
-from morrow._tasks.anomalies import Judgement
+from morrow._report.traces import Fan, Trace, largest, names_of
+from morrow._report.views import View, named
+from morrow._tasks.anomalies import COLUMNS, JOINED, Judgement
 
 _MOST_DRAWN, _DRAWN_POINTS = 4, 3000
 _MOST_LISTED = 100
@@ -22,22 +23,44 @@ def incident_view(judgement: Judgement) -> View:
     series, traces = _by_surprise(judgement), []
     for number, name in zip(series, names_of(judgement.history, series[:_MOST_DRAWN]), strict=False):
         rows = _shown(judgement, number, _DRAWN_POINTS)
-        times, place = judgement.times(0 * rows + number, rows), (number, rows)
-        fan = Fan(
-            times, judgement.expected[place], {"ordinary": (judgement.low[place], judgement.high[place])}
-        )
-        spells = judgement.incidents.query("series == @number")[["first", "last"]].to_numpy()
-        traces.append(
-            Trace(
-                name,
-                times,
-                judgement.actual[place],
-                [fan],
-                judgement.anomaly[place],
-                rows.searchsorted(spells),
-            )
-        )
+        columns = {column: getattr(judgement, column)[number, rows] for column in COLUMNS}
+        traces.append(_trace(name, judgement.times(0 * rows + number, rows), rows, columns))
     return View(traces, len(series), centre="expected")
+
+
+def is_judged(result: Any) -> bool:
+    return isinstance(result, pd.DataFrame) and list(result.columns[-7:]) == ["variable", *COLUMNS]
+
+
+def judged_view(frame: pd.DataFrame, wanted: Sequence[Any] = ()) -> View:
+    """Of the frame that `anomalies` gave: the series with the most surprising rows, or those `wanted`."""
+    from morrow._report.results import numbered, times_in  # it loads xarray
+
+    if frame.empty or frame.shape[1] < 8 or frame["anomaly"].dtype != bool:
+        raise MorrowError(
+            "This table has no rows, no time or no alarms. Give plot the frame that anomalies made."
+        )
+    *ids, time = frame.columns[:-7]
+    series = numbered(frame[[*ids, "variable"]])
+    keys = frame[[*ids, "variable"]].iloc[np.unique(series, return_index=True)[1]]
+    scores = frame["score"].groupby(series).max().to_numpy()
+    chosen = named(keys, wanted) if wanted else largest(scores, _MOST_DRAWN)
+    names, traces = words.series_names(keys.iloc[chosen], variable=keys["variable"].nunique() > 1), []
+    for name, number in zip(names, chosen, strict=True):
+        own = frame[series == number].sort_values(time, kind="stable")
+        rows = np.flatnonzero(thinned(own["actual"].to_numpy(), _DRAWN_POINTS) | own["anomaly"].to_numpy())
+        columns = {column: own[column].to_numpy()[rows] for column in COLUMNS}
+        traces.append(_trace(name, times_in(own[time].iloc[rows]), rows, columns))
+    return View(traces, len(keys), centre="expected")
+
+
+def _trace(name: str, times: pd.Index, rows: np.ndarray, columns: dict[str, np.ndarray]) -> Trace:
+    """Of some `rows` of a series, with all its alarms among them."""
+    fan = Fan(times, columns["expected"], {"ordinary": (columns["low"], columns["high"])})
+    alarms = np.flatnonzero(columns["anomaly"])
+    firsts = np.diff(rows[alarms], prepend=-np.inf) > JOINED
+    incidents = np.column_stack([alarms[firsts], alarms[np.roll(firsts, -1)]])
+    return Trace(name, times, columns["actual"], [fan], columns["anomaly"], incidents)
 
 
 def incident_rows(judgement: Judgement) -> list[dict[str, Any]]:

@@ -18,6 +18,11 @@ from morrow._io.table_panel import is_real
 
 def extended_history(stored: History, data: object, options: ReadOptions) -> History:
     """The notes of the result are those of this update alone."""
+    return extended_since(stored, data, options)[0]
+
+
+def extended_since(stored: History, data: object, options: ReadOptions) -> tuple[History, int]:
+    """Also the first tick that `data` speak of, if only by leaving out a row that is then zero."""
     schema = stored.panel.schema
     # Ignored periods are applied to the whole, since the new rows may all lie in one.
     like = replace(stored.panel, schema=replace(schema, ignored=()))
@@ -35,7 +40,8 @@ def extended_history(stored: History, data: object, options: ReadOptions) -> His
         text = "Each step is made from the new rows alone, so give every row of a step that they touch."
         notes.append(Note(text, "aggregate"))
     history = informed_like(replace(in_order(history), notes=notes), schema, options)
-    return replace(history, notes=list(dict.fromkeys(history.notes)))
+    first = min(new.panel.starts.min(), stored.panel.ends.max()) if zeros else new.panel.starts.min()
+    return replace(history, notes=list(dict.fromkeys(history.notes))), int(first)
 
 
 def _with_zeros(stored: History, both: Merged, filled: History) -> History:

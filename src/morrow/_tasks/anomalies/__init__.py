@@ -22,7 +22,7 @@ MAX_VALUES = 20_000_000
 _WARM_ROWS, _WARM_FORECASTS = 1000, 250  # before the first judged row, to learn what is usual
 _VALUES_AT_ONCE = 1 << 19
 _OCCASION_DOUBT = 3.0  # times wider, since an effect is learned from few cases
-_JOINED = 10  # alarms so many rows apart are one incident
+JOINED = 10  # alarms so many rows apart are one incident
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +63,7 @@ class Judgement:
             {"series": series, "row": row, "score": self.score[place], "kind": self.kind[place]}
         )
         groups = alarms.groupby(
-            ((np.diff(series, prepend=-1) != 0) | (np.diff(row, prepend=0) > _JOINED)).cumsum()
+            ((np.diff(series, prepend=-1) != 0) | (np.diff(row, prepend=0) > JOINED)).cumsum()
         )
         found = groups.agg(
             series=("series", "min"), first=("row", "min"), last=("row", "max"), score=("score", "max")
