@@ -179,6 +179,18 @@ def test_series_that_are_read_together_stay_together(shops, monkeypatch):
     assert not np.allclose(model.forecast(mixed[mixed.shop < 5])["mean"], expected["mean"][:35])
 
 
+@pytest.mark.filterwarnings("ignore::morrow.MorrowWarning")
+def test_a_piece_may_have_no_values(shops, linear):
+    empty = shops.assign(sales=shops.sales.where(shops.shop < 6))
+    assert_same(linear.forecast(shuffled(empty)).compute(), linear.forecast(empty))
+
+
+def test_rows_with_no_times_keep_their_order(shops):
+    rows, undated = shops[["shop", "sales"]], {"start": "2025-01-01", "freq": "D"}
+    model = fitted(rows, id="shop", model="naive", **undated)
+    assert_same(model.forecast(dd.from_pandas(rows, npartitions=9), **undated).compute(), model.forecast())
+
+
 def test_other_verbs_gather_the_frame(shops, linear):
     assert_same(fitted(shuffled(shops)).forecast(), linear.forecast())
     assert_same(linear.forecast(shuffled(shops), ids=["7"]).compute(), linear.forecast(ids=["7"]))
@@ -221,7 +233,8 @@ def test_mistakes_are_one_line_and_leave_nothing(linear, shops, folder, address,
     shops.drop(columns="shop").to_parquet(tmp_path / "short.parquet")
     mistakes = {
         "no column 'shop'": {"data": tmp_path / "short.parquet"},
-        "many": {"data": tmp_path / "words.parquet"},
+        "stored as text": {"data": tmp_path / "words.parquet"},
+        "many": {"data": tmp_path / "words.parquet", "decimal": "."},
         "reads a folder of Parquet files": {"data": tmp_path / "absent"},
         "up to 7 steps": {"horizon": 8},
         "ids cannot be used on a cluster": {"ids": ["7"]},

@@ -46,6 +46,12 @@ def test_a_table_is_replaced_only_when_asked(place, model):
     assert latest(table).shape == (21, 5)
 
 
+def test_an_input_table_is_never_the_output(tmp_path, sales, model):
+    deltalake.write_deltalake(tmp_path, sales)
+    with pytest.raises(MorrowError, match="is also an input"):
+        model.forecast(tmp_path, output=f"{tmp_path}/", if_exists="replace")
+
+
 def test_times_keep_their_instants(tmp_path, sales):
     times = pd.date_range(end="2023-10-28 23:00", periods=60, freq="h", tz="Europe/Berlin", unit="ns")
     made = morrow.forecast(

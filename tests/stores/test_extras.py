@@ -13,11 +13,11 @@ PROJECT = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text
     ("module", "extra", "arguments"),
     [
         ("sqlalchemy", "sql", {"data": "sqlite:///a.db#sales"}),
-        ("psycopg", "sql", {"data": "postgresql://127.0.0.1:1/a#sales"}),
+        ("psycopg", "sql", {"data": "postgresql:///a?host=/absent#sales"}),
         ("fsspec", "remote", {"data": "memory://a.csv"}),
-        ("aiohttp", "remote", {"data": "http://127.0.0.1:1/a.csv"}),
+        ("aiohttp", "remote", {"data": "simplecache::http://"}),
         ("deltalake", "delta", {"output": "a.delta"}),
-        ("dask.dataframe", "cluster", {"data": "sales", "cluster": "127.0.0.1:1"}),
+        ("dask.dataframe", "cluster", {"data": "sales", "cluster": "inproc://absent"}),
     ],
 )
 def test_a_missing_extra_is_named(model, module, extra, arguments, monkeypatch, tmp_path):

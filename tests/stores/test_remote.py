@@ -48,6 +48,14 @@ def test_a_folder_is_read_and_no_output_may_change_it(bucket, sales, model):
         model.forecast(f"{bucket}/sales", output=f"{bucket}/sales/b.parquet")
 
 
+def test_a_pattern_picks_geotiff_files(bucket):
+    pytest.importorskip("rasterio")
+    city = morrow.example("city").isel(time=slice(0, 72, 24))
+    for day in range(3):
+        morrow.impute(city.isel(time=[day]), freq="D", steps=1, output=f"{bucket}/2025-06-0{day + 2}.tif")
+    assert morrow.inspect(f"{bucket}/*-0[23].tif")["longest"] == 2
+
+
 def test_a_grid_goes_in_and_out_as_zarr(bucket):
     pytest.importorskip("zarr")
     city = morrow.example("city", output=f"{bucket}/city.zarr")
@@ -63,6 +71,7 @@ def test_a_grid_goes_in_and_out_as_zarr(bucket):
         ("{}/a.csv", "s3://absent/a.csv", "its bucket or folder does not exist"),
         ("{}/a.csv", "{}/a.csv", r"s3://shop/\S+/a\.csv is also an input"),
         ("{}/a.csv", "{}/a.doc", r"Cannot write a table to s3://shop/\S+/a\.doc"),
+        ("{}/*.csv", None, "Give the folder"),
         ("nosuch://a/b.csv", None, "Protocol not known"),
     ],
 )

@@ -4,6 +4,7 @@ import sys
 import traceback
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -96,6 +97,42 @@ def test_a_table_is_replaced_only_when_asked(url, model):
     assert len(run(url, "SELECT * FROM next")[0]) == 5
 
 
+def test_a_table_of_the_users_own_making_is_kept(url, model):
+    columns = 'store varchar(9), date timestamp, variable text, mean numeric(9, 2), "0.5" real'
+    run(url, f"CREATE TABLE next ({columns}, loaded timestamp DEFAULT current_timestamp)")
+    model.forecast(quantiles=0.5, output=f"{url}#next", if_exists="replace")
+    assert run(url, "SELECT count(loaded) FROM next") == [(21,)]
+
+
+@pytest.mark.parametrize(
+    "columns", ["store text, mean int", "store text, mean numeric(9, 0)", "store int, mean real"]
+)
+def test_a_column_that_would_cut_its_values_is_refused(pg, model, columns):
+    run(pg, f'CREATE TABLE next (date date, variable text, "0.5" real, {columns})')
+    with pytest.raises(MorrowError, match="no column that can hold"):
+        model.forecast(quantiles=0.5, output=f"{pg}#next", if_exists="replace")
+
+
+def test_an_input_table_is_never_the_output(url, model):
+    with pytest.raises(MorrowError, match="is also an input"):
+        model.forecast(f"{url}#sales", output=url, output_table="sales", if_exists="replace")
+
+
+def test_one_midnight_may_begin_a_table_of_hours(pg, sales):
+    hours = sales[:60].assign(date=pd.date_range(end="2025-01-09 23:00", periods=60, freq="h"))
+    for horizon in (1, 3):
+        morrow.forecast(hours, horizon, id="store", **QUICK, output=f"{pg}#next", if_exists="append")
+    assert run(pg, "SELECT count(DISTINCT date) FROM next") == [(3,)]
+
+
+def test_local_days_in_another_zone_are_not_taken_for_hours(pg):
+    query = """SELECT d::timestamp AT TIME ZONE 'Europe/Berlin' AS day, extract(dow FROM d) AS units
+        FROM generate_series(date '2024-03-01', '2024-04-30', '1 day') d"""
+    with pytest.raises(MorrowError, match=r"move by an hour.*--timezone"):
+        morrow.inspect(pg, query=query)
+    assert morrow.inspect(pg, query=query, timezone="Europe/Berlin")["freq"] == "D"
+
+
 def test_a_horizon_of_one_day_joins_a_table_of_dates(url, model):
     for horizon in (7, 1):
         model.forecast(horizon=horizon, output=f"{url}#next", if_exists="append")
@@ -145,6 +182,9 @@ def test_a_zone_and_the_empty_ids_of_totals_are_written(url, sales):
 def test_keys_of_other_types_are_read_as_text(pg):
     read = morrow.read(pg, query="SELECT md5(store)::uuid AS shop, date, sales FROM sales")
     assert len({uuid.UUID(text) for text in read.shop}) == 3
+    keys = "store::char(9), (9007199254740987 + length(store))::numeric(22, 2) AS key"
+    read = morrow.read(pg, query=f"SELECT {keys}, date, sales FROM sales", id=["store", "key"])
+    assert ("Market", 9007199254740993) in set(zip(read.store, read.key, strict=True))
 
 
 def test_a_column_may_change_its_type_along_the_way(tmp_path, monkeypatch):
@@ -168,7 +208,8 @@ def test_a_column_may_change_its_type_along_the_way(tmp_path, monkeypatch):
     [
         ("SELECT * FROM absent", "absent"),
         ("SELECT * FROM sales WHERE sales < 0", "no such rows"),
-        ("DROP TABLE sales", "readonly|gives no rows"),
+        ("DROP TABLE sales", "read-?only"),
+        ("DELETE FROM sales; COMMIT", "read-?only|one statement"),
         (None, "--query"),
     ],
 )
@@ -214,8 +255,10 @@ def test_no_password_is_said_or_kept(pg, servers, command, tmp_path):
         command("forecast", pg, *asked, "--plot", pg),
         command("forecast", pg, *asked, "--time", pg),
         command("fit", pg, *asked, "-o", pg),
+        command("inspect", Path(pg)),
+        command("inspect", f"host=127.0.0.1 password={servers.PASSWORD}"),
     ]
-    assert [status for status, _ in runs] == [0, 2, 2, 2, 2, 2]
+    assert [status for status, _ in runs] == [0] + [2] * 7
     assert servers.PASSWORD.encode() not in str(runs).encode() + saved.read_bytes() + report.read_bytes()
 
 
@@ -274,7 +317,9 @@ def test_two_replacements_at_once_leave_the_rows_of_one(url, model):
     [
         ({"query": "SELECT 1"}, "query needs a database"),
         ({"output_table": "next"}, "output_table needs a database"),
-        ({"output": "sqlite:///a.db"}, "--output-table"),
+        ({"output": "a.db"}, "--output-table"),
+        ({"output": "a.csv", "output_table": "next"}, "output_table needs a database"),
+        ({"output": "sqlite:///a.db?timeout=soon#next"}, "Cannot use"),
         ({"output": "a.csv", "if_exists": "append"}, "A file is just replaced"),
         ({"if_exists": "replce"}, "Did you mean 'replace'"),
     ],

@@ -3,6 +3,7 @@
 What a piece cannot know of the whole table, its last time and its groups, is found in a pass before.
 """
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -34,10 +35,10 @@ if TYPE_CHECKING:
 _MOST_NOTES = 20
 
 
-def is_for_cluster(state: ModelState, data: Any, order: Order, events: Any, address: str | None) -> bool:
+def is_for_cluster(state: ModelState, data: Any, order: Order, address: str | None, **others: Any) -> bool:
     """What only one machine can do is refused with an `address`. Without one, a Dask frame is gathered."""
     local = {name: getattr(order, name) for name in ("ids", "like", "override", "plot", "report")}
-    causes = [name for name, given in (local | {"events": events}).items() if given is not None]
+    causes = [name for name, given in (local | others).items() if given is not None]
     causes += ["a pretrained or grid model"] * bool(
         state.forecaster.general or state.forecaster.template.grid
     )
@@ -52,7 +53,7 @@ def deliver_from_cluster(
     """Without an `address` the result is a Dask frame, and stays where it was computed."""
     require("dask.dataframe", "cluster", "A cluster")
     output = file_of(order.output)
-    is_folder = output is not None and (Path(output).is_dir() or not Path(output).suffix)
+    is_folder = output is not None and (Path(output).is_dir() or not os.path.splitext(output)[1])  # noqa: PTH122
     if output is not None and is_folder:
         check_outputs([output], inputs, folder=True)
     else:
@@ -90,6 +91,13 @@ def _started(state: ModelState, data: Any, reading: ReadOptions, order: Order) -
         _outline(state, pd.DataFrame()), forecaster.horizon
     )
     table = SharedTable.of(data, roles, [str(schema.holidays)] * schema.holidays_by_series)
+    for name in table.texts & {*schema.targets, *schema.covariates} - {*schema.categories, *schema.ids}:
+        if not options.decimal:  # or each piece would guess for itself what 1.250 is
+            raise MorrowError(
+                f"{name!r} is stored as text.",
+                mend="Store it as numbers, or give --decimal.",
+                options=["decimal"],
+            )
     if order.future is not None:
         plan = read_plan(_outline(state, table.ids), order.future, state.reading, notes := list[Note]())
         tell(notes, order.progress)
@@ -130,12 +138,16 @@ def _observed_at(part: pd.DataFrame, roles: ReadOptions) -> pd.Index:
 
 def _history(model: ModelState, part: pd.DataFrame, reading: ReadOptions, times: pd.Index | None) -> History:
     raw: RawTable = read_raw(part, reading, [])
-    return history_for(model, replace(raw, observed_at=times), reading)
+    return history_for(model, replace(raw, is_piece=True, observed_at=times), reading)
+
+
+def _keys(history: History) -> pd.MultiIndex:
+    return pd.MultiIndex.from_frame(ids_of(history.layout))
 
 
 def _ends(model: ModelState, part: pd.DataFrame, reading: ReadOptions, times: pd.Index | None) -> pd.Series:
     history = _history(model, part, reading, times)
-    return pd.Series(history.panel.ends, pd.MultiIndex.from_frame(ids_of(history.layout)))
+    return pd.Series(history.panel.ends, _keys(history))
 
 
 def _groups(table: "SharedTable", ends: Sequence[pd.Series], channels: int) -> np.ndarray:
@@ -164,7 +176,7 @@ def _forecast(
     with collecting() as notes:
         history = _history(model, part, reading, times)
         if groups is not None:
-            own = groups.reindex(pd.MultiIndex.from_frame(ids_of(history.layout))).to_numpy()
+            own = groups.reindex(_keys(history)).to_numpy()
             history = replace(
                 history, panel=replace(history.panel, groups=np.unique(own, return_inverse=True)[1])
             )
@@ -228,6 +240,6 @@ def _explained(address: str | None) -> Iterator[None]:
         if address is None:
             raise
         raise MorrowError(
-            f"The cluster at {address} failed: {reason(error, address)}. Nothing was written. Its scheduler "
+            f"The cluster at {address} failed: {reason(error, address)}. Its scheduler "
             "and workers need this release of Morrow, and the workers need to reach the data."
         ) from error

@@ -118,7 +118,8 @@ class FittedModel:
             [data, future, override, events, *files_behind(self)],
             split(options, ReadOptions),
         )
-        if is_for_cluster(self._state, data, order, events, cluster):
+        # With `start`, the order of the rows is their time, and Dask does not keep it.
+        if is_for_cluster(self._state, data, order, cluster, events=events, start=reading.start):
             return deliver_from_cluster(self._state, data, reading, order, cluster, inputs)
         check_destinations(inputs, output=output, plot=plot, report=report)
         return deliver(self._state, history_for(self._state, data, reading, events), order)

@@ -9,9 +9,10 @@ import os
 import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import fields
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 import pandas as pd
@@ -24,6 +25,10 @@ from morrow._io.stores.delta import check_delta, read_delta, write_delta
 from morrow._io.stores.remote import Remote
 from morrow._tables.formats import is_dask
 
+if TYPE_CHECKING:
+    from morrow._io.stores.sql import Database
+
+_SQLITE_ENDINGS = (".db", ".sqlite", ".sqlite3")
 _MAIN = ("data", "path", "actuals", "history", "events")  # the first that a verb has is what `query` reads
 _TABLES = (*_MAIN, "future", "override", "ignore", "forecast")
 _MODELS = ("init", "model", "models", "checkpoint", "options")
@@ -38,21 +43,24 @@ def staged(verb: Callable[..., Any], groups: tuple[type, ...], writes: str | Non
 
     @functools.wraps(verb)
     def run(*positional: Any, **named: Any) -> Any:
-        query = Query(query=named.pop("query", None) if Query in groups else None).query
-        asked = {
-            x: named.pop(x) for x in ("output_table", "if_exists") if x in named and Destination in groups
-        }
-        given = dict(signature.bind(*positional, **named).arguments)
+        query, destination = (
+            _taken(group, named) if group in groups else None for group in (Query, Destination)
+        )
+        try:
+            given = dict(signature.bind(*positional, **named).arguments)
+        except TypeError:
+            return verb(*positional, **named)  # which raises it under its own name
         given |= given.pop(rest, {}) if rest else {}
-        data, destination = given.get(main or ""), Destination(**asked)
+        data = given.get(main or "")
         with Stage() as stage:
-            _stage_outputs(stage, given, destination if Destination in groups else None, writes)
-            if main and query is not None:
-                given[main] = stage.queried(data, query)
+            _stage_outputs(stage, given, destination, writes)
+            if main and query and query.query is not None:
+                given[main] = stage.queried(data, query.query)
             for name in (name for name in (*_TABLES, *_MODELS) if name in given and name != writes):
-                # A cluster's workers read their own parts.
-                if name != main or not given.get("cluster") or is_database(data) or _local(data) is not data:
-                    given[name] = stage.fetched(given[name], Query in groups and name in _TABLES)
+                if name == main and given.get("cluster") and not is_database(given[name]):
+                    given[name] = _local(given[name])  # the workers read it
+                else:
+                    given[name] = stage.fetched(given[name], is_table=bool(query) and name in _TABLES)
             result = verb(**given)
             stage.send()
         if is_dask(data) and isinstance(result, pd.DataFrame):
@@ -62,6 +70,11 @@ def staged(verb: Callable[..., Any], groups: tuple[type, ...], writes: str | Non
         return result
 
     return run
+
+
+def _taken(group: type, named: dict[str, Any]) -> Any:
+    """The options of `group`, which leave `named`."""
+    return group(**{entry.name: named.pop(entry.name) for entry in fields(group) if entry.name in named})
 
 
 def _stage_outputs(
@@ -84,33 +97,34 @@ class Stage(ExitStack):
         super().__init__()
         self._names: dict[str, str] = {}
         self._sendings: list[tuple[Path, Callable[[Path], None]]] = []
+        self._table: object = None  # the database's table, or the Delta table, that is to be written
 
     @cached_property
     def _folder(self) -> Path:
         return Path(self.enter_context(tempfile.TemporaryDirectory(prefix="morrow-"))).resolve()
 
     def queried(self, data: Any, query: str) -> pd.DataFrame:
-        if not (url := _database_url(data)):
-            raise MorrowError("query needs a database: give its URL, or an SQLite file. Or leave query out.")
-        from morrow._io.stores.sql import Database
-
-        return Database.at(url).read(query)
+        if not (database := _database(data)):
+            raise MorrowError("query needs a database: give its URL, or a file that ends in .db.")
+        return database.read(query)
 
     def fetched(self, given: Any, is_table: bool) -> Any:
         """A frame or a local path in place of each URL."""
         if isinstance(given, list | tuple) and any(map(is_url, given)):
             return [self.fetched(one, is_table) for one in given]
         given = _local(given)
+        if self._table and self._table == (_database(given) if is_database(given) else _delta_place(given)):
+            raise MorrowError(
+                f"{shown(str(given))} is also an input, and would be lost. Choose another output."
+            )
         if is_table and needs_delta_library(given):
             return read_delta(str(Path(given).expanduser()))
         if not is_url(given):
             return given
         if is_database(given):
-            if not is_table:
+            if not (is_table and (database := _database(given))):
                 raise MorrowError(f"{shown(given)} is a database, and a file is needed here.")
-            from morrow._io.stores.sql import Database
-
-            return Database.at(given).read(None)
+            return database.read(None)
         members = (remote := Remote(given)).members()
         if is_table and any(name.parts[:1] == ("_delta_log",) for name in members.values()):
             return read_delta(given)
@@ -120,16 +134,16 @@ class Stage(ExitStack):
     def table(self, output: Any, destination: Destination) -> Path | None:
         """A Parquet file that stands in for a database's table or a Delta table; None for other outputs."""
         output, if_exists = _local(output), destination.if_exists or "fail"
-        if is_database(output) or destination.output_table is not None:
-            if not (url := _database_url(output)):
-                raise MorrowError("output_table needs a database as the output: its URL, or an SQLite file.")
-            from morrow._io.stores.sql import Database
-
-            (database := Database.at(url, destination.output_table)).check_writable(if_exists)
-            send = partial(database.write, if_exists=if_exists)
+        if database := _database(output, destination.output_table):
+            database.check_writable(if_exists)
+            self._table, send = database, partial(database.write, if_exists=if_exists)
+        elif destination.output_table is not None:
+            raise MorrowError(
+                "output_table needs a database as the output: its URL, or a file that ends in .db."
+            )
         elif place := _delta_place(output):
             check_delta(place, if_exists)
-            send = partial(write_delta, place=place, if_exists=if_exists)
+            self._table, send = place, partial(write_delta, place=place, if_exists=if_exists)
         elif destination.if_exists:
             raise MorrowError(
                 "if_exists is for a database's table or a Delta table. A file is just replaced."
@@ -151,7 +165,7 @@ class Stage(ExitStack):
         return copy
 
     def send(self) -> None:
-        for path, send in self._sendings:
+        for path, send in reversed(self._sendings):  # a table last, since appending cannot be repeated
             if path.exists():  # under torchrun, only the first process has written
                 send(path)
 
@@ -172,17 +186,19 @@ def _local(given: Any) -> Any:
     return unquote(given[7:]) if isinstance(given, str) and given.startswith("file://") else given
 
 
-def _database_url(given: Any) -> str | None:
-    """A path is taken for an SQLite file."""
-    if is_url(given := _local(given)):
-        return given if is_database(given) else None
-    is_path = isinstance(given, str | os.PathLike) and given != "-"
-    return f"sqlite:///{Path(given).expanduser()}" if is_path else None
-
-
-def _delta_place(output: Any) -> str | None:
-    """Of an output whose name ends in .delta, or that is a local Delta table already."""
-    if not isinstance(output, str | os.PathLike):
+def _database(given: Any, table: str | None = None) -> "Database | None":
+    """Of a URL, or of the path of an SQLite file."""
+    is_path = isinstance(given := _local(given), str | os.PathLike) and not is_url(given)
+    if not (is_database(given) or (is_path and Path(given).suffix.lower() in _SQLITE_ENDINGS)):
         return None
-    place = os.fspath(output).rstrip("/")
+    from morrow._io.stores.sql import Database
+
+    return Database(f"sqlite:///{Path(given).expanduser()}", table) if is_path else Database.at(given, table)
+
+
+def _delta_place(given: Any) -> str | None:
+    """Of a name that ends in .delta, or of a local Delta table."""
+    if not isinstance(given, str | os.PathLike):
+        return None
+    place = given.rstrip("/") if is_url(given) else os.path.realpath(given)
     return place if place.lower().endswith(".delta") or os.path.isdir(f"{place}/_delta_log") else None  # noqa: PTH112

@@ -38,7 +38,9 @@ def shown(url: str) -> str:
 
 
 def redacted(text: str) -> str:
-    return re.sub(rf"{_SCHEME}[^\s'\"]+", lambda found: shown(found[0]), text) if "://" in text else text
+    """Also of a URL that `Path` has robbed of a slash, and of libpq's `password=`."""
+    text = re.sub(rf"{_SCHEME}[^\s'\"]+", lambda found: shown(found[0]), text)
+    return re.sub(r"(?<=\w:/)[^\s/:]+:\S+@|(?<=password=)\S+", "***", text, flags=re.I)
 
 
 def reason(error: BaseException, url: str) -> str:

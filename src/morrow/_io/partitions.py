@@ -39,8 +39,8 @@ class SharedTable:
         frame = _frame(data)
         frame = frame if frame.index.name in (None, *frame.columns) else frame.reset_index()
         frame, ids = as_named(frame, roles), list(roles.id or ())
-        for name in (name for name in ids if name not in frame.columns):
-            raise unknown("column", name, frame.columns)
+        if absent := [name for name in ids if name not in frame.columns]:
+            raise unknown("column", absent[0], frame.columns)
         if roles.time in frame.columns:  # or else it may be put together from any of the others
             wanted = {plain(name) for name in (*named(roles), *also)}
             frame = frame[[name for name in frame.columns if plain(str(name)) in wanted]]
@@ -54,11 +54,17 @@ class SharedTable:
             )
         return cls(frame, sizes.index.to_frame(index=False), sizes.to_numpy())
 
+    @property
+    def texts(self) -> set[str]:
+        """The columns that are not stored as numbers or times."""
+        return {name for name, kind in self.frame.dtypes.items() if kind.kind in "OUS"}
+
     def pieces(self, groups: np.ndarray | None = None) -> list[tuple[Any, np.ndarray]]:
         """Each piece's frame, delayed, and the numbers of its series. No piece splits one of `groups`."""
         groups = np.arange(len(self.ids)) if groups is None else groups
         costs = np.bincount(groups, self.rows + _ROWS_PER_SERIES)
-        piece = np.unique((np.cumsum(costs) - costs) // PIECE_ROWS, return_inverse=True)[1][groups]
+        size = costs.sum() / np.ceil(costs.sum() / PIECE_ROWS)  # even, so that none is too small to judge
+        piece = np.unique((np.cumsum(costs) - costs / 2) // size, return_inverse=True)[1][groups]
         order = np.argsort(piece, kind="stable")
         heads = np.searchsorted(piece[order], np.arange(piece.max() + 1))
         if len(heads) == 1:

@@ -16,7 +16,7 @@ from morrow._core.messages import MorrowError, Note
 from morrow._core.panel import Panel, Schema
 from morrow._io.columns import add_once, encode_all, find_categories
 from morrow._io.layout import History, Layout, Saved, pack, unpack
-from morrow._tables import Roles, Table
+from morrow._tables import RawTable, Roles, Table
 from morrow._tables.formats import is_dask
 
 _LIBRARIES = ("pandas", "polars", "pyarrow")
@@ -271,6 +271,7 @@ def roles_schema(roles: Roles, categories: dict[str, tuple[str, ...]]) -> Schema
 def table_source(data: object, table: Table, schema: Schema, fitted: Calendar | None) -> History:
     """`table` was read from `data`. `fitted` is the calendar of a model, which the table must then keep."""
     maker = PanelMaker(schema, Placer(fitted or table.calendar), bool(fitted), list(table.notes))
+    maker.has_values = isinstance(data, RawTable) and data.is_piece
     panel, layout = maker.make(table.frame, table.times, table.bounds)
     library, dates = library_of(data, table.roles.time)
     return History(panel, replace(layout, library=library, dates=dates), maker.finish(panel.items))

@@ -243,7 +243,10 @@ def _tsf_times(start: str, length: int, frequency: str) -> np.ndarray:
 
 
 def _refuse_database(*_: object) -> RawTable:
-    raise MorrowError("This is an SQLite database. Choose its rows with --query.", options=["query"])
+    raise MorrowError(
+        "This is an SQLite database. Choose its rows with --query, giving it as sqlite:///PATH.",
+        options=["query"],
+    )
 
 
 # Text in none of these formats is taken for delimited.

@@ -280,7 +280,8 @@ class RawTable:
         ids: the id columns, where the format declares them.
         sentinels: the numbers that the file declares to mean "missing".
         sheet: the sheet that was chosen among several.
-        observed_at: for some of a larger table's series, the times at which that table has a value.
+        is_piece: whether these are some of a larger table's series, which may happen to have no values.
+        observed_at: for a piece, the times at which that table has a value.
     """
 
     frame: pd.DataFrame
@@ -289,6 +290,7 @@ class RawTable:
     ids: tuple[str, ...] | None = None
     sentinels: tuple[float, ...] = ()
     sheet: str | None = None
+    is_piece: bool = False
     observed_at: pd.Index | None = None
 
 

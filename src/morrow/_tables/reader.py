@@ -130,7 +130,7 @@ def _table(
         static=options.static or (),
         lattice=lattice,
     )
-    _check_values(parsed, roles, notes)
+    _check_values(parsed, roles, raw.is_piece, notes)
     if len(rows.frame) > len(frame):  # time ran across the header
         rows = _without_padding(rows, roles, len(frame), notes)
     if options.aggregate is None:
@@ -190,10 +190,10 @@ def _without_padding(rows: Keyed, roles: Roles, lines: int, notes: list[Note]) -
     return rows.take(np.flatnonzero(~padding))
 
 
-def _check_values(columns: dict[str, pd.Series], roles: Roles, notes: list[Note]) -> None:
+def _check_values(columns: dict[str, pd.Series], roles: Roles, is_piece: bool, notes: list[Note]) -> None:
     values = {name: columns[name].to_numpy() for name in (*roles.targets, *roles.known, *roles.past)}
     for name in roles.targets:
-        if np.isnan(values[name]).all():
+        if np.isnan(values[name]).all() and not is_piece:
             raise MorrowError(
                 f"The target {name!r} has no values.",
                 mend="Fill it in, or choose another (--target).",

@@ -72,6 +72,8 @@ def infer_calendar(
         calendar = _better(calendar, sample, _fit(steady, freq), steady)
     if calendar is None:
         raise _irregular(sample)
+    if not freq and clock.zone and not clock.jumps and calendar.step_seconds == HOUR / SECOND:
+        _check_own_zone(sample)
     _check_spans(calendar, times, series)
     notes = [] if freq else [Note(f"The data come {calendar.describe()}.", "freq")]
     return calendar, notes
@@ -88,6 +90,20 @@ def check_span(calendar: Calendar, firsts: np.ndarray, lasts: np.ndarray, rows: 
             f"steps from {rows:,} rows.",
             mend="Correct the wrong date, or choose a longer step with --freq and --aggregate.",
             options=["freq", "aggregate"],
+        )
+
+
+def _check_own_zone(sample: _Sample) -> None:
+    """Local midnights that a database gives in UTC move by an hour twice a year. They are not hourly data."""
+    if not len(gaps := sample.gaps(sample.readings)) or (period := min(commonest(gaps), DAY)) < 3 * HOUR:
+        return
+    shifts = gaps[gaps % period > 0] % period
+    if 0 < len(shifts) <= len(gaps) / 10 and np.isin(shifts, [HOUR, period - HOUR]).all():
+        raise MorrowError(
+            f"The times are in {sample.clock.zone}, but now and then move by an hour, as those of a zone "
+            "with daylight saving would.",
+            mend="Name that zone with --timezone, such as Europe/Berlin; or the step with --freq.",
+            options=["timezone", "freq"],
         )
 
 

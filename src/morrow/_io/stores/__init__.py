@@ -1,6 +1,24 @@
 """Where data live other than in local files: databases, object stores and Delta tables. Each is an extra."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from morrow._core.messages import MorrowError
+from morrow._core.urls import reason, shown
+
+
+@contextmanager
+def reaching(action: str, place: str) -> Iterator[None]:
+    """Any failure as one line with no secret in it. Each protocol's library has errors of its own."""
+    try:
+        yield
+    except MorrowError:
+        raise
+    except Exception as error:
+        cause = reason(Exception(" ".join(str(error.__cause__ or error).split())), place)
+        if isinstance(error, FileNotFoundError) and "://" not in str(error):  # HTTP raises it for any fault
+            cause = "its bucket or folder does not exist" if action == "write" else "it does not exist"
+        raise MorrowError(f"Cannot {action} {shown(place)}: {cause}.") from None
 
 
 def taken(table: str) -> MorrowError:

@@ -1,29 +1,29 @@
 """Files behind an fsspec URL. They are copied to and from a local folder, so every format works as it is."""
 
 import hashlib
+import re
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 from morrow._core.files import OUR_FOLDER
 from morrow._core.messages import MorrowError, require
-from morrow._core.urls import reason, shown
+from morrow._core.urls import shown
+from morrow._io.stores import reaching
 
 _LAST = ("zarr.json", ".zgroup", ".zmetadata", OUR_FOLDER)  # these tell a reader that a folder is whole
 
 
 class Remote:
-    """A file, a folder or a pattern with *. Credentials are found by the protocol's own library."""
+    """A file, a folder, or a pattern of GeoTIFF files. The protocol's library finds the credentials."""
 
     def __init__(self, url: str) -> None:
         self._url, fsspec = url, require("fsspec", "remote", "A URL")
-        if url.startswith(("s3://", "s3a://", "http://", "https://")):
-            require("s3fs" if url.startswith("s3") else "aiohttp", "remote", "This URL")
-        with self._explained(
-            "open"
-        ):  # an instance of its own has no stale listing, and no other's transaction
+        for protocols, module in (("s3a?", "s3fs"), ("https?", "aiohttp")):
+            if re.search(f"(^|::){protocols}://", url):
+                require(module, "remote", "This URL")
+        # An instance of its own has no stale listing, and no other caller's transaction.
+        with reaching("open", url):
             self.filesystem, self.path = fsspec.url_to_fs(url, skip_instance_cache=True)
 
     def mirror(self, folder: Path) -> Path:
@@ -37,10 +37,14 @@ class Remote:
 
     def members(self) -> dict[str, PurePosixPath]:
         """Each file's path in the store, and its name below `path`: "." if `path` is that file."""
-        with self._explained("read"):
+        with reaching("read", self._url):
             if "*" in self.path.partition("?")[0]:
-                top, paths = PurePosixPath(self.path).parent, self.filesystem.glob(self.path)
-                return {path: ".." / PurePosixPath(path).relative_to(top) for path in paths}
+                if not re.fullmatch(r"[^*]*/[^/]*\.tiff?", self.path, re.I):
+                    raise MorrowError("A * in a URL picks GeoTIFF files within one folder. Give the folder.")
+                return {
+                    path: PurePosixPath("..", PurePosixPath(path).name)
+                    for path in self.filesystem.glob(self.path)
+                }
             if self.filesystem.info(self.path)["type"] != "directory":
                 return {self.path: PurePosixPath()}
             paths = [path for path in self.filesystem.find(self.path) if not path.endswith("/")]
@@ -51,12 +55,12 @@ class Remote:
         for path, name in members.items():
             copy = place.parent / name.name if ".." in name.parts else place / name
             copy.parent.mkdir(parents=True, exist_ok=True)
-            with self._explained("read"):
+            with reaching("read", self._url):
                 self.filesystem.get_file(path, str(copy))
 
     def check_writable(self) -> None:
         """Refuse, before any work, a store that is out of reach, and a folder that is there already."""
-        with self._explained("write"):
+        with reaching("write", self._url):
             if not self.filesystem.root_marker:
                 self.filesystem.info(self.path.partition("/")[0])  # the bucket
             with suppress(FileNotFoundError):
@@ -71,7 +75,7 @@ class Remote:
         files = sorted(
             filter(Path.is_file, place.rglob("*")), key=lambda x: (x.name in _LAST, -len(x.parts), x)
         )
-        with self._explained("write"):
+        with reaching("write", self._url):
             if place.is_file():
                 self._put(place, self.path)
                 return
@@ -89,16 +93,3 @@ class Remote:
     def _put(self, file: Path, path: str) -> None:
         with self.filesystem.transaction, file.open("rb") as source, self.filesystem.open(path, "wb") as copy:
             shutil.copyfileobj(source, copy)
-
-    @contextmanager
-    def _explained(self, action: str) -> Iterator[Any]:
-        try:
-            yield
-        except MorrowError:
-            raise
-        except Exception as error:  # each protocol's library has errors of its own
-            absent = isinstance(error, FileNotFoundError) and "://" not in str(error)
-            cause = reason(error.__cause__ or error, self._url)
-            if absent:
-                cause = "its bucket or folder does not exist" if action == "write" else "it does not exist"
-            raise MorrowError(f"Cannot {action} {shown(self._url)}: {cause}.") from None

@@ -2,7 +2,7 @@
 
 import datetime
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from operator import itemgetter
@@ -21,6 +21,8 @@ from morrow._io.stores import taken
 sa = require("sqlalchemy", "sql", "A database")
 
 _BATCH_ROWS = 1 << 16
+_READ_ONLY = {"sqlite": "PRAGMA query_only = ON", "postgresql": "SET TRANSACTION READ ONLY"}
+_PADDED = 1042  # PostgreSQL's code for char(n)
 _ARROW_KNOWS = (bool, int, float, str, datetime.date, type(None))
 
 
@@ -42,21 +44,21 @@ class Database:
         return cls(start, name)
 
     def read(self, query: str | None) -> pd.DataFrame:
-        """Nothing is committed, so a query changes nothing."""
+        """Nothing is committed, and PostgreSQL and SQLite refuse a query that writes."""
         if bool(query) == bool(self.table):
             raise MorrowError(
                 f"{shown(self.url)} is a database. Choose the rows in one way: with --query, or by ending "
                 "the URL in #TABLE."
             )
         with self._connected("read from") as connection, closing(connection.connection.cursor()) as cursor:
-            if connection.dialect.name == "sqlite":  # which commits a change of tables by itself
-                cursor.execute("PRAGMA query_only = ON")
+            if setting := _READ_ONLY.get(connection.dialect.name):
+                cursor.execute(setting)
             # The driver's own cursor takes the text as it is, and spares an object for each row.
-            cursor.execute(query or f"SELECT * FROM {self._quoted(connection)}")
+            cursor.execute(query or f"SELECT * FROM {_quoted(connection, self._table(connection, {}))}")
             if cursor.description is None:
-                raise MorrowError("The query gives no rows, and nothing was changed. Write a SELECT.")
+                raise MorrowError("The query gives no rows. Write one SELECT.")
             names = [column[0] for column in cursor.description]
-            columns = [_Column() for _ in names]
+            columns = [_Column(padded=column[1] == _PADDED) for column in cursor.description]
             while rows := cursor.fetchmany(_BATCH_ROWS):
                 for at, column in enumerate(columns):
                     column.add(list(map(itemgetter(at), rows)))
@@ -91,24 +93,23 @@ class Database:
                 _insert(connection, table, pa.table(cells, table.columns.keys()))
 
     def _make_room(self, connection: Any, table: Any, kinds: dict[str, Any], if_exists: str) -> None:
-        """A table that can hold the rows is kept, and so are its grants, indexes and views."""
-        if not (present := self._present(connection, if_exists)):
+        """A table that has all the columns is kept, with its other columns, grants, indexes and views."""
+        spelt = str.lower if connection.dialect.name == "sqlite" else str
+        present = {spelt(name): kind for name, kind in self._present(connection, if_exists).items()}
+        if not present or (if_exists == "replace" and not set(map(spelt, kinds)) <= set(present)):
+            table.drop(connection, checkfirst=True)
             table.create(connection)
             return
-        unfit = [name for name, kind in kinds.items() if not _holds(present.get(name), kind)]
-        if if_exists == "append":
-            for name in unfit:
+        for name, kind in kinds.items():
+            if spelt(name) not in present or _loses(present[spelt(name)], kind, connection.dialect.name):
                 raise MorrowError(
                     f"The table {self.table!r} has no column that can hold {name!r}, and is unchanged. "
-                    "Choose another table, or give --if-exists replace."
+                    "Alter it, drop it, or choose another."
                 )
-        elif unfit or len(present) > len(kinds):
-            table.drop(connection)
-            table.create(connection)
-        else:
+        if if_exists == "replace":
             if connection.dialect.name == "postgresql":  # or two runs at once would both leave their rows
                 connection.connection.cursor().execute(
-                    f"LOCK TABLE {self._quoted(connection)} IN EXCLUSIVE MODE"
+                    f"LOCK TABLE {_quoted(connection, table)} IN EXCLUSIVE MODE"
                 )
             connection.execute(table.delete())
 
@@ -132,9 +133,6 @@ class Database:
             )
         columns = (sa.Column(text, kind, key=f"c{at}") for at, (text, kind) in enumerate(kinds.items()))
         return sa.Table(name, sa.MetaData(), *columns, schema=schema or None)
-
-    def _quoted(self, connection: Any) -> str:
-        return _name_of(connection, self._table(connection, {}))
 
     def _parsed(self) -> Any:
         try:
@@ -163,9 +161,13 @@ class Database:
             require("psycopg", "sql", "PostgreSQL")
         try:
             engine = sa.create_engine(url, poolclass=sa.NullPool)
-        except (ImportError, sa.exc.ArgumentError) as error:
+        except (ImportError, sa.exc.NoSuchModuleError) as error:
             raise MorrowError(
                 f"There is no driver for {shown(self.url)} ({reason(error, self.url)}). Install one."
+            ) from None
+        except (TypeError, ValueError, sa.exc.ArgumentError) as error:
+            raise MorrowError(
+                f"Cannot use {shown(self.url)}: {reason(error, self.url)}. Correct it."
             ) from None
         try:
             with engine.connect() as connection:
@@ -178,9 +180,9 @@ class Database:
 class _Column:
     """One column of a result. SQLite's may hold cells of several types."""
 
-    def __init__(self) -> None:
+    def __init__(self, padded: bool) -> None:
         self.chunks: list[pa.Array] = []
-        self.is_decimal = False
+        self.padded, self.is_decimal = padded, False
 
     def add(self, cells: list[Any]) -> None:
         first = next((cell for cell in cells if cell is not None), None)
@@ -199,13 +201,18 @@ class _Column:
             kind = pa.float64() if set(kinds) == {pa.int64(), pa.float64()} else pa.string()
         column = pa.chunked_array([chunk.cast(kind, safe=False) for chunk in self.chunks], kind)
         if not self.is_decimal:
-            return column
+            return pc.utf8_rtrim(column, " ") if self.padded and kind == pa.string() else column
         # As text, 1.250 could be taken for a thousand and more; as a float, a long key would lose digits.
-        if not pc.all(pc.match_substring_regex(column, r"^-?\d+$")).as_py():
+        if not pc.all(pc.match_substring_regex(column, r"^-?\d+(\.0+)?$")).as_py():
             return column.cast(pa.float64())
+        column = pc.replace_substring_regex(column, r"\.0+$", "")
         with suppress(pa.ArrowInvalid):
             return column.cast(pa.int64())
         return column
+
+
+class _Midnight(sa.DateTime):  # type: ignore[name-defined]
+    """One midnight fits a column of dates, but a new column must allow for hours that may follow."""
 
 
 class _Undo(Exception):
@@ -221,9 +228,10 @@ def _transaction(connection: Any) -> Iterator[None]:
         yield
 
 
-def _name_of(connection: Any, table: Any) -> str:
-    """Quoted, for the driver's own cursor. SQLAlchemy doubles each % where that marks a parameter."""
-    name = connection.dialect.identifier_preparer.format_table(table)
+def _quoted(connection: Any, named: Any) -> str:
+    """A table or a column, for the driver's own cursor. SQLAlchemy doubles each %, for parameters."""
+    preparer = connection.dialect.identifier_preparer
+    name = preparer.format_table(named) if isinstance(named, sa.Table) else preparer.format_column(named)
     return name.replace("%%", "%") if "format" in connection.dialect.paramstyle else name
 
 
@@ -232,7 +240,7 @@ def _kind(file: parquet.ParquetFile, column: pa.Field, dialect: str) -> Any:
     if pa.types.is_timestamp(kind):
         times = pd.DatetimeIndex(file.read([column.name])[0].unique().to_pandas()).dropna()
         if kind.tz is None and times.is_normalized:
-            return sa.Date()
+            return sa.Date() if len(times) > 1 or dialect == "sqlite" else _Midnight()
         # SQLite keeps times as text, and SQLAlchemy would leave the offset out.
         return sa.Text() if dialect == "sqlite" else sa.DateTime(timezone=kind.tz is not None)
     kinds = {
@@ -243,23 +251,23 @@ def _kind(file: parquet.ParquetFile, column: pa.Field, dialect: str) -> Any:
     return next((own() for is_kind, own in kinds.items() if is_kind(kind)), sa.Text())
 
 
-def _holds(present: Any, kind: Any) -> bool:
-    """Whether a column that is `present` takes values of this `kind` without losing a part of them."""
-    if isinstance(kind, sa.DateTime) and isinstance(present, sa.DateTime):
-        return bool(kind.timezone == present.timezone)
-    wider: dict[Any, Sequence[Any]] = {
-        sa.Date: [sa.Date, sa.DateTime],
-        sa.BigInteger: [sa.Integer, sa.Float, sa.Numeric],
-        sa.Double: [sa.Float, sa.Numeric],
-        sa.Boolean: [sa.Boolean],
-        sa.Text: [sa.Uuid],
-    }
-    return isinstance(present, (sa.String, *wider.get(type(kind), ())))
+def _loses(present: Any, kind: Any, dialect: str) -> bool:
+    """Whether the column that is `present` would silently cut values of this `kind`."""
+    is_number = isinstance(present, sa.Integer | sa.Numeric | sa.Float)
+    if isinstance(kind, sa.Text):  # 007 as a number, or a time as a date
+        return is_number or isinstance(present, sa.Date)
+    if dialect == "sqlite":  # which keeps a number as it comes
+        return False
+    if type(kind) is sa.DateTime:
+        return isinstance(present, sa.Date) or getattr(present, "timezone", kind.timezone) != kind.timezone
+    if isinstance(kind, sa.Double):
+        return isinstance(present, sa.Integer) or (is_number and getattr(present, "scale", None) == 0)
+    return isinstance(kind, sa.Integer) and isinstance(present, sa.REAL)
 
 
 def _cells(column: pa.Array, kind: Any) -> pa.Array:
     column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
-    if isinstance(kind, sa.Date):
+    if isinstance(kind, sa.Date | _Midnight):
         return column.cast(pa.date32())
     if pa.types.is_float32(column.type):  # so that 0.1 is not written 0.10000000149
         return column.cast(pa.string()).cast(pa.float64())
@@ -272,8 +280,8 @@ def _insert(connection: Any, table: Any, rows: pa.Table) -> None:
     if connection.dialect.driver != "psycopg":
         connection.execute(table.insert(), rows.to_pylist())
         return
-    names = ", ".join('"' + column.name.replace('"', '""') + '"' for column in table.columns)
+    names = ", ".join(_quoted(connection, column) for column in table.columns)
     csv.write_csv(rows, text := io.BytesIO(), csv.WriteOptions(include_header=False))
-    statement = f"COPY {_name_of(connection, table)} ({names}) FROM STDIN (FORMAT csv)"
+    statement = f"COPY {_quoted(connection, table)} ({names}) FROM STDIN (FORMAT csv)"
     with connection.connection.cursor().copy(statement) as copy:
         copy.write(text.getbuffer())
