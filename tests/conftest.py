@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from contextlib import contextmanager
@@ -6,6 +7,7 @@ from pathlib import Path
 import pytest
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # there is a worker for each core already
+gc.set_threshold(200_000)  # as the command does: the libraries leave millions of objects to search in vain
 
 
 @pytest.fixture(scope="session")

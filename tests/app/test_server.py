@@ -24,7 +24,16 @@ pytestmark = pytest.mark.filterwarnings("ignore::morrow.MorrowWarning")
 SALES = morrow.example().to_csv(index=False).encode()
 SHARED = Path(__file__).parents[3] / "shared"
 FILES = [*SHARED.glob("data/as-saved/*"), *SHARED.glob("faults/*")]
-NO_PAGE_RAISES = ("_cli", "events.py", "actuals.py", "benchmark", "_interop", "adapters")
+NO_PAGE_RAISES = (
+    "_cli",
+    "events.py",
+    "actuals.py",
+    "benchmark",
+    "_interop",
+    "adapters",
+    "stores",
+    "cluster.py",
+)
 
 
 def status_of(arguments):

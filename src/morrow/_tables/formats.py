@@ -244,8 +244,7 @@ def _tsf_times(start: str, length: int, frequency: str) -> np.ndarray:
 
 def _refuse_database(*_: object) -> RawTable:
     raise MorrowError(
-        "This is an SQLite database. Choose its rows with --query, giving it as sqlite:///PATH.",
-        options=["query"],
+        "This is an SQLite database.", mend="Choose its rows with --query, giving it as sqlite:///PATH."
     )
 
 
