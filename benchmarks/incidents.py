@@ -261,7 +261,7 @@ def print_ordinary() -> None:
     for kind in KINDS:
         *shares, caught = np.mean([trial(kind, seed) for seed in SEEDS], axis=0)
         print(
-            f"| {kind} | {' | '.join(f'× {share:.1f}' for share in shares)} | {100 * caught:.0f} % |",
+            f"| {kind} | {' | '.join(f'× {share:.2f}' for share in shares)} | {100 * caught:.0f} % |",
             flush=True,
         )
 

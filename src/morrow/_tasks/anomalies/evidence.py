@@ -97,7 +97,7 @@ class Tail:
         excess = np.where(np.arange(_TOP) < top, peaks[:, :_TOP] - edge, 0.0)
         excess = filled(np.minimum(excess, _WINSOR * (picked(excess, top // 2) + _LEAST_SCALE)))
         reach = np.maximum(excess.sum(axis=1, keepdims=True) / top, _LEAST_SCALE) / np.maximum(edge, 1)
-        power = np.clip(3.4 - 10 * reach, 0.3, 2)  # a normal's reach is about 0.14, and t(3)'s 0.35
+        power = np.clip(4.4 - 14 * reach, 0.2, 2.6)  # a normal's reach is about 0.14, and t(3)'s 0.35
         scale = _raised(excess, edge, power).sum(axis=1, keepdims=True) / top
         return cls(sizes, surprises, power, np.maximum(scale, _LEAST_SCALE), top + _TRUST)
 
