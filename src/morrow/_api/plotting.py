@@ -34,10 +34,10 @@ def plot(
     total: int | str | None = None,
     **options: Any,
 ) -> "Figure":
-    """Draw a forecast, a model's forecast, an explanation, a backtest or a grid, as a matplotlib Figure.
+    """Draw a forecast, an explanation, anomalies, a backtest or a grid, as a matplotlib Figure.
 
     Args:
-        result: A forecast or an explanation as Morrow returned it, a `FittedModel`, a `Backtest`, or a grid.
+        result: One of those as Morrow returned it, or a `FittedModel`, whose forecast is drawn.
         history: The data that the forecast was made from, to draw before it; for a model, to forecast from.
         series: An id or a variable to draw, or a list of them. Default: the largest few.
         future: For a model, the known covariates of the horizon.

@@ -9,7 +9,7 @@ from morrow._core.messages import MorrowError, Note
 from morrow._core.options import ReadOptions
 from morrow._io.merging import positions_in
 from morrow._storage.model_file import Extent, ModelState
-from morrow._tasks.update import extended_history
+from morrow._tasks.update import extended_since
 
 
 def updated(state: ModelState, data: Any, options: Mapping[str, Any], progress: bool | None) -> ModelState:
@@ -21,7 +21,7 @@ def updated(state: ModelState, data: Any, options: Mapping[str, Any], progress: 
     (reading,) = split(options, ReadOptions)
     check_reading(state, reading, has_data=True)
     refuse_model_file(data)
-    history = extended_history(state.history, data, state.reading_with(reading))
+    history, _ = extended_since(state.history, data, state.reading_with(reading))
     end = Extent.of(history).end.removesuffix("T00:00:00")
     tell([*history.notes, Note(f"The history now runs to {end}.")], progress)
     notes = tuple(dict.fromkeys([*state.notes, *history.notes]))

@@ -6,6 +6,7 @@ import numpy as np
 
 from morrow._core import policy
 from morrow._core.arrays import filled, observed_mean
+from morrow._core.calendar import DAY_SECONDS
 from morrow._core.panel import Panel
 from morrow._core.windows import Frames, Windows
 
@@ -140,7 +141,7 @@ def _held_steps(panel: Panel, horizon: int) -> np.ndarray:
     weight = np.bincount(group, panel.lengths)
     typical = (np.bincount(group, panel.lengths.astype(float) ** 2) / np.maximum(weight, 1))[group]
     wanted = np.maximum(policy.HELD_SHARE * typical, policy.HELD_HORIZONS * horizon)
-    if (panel.calendar.step_seconds or 0) >= 86_400:
+    if (panel.calendar.step_seconds or 0) >= DAY_SECONDS:
         year = max(replace(panel.calendar, cycles=None).seasons, default=0)
         wanted = np.maximum(wanted, year * (typical >= policy.YEARS_TO_HOLD_ONE * year))
     return np.minimum(wanted, typical / 3).astype(np.int64)

@@ -11,18 +11,22 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from morrow._core.arrays import Array, double, namespace, observed_mean, picked, placed_like
+from morrow._core.calendar import DAY_SECONDS
 from morrow._core.files import missing_array
 from morrow._core.forecast import Forecast
 from morrow._core.panel import Panel
 from morrow._core.windows import Windows
 from morrow._engine import occasions
-from morrow._engine.occasions import DAY, Occasion
+from morrow._engine.occasions import Occasion
 from morrow._engine.outliers import Outliers, reference_season
 from morrow._io.future import supplied
 from morrow.models._features import multiplicative_origin
 
 _YEARS, _LONGEST, _SHORTEST = 8, 2200, 400  # of history, in which effects and outliers are judged
-_RECURRING = {DAY: 120, 7 * DAY: 80}  # by step: how many steps it takes to show that a date recurs
+_RECURRING = {
+    DAY_SECONDS: 120,
+    7 * DAY_SECONDS: 80,
+}  # by step: how many steps it takes to show that a date recurs
 _RARE, _MOST_FLAGS = 0.1, 16
 _UNUSUAL = 5.0  # mean deviations of a covariate, past which it may explain anything
 _BRIDGE_CYCLES = 4
@@ -92,7 +96,7 @@ class Adjustment:
         holidays, flags = effects and bool(panel.schema.holidays), _flags(panel) if effects else {}
         recurring = effects and dated and panel.typical_length >= _RECURRING.get(int(step), np.inf)
         if holidays or flags or recurring:
-            wanted = np.clip(_YEARS * 365.25 * DAY / (step or 1), _SHORTEST, _LONGEST)
+            wanted = np.clip(_YEARS * 365.25 * DAY_SECONDS / (step or 1), _SHORTEST, _LONGEST)
             context = int(min(wanted, reach))
             adjustment = replace(
                 adjustment, context=context, holidays=holidays, flags=flags, recurring=recurring

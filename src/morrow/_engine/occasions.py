@@ -18,12 +18,11 @@ from morrow._core.arrays import (
     seen,
     sums_by_key,
 )
-from morrow._core.calendar import FIELDS, Calendar
+from morrow._core.calendar import DAY_SECONDS, FIELDS, Calendar
 from morrow._core.panel import Schema
 from morrow._engine.outliers import reference_season
 from morrow.models._features import FAR_BELOW
 
-DAY = 86_400
 _DECLARED, _FOUND = 2.5, 16.0  # the squared t below which an effect is taken to be noise
 _SKEW = 40.0  # more of it for each unit of standard error, as noisy shares are far from normal
 _CLOSURE = (-4.0, -10.0)  # the log of the chance of its zeros, for a declared occasion and for a found one
@@ -46,7 +45,7 @@ class Occasion(NamedTuple):
 
 def holidays(schema: Schema, calendar: Calendar, column: Array, clock: Array | None) -> Iterator[Occasion]:
     """Each one and, given a `clock`, how it differs at a weekend or by the hour. See `Schema`."""
-    xp, days = namespace(column), (calendar.step_seconds or DAY) / DAY
+    xp, days = namespace(column), (calendar.step_seconds or DAY_SECONDS) / DAY_SECONDS
     code, size = xp.astype(filled(column), xp.int64), len(schema.holiday_labels) + 2
     key = xp.abs(code)
     marked = code > 0 if days > 1 else code != 0  # the weeks beside holidays are too many to do without
@@ -68,7 +67,7 @@ def flag(name: str, raised: Array) -> Occasion:
 
 def recurring(calendar: Calendar, clock: Array) -> Iterator[Occasion]:
     """The weeks of the year; or the days of the month, from its start and to its end, and of the year."""
-    if calendar.step_seconds != DAY:
+    if calendar.step_seconds != DAY_SECONDS:
         yield Occasion("weeks", _field(clock, "week"), 54)
         return
     xp, (year, month, day) = namespace(clock), (_field(clock, name) for name in ("year", "month", "day"))
@@ -107,7 +106,9 @@ def without_effects(
             ordinary if one.marked is None else xp.where(one.marked[:, :context], float("nan"), ordinary)
         )
     # A year is no whole number of weeks, so on weekly data the level alone is the baseline.
-    season = 1 if calendar.step_seconds == 7 * DAY else min(reference_season(calendar, context), context)
+    season = (
+        1 if calendar.step_seconds == 7 * DAY_SECONDS else min(reference_season(calendar, context), context)
+    )
     level, usual = _baseline(ordinary, season)
     unit = level + _QUIET * observed_mean(level, 1, True)  # one sale in a quiet spell is no huge effect
     actual, profile, factor = ratio(values, unit), ratio(usual, unit), xp.ones_like(signed)

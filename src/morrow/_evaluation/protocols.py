@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from morrow._core.arrays import filled, observed_mean
+from morrow._core.calendar import DAY_SECONDS
 from morrow._core.messages import MorrowError, unknown
 from morrow._core.panel import Panel
 from morrow._core.windows import Frames, Windows
@@ -17,7 +18,7 @@ _VALIDATION_SAMPLES = 64
 _FEWEST_ORIGINS = 48
 _MOST_ROLLINGS = 48_000
 _PAPER_BATCH = 128
-_WEEK = 7 * 86_400
+_WEEK = 7 * DAY_SECONDS
 
 
 class Borders(NamedTuple):

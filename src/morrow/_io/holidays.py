@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from morrow._core.calendar import FIELDS, Calendar
+from morrow._core.calendar import DAY_SECONDS, FIELDS, Calendar
 from morrow._core.messages import MorrowError
 from morrow._io.periods import days_ahead_of_stamp
 from morrow._io.regions import YEARS, holidays_of
@@ -21,8 +21,7 @@ _YEARS_AHEAD = 10
 _REFERENCE_YEARS = range(2000, 2040)
 _MOVING_SHARE = 0.1  # of years in another step than its usual one; a jubilee may shift any holiday once
 _STAND_IN = re.compile(r"observed|substitut|alternative holiday|in lieu", re.IGNORECASE)
-_DAY = 86_400
-_YEAR = 365.2425 * _DAY
+_YEAR = 365.2425 * DAY_SECONDS
 
 
 class _Mark(NamedTuple):
@@ -81,7 +80,7 @@ def _years(first: int, last: int) -> range:
 
 
 def _by_date(calendar: Calendar) -> bool:
-    return (calendar.step_seconds or 0) <= _DAY
+    return (calendar.step_seconds or 0) <= DAY_SECONDS
 
 
 def _places(calendar: Calendar, ticks: np.ndarray) -> tuple[np.ndarray, np.ndarray, range]:
@@ -97,7 +96,7 @@ def _places_of_days(calendar: Calendar, days: Sequence[date], merged: bool) -> n
     dates = np.array(days, "datetime64[D]")
     if _by_date(calendar):
         return dates.astype(np.int64)
-    noons = (dates - days_ahead_of_stamp(calendar, merged)).astype("datetime64[s]") + _DAY // 2
+    noons = (dates - days_ahead_of_stamp(calendar, merged)).astype("datetime64[s]") + DAY_SECONDS // 2
     return calendar.floor(pd.DatetimeIndex(noons).tz_localize(calendar.clock.zone))
 
 
@@ -106,7 +105,7 @@ def _marks(calendar: Calendar, codes: Sequence[str], years: range, merged: bool)
     seconds, found = calendar.step_seconds or 0, []
     for code in codes:
         named = [pair for year in years for pair in holidays_of(code, year).named]
-        if seconds >= 28 * _DAY:  # the rest are part of the yearly season
+        if seconds >= 28 * DAY_SECONDS:  # the rest are part of the yearly season
             moving = _changing_steps(code, calendar)
             named = [(day, name) for day, name in named if name in moving]
         travel = {} if _by_date(calendar) else _travel(code)
@@ -118,7 +117,9 @@ def _marks(calendar: Calendar, codes: Sequence[str], years: range, merged: bool)
     for place, (*_, name) in zip(places.tolist(), found, strict=True):
         own.setdefault(place, name)
     marks: dict[int, _Mark] = {}
-    for offset in (0, -1, 1, -2, 2) if _by_date(calendar) else (0, -1, 1) if seconds <= 7 * _DAY else (0,):
+    for offset in (
+        (0, -1, 1, -2, 2) if _by_date(calendar) else (0, -1, 1) if seconds <= 7 * DAY_SECONDS else (0,)
+    ):
         for place, name in own.items():
             marks.setdefault(place + offset, _Mark(name, offset))
     return marks

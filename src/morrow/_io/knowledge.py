@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from morrow._core.calendar import DAY_SECONDS
 from morrow._core.files import missing_array
 from morrow._core.messages import MorrowError, Note, unknown
 from morrow._core.options import ReadOptions
@@ -44,7 +45,7 @@ def informed(
         span = (int(panel.starts.min()), int(panel.ends.max()) - 1)
         labels = holiday_labels(panel.calendar, *span, regions, _merges_into_named_weeks(options))
         schema = replace(schema, holiday_labels=labels, holidays_named=True)
-        if not labels and (panel.calendar.step_seconds or 0) >= 28 * 86_400:
+        if not labels and (panel.calendar.step_seconds or 0) >= 28 * DAY_SECONDS:
             text = "No holiday moves between these steps from year to year, so the season holds their effect."
             notes.append(Note(text, "holidays"))
     periods = [] if events is None else read_events(events, source, options.dayfirst, notes)

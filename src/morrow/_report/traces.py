@@ -7,13 +7,11 @@ from datetime import timedelta
 import numpy as np
 import pandas as pd
 
-from morrow._core.calendar import Calendar
+from morrow._core.calendar import DAY_SECONDS, Calendar
 from morrow._core.calendar.inference import infer_calendar
 from morrow._core.windows import Windows
 from morrow._io.layout import History
 from morrow._report.words import duration, series_names
-
-_DAY = 86_400
 
 Total = int | str | None
 
@@ -82,11 +80,15 @@ def positions(times: pd.Index) -> np.ndarray:
     if not len(times) or not is_dated(times):
         return np.asarray(times, float)
     if not hasattr(times[0], "calendar"):
-        return _wall_clock(pd.DatetimeIndex(times)).to_numpy("datetime64[us]").astype(np.int64) / (1e6 * _DAY)
+        return _wall_clock(pd.DatetimeIndex(times)).to_numpy("datetime64[us]").astype(np.int64) / (
+            1e6 * DAY_SECONDS
+        )
     # A climate model's month, which may hold 30 February, is stretched over the real one.
     months = np.array([12 * (time.year - 1970) + time.month - 1 for time in times], "datetime64[M]")
     first, following = (month.astype("datetime64[D]").astype(float) for month in (months, months + 1))
-    days = [(t.day - 1 + (3600 * t.hour + 60 * t.minute + t.second) / _DAY) / t.daysinmonth for t in times]
+    days = [
+        (t.day - 1 + (3600 * t.hour + 60 * t.minute + t.second) / DAY_SECONDS) / t.daysinmonth for t in times
+    ]
     return first + np.array(days) * (following - first)
 
 

@@ -8,11 +8,16 @@ from unicodedata import category
 import numpy as np
 import pandas as pd
 
-from morrow._core.calendar import Calendar
+from morrow._core.calendar import DAY_SECONDS, Calendar
 
-_DAY = 86_400
-_YEAR = 365.25 * _DAY
-_UNITS: dict[str, float] = {"second": 1, "minute": 60, "hour": 3600, "day": _DAY, "week": 7 * _DAY}
+_YEAR = 365.25 * DAY_SECONDS
+_UNITS: dict[str, float] = {
+    "second": 1,
+    "minute": 60,
+    "hour": 3600,
+    "day": DAY_SECONDS,
+    "week": 7 * DAY_SECONDS,
+}
 _UNITS |= {"month": _YEAR / 12, "quarter": _YEAR / 4, "year": _YEAR}
 _CYCLES = {
     "minute": "the last minute",
@@ -73,7 +78,7 @@ def repeating(calendar: Calendar, season: int) -> str:
         return "repeating the last value"
     if season not in calendar.seasons or not calendar.step_seconds:
         return f"repeating the last {duration(calendar, season)}"
-    span = _DAY if season == calendar.steps_per_day else season * calendar.step_seconds
+    span = DAY_SECONDS if season == calendar.steps_per_day else season * calendar.step_seconds
     return f"repeating {_CYCLES[min(_CYCLES, key=lambda cycle: abs(math.log(_UNITS[cycle] / span)))]}"
 
 

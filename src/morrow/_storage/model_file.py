@@ -17,7 +17,7 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError
 
-from morrow._core.calendar import Calendar
+from morrow._core.calendar import DAY_SECONDS, Calendar
 from morrow._core.files import atomic
 from morrow._core.forecast import quantile_levels
 from morrow._core.messages import MorrowError, Note
@@ -43,7 +43,7 @@ from morrow.models._registry import check_restorable, is_available, is_built_in,
 
 _PANEL_ARRAYS = ("targets", "known", "past", "static", "offsets", "starts", "lengths", "negative_before")
 _SPARE_VALUES = 250_000  # history beyond the context, for plots and for totals of a period already begun
-_YEAR = 367 * 86_400
+_YEAR = 367 * DAY_SECONDS
 _MAX_MEMBERS = 64
 _CARRIED = 64
 

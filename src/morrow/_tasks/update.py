@@ -16,13 +16,11 @@ from morrow._io.source import fitted_roles, load_like, whole_table
 from morrow._io.table_panel import is_real
 
 
-def extended_history(stored: History, data: object, options: ReadOptions) -> History:
-    """The notes of the result are those of this update alone."""
-    return extended_since(stored, data, options)[0]
-
-
 def extended_since(stored: History, data: object, options: ReadOptions) -> tuple[History, int]:
-    """Also the first tick that `data` speak of, if only by leaving out a row that is then zero."""
+    """The whole history, with the notes of this update alone; and the first tick that `data` speak of.
+
+    They may do so only by leaving out a row that is then zero.
+    """
     schema = stored.panel.schema
     # Ignored periods are applied to the whole, since the new rows may all lie in one.
     like = replace(stored.panel, schema=replace(schema, ignored=()))

@@ -12,6 +12,7 @@ from morrow._core.calendar.rules import Fiscal, Fixed, Monthly, Rule, locate, pa
 from morrow._core.messages import MorrowError
 
 MAX_SEASON = 25_000
+DAY_SECONDS = 86_400
 FIELDS = ("year", "month", "day", "weekday", "hour", "minute", "second", "day_of_year", "week")
 
 

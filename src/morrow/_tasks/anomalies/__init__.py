@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from morrow._core.calendar import DAY_SECONDS
 from morrow._core.forecast import DECILES, Forecast, normal_scores
 from morrow._core.messages import MorrowError
 from morrow._core.windows import Windows
 from morrow._engine import Forecaster
-from morrow._engine.occasions import DAY
 from morrow._io.future import supplied
 from morrow._io.layout import History
 from morrow._tasks.anomalies.evidence import KINDS, scored, signs
@@ -153,7 +153,7 @@ def _occasions(series: Windows, rows: int, context: int) -> tuple[np.ndarray, np
     schema, calendar = series.panel.schema, series.panel.calendar
     occasion, unprecedented = np.zeros((2, len(series), rows), bool)
     # A week or a month that holds a holiday is too common to excuse.
-    count = len(schema.events) + (bool(schema.holidays) and (calendar.step_seconds or 0) <= DAY)
+    count = len(schema.events) + (bool(schema.holidays) and (calendar.step_seconds or 0) <= DAY_SECONDS)
     columns = (
         series.known(context, rows)[..., -schema.computed :][..., :count] if count else np.empty((0, 0, 0))
     )

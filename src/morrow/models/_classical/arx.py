@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from morrow._core.arrays import Array, double, filled, namespace, observed_mean, placed_like, single
-from morrow._core.calendar import FIELDS
+from morrow._core.calendar import DAY_SECONDS, FIELDS
 from morrow._core.forecast import DECILES, Forecast, normal_scores
 from morrow._core.sampling import Sampler
 from morrow._core.windows import Windows
@@ -22,7 +22,6 @@ _WEIGHTS = 5_000_000
 _VALUES, _SECONDS = 130_000_000, 4.0  # about so many are worked through in so long
 _VALUES_AT_ONCE = 12_000_000
 _FEWEST_WINDOWS, _MOST_WINDOWS = 200, 5000  # for each time of day
-_DAY = 86_400
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -168,7 +167,7 @@ class _ByPhase(Predictor):
 
 def _phases(shape: Shape) -> int:
     """Steps in a whole day, closed hours included."""
-    return max(1, round(_DAY / (shape.step_seconds or _DAY))) if shape.steps_per_day > 1 else 1
+    return max(1, round(DAY_SECONDS / (shape.step_seconds or DAY_SECONDS))) if shape.steps_per_day > 1 else 1
 
 
 def _phase(windows: Windows, phases: int) -> Array:
@@ -176,7 +175,7 @@ def _phase(windows: Windows, phases: int) -> Array:
     clock = windows.clock(0, 1)[:, 0]
     hour, minute, second = (clock[:, FIELDS.index(name)] for name in ("hour", "minute", "second"))
     xp = namespace(clock)
-    return xp.astype(3600 * hour + 60 * minute + second, xp.int64) * phases // _DAY
+    return xp.astype(3600 * hour + 60 * minute + second, xp.int64) * phases // DAY_SECONDS
 
 
 def _divisor(length: int, most: int) -> int:

@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from morrow._core.arrays import namespace, ratio
+from morrow._core.calendar import DAY_SECONDS
 from morrow._core.windows import Windows
 from morrow.models._classical.smoothing import Remainder, Smoother, seasonal_indices, sparseness
 from morrow.models._contract import Model, Predictor, Saved, Task, Traits, option
@@ -43,7 +44,7 @@ class ETS(Model):
             _LONGEST,
         )
         context = max(2, task.context or min(wanted, 2 * int(task.train.lengths.max()) + 32))
-        memory = self.memory or (0.93 if calendar.step_seconds == 86_400 else 0.85)
+        memory = self.memory or (0.93 if calendar.step_seconds == DAY_SECONDS else 0.85)
         return _HoltWinters(
             replace(self, memory=memory), Shape.of(task.train, task.horizon, context)
         ).updated(task)

@@ -17,12 +17,13 @@ from morrow._core.arrays import (
     seen,
     solve,
 )
+from morrow._core.calendar import DAY_SECONDS
 from morrow._core.windows import Windows
 from morrow.models._classical.smoothing import Remainder, Smoother, seasonal_indices, sparseness
 from morrow.models._contract import Model, Predictor, Saved, Task, Traits, check_affordable, option
 from morrow.models._features import FAR_BELOW, Scale, Shape, zero_share
 
-_YEAR = 365.2425 * 86_400
+_YEAR = 365.2425 * DAY_SECONDS
 _LONGEST = 1480  # four years of days
 _HARMONICS = (14, 14, 4)  # of the shortest season, and of the next two
 _KNOTS = 20

@@ -16,7 +16,7 @@ from morrow._core.arrays import (
     ratio,
     single,
 )
-from morrow._core.calendar import FIELDS
+from morrow._core.calendar import DAY_SECONDS, FIELDS
 from morrow._core.forecast import DECILES, Forecast, normal_scores
 from morrow._core.sampling import Sampler
 from morrow._core.windows import Windows
@@ -176,7 +176,7 @@ class _Features:
         return columns
 
     def _fields(self) -> list[str]:
-        days = (self.shape.step_seconds or np.inf) / 86_400
+        days = (self.shape.step_seconds or np.inf) / DAY_SECONDS
         wanted = {
             "hour": days < 1,
             "weekday": days < 7,
@@ -248,7 +248,7 @@ class _Boosted(Predictor):
         size = int(min(rows / each, _VALUES_A_SECOND * seconds / self.shape.footprint, 2 * sampler.count))
         if size * each < max(_FEWEST_ROWS, before.rows / 3):
             return self
-        days = task.train.typical_length * (self.shape.step_seconds or 0) / 86_400
+        days = task.train.typical_length * (self.shape.step_seconds or 0) / DAY_SECONDS
         training = self._examples(sampler.stratified(rng, size), days, rng)
         held = task.validation and self._examples(
             task.validation.thinned(max(size // 6, 50)).windows, days, rng

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from morrow._core.arrays import Array
+from morrow._core.calendar import DAY_SECONDS
 from morrow._core.messages import MorrowError
 from morrow._core.policy import MAX_CONTEXT
 from morrow._training.run import Recipe
@@ -20,8 +21,14 @@ if TYPE_CHECKING:
 
 Freq = Literal["s", "t", "h", "d", "b", "w", "m", "q"]
 
-_DAY = 86_400
-_FREQ_BELOW: dict[int, Freq] = {60: "s", 3600: "t", _DAY: "h", 7 * _DAY: "d", 27 * _DAY: "w", 350 * _DAY: "m"}
+_FREQ_BELOW: dict[int, Freq] = {
+    60: "s",
+    3600: "t",
+    DAY_SECONDS: "h",
+    7 * DAY_SECONDS: "d",
+    27 * DAY_SECONDS: "w",
+    350 * DAY_SECONDS: "m",
+}
 _PUBLISHED_CONTEXT = 96
 _CACHED_VALUES = 1 << 21  # in the largest tensor of a micro-batch
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, ClassVar, Self
 import numpy as np
 
 from morrow._core.arrays import Array, filled, namespace, placed_like, single
-from morrow._core.calendar import FIELDS, Calendar
+from morrow._core.calendar import DAY_SECONDS, FIELDS, Calendar
 from morrow._core.messages import MorrowError
 from morrow._core.panel import Panel
 from morrow._core.sampling import Sampler
@@ -24,8 +24,7 @@ from morrow.models._networks import NetworkModel
 if TYPE_CHECKING:
     from torch import nn
 
-_DAY = 86_400
-_YEAR = 365.25 * _DAY
+_YEAR = 365.25 * DAY_SECONDS
 _REACH = 2200  # the furthest that a cycle is followed back, in steps, unless it is the only one
 _TABLE_ROWS = {"minute": 60, "hour": 24, "weekday": 7, "day": 32, "month": 13}
 
@@ -63,7 +62,7 @@ class LagNet(NetworkModel):
         context = task.context or min(max(wanted, min(2 * task.horizon, _REACH)), max(length, 8))
         span = length * (calendar.step_seconds or 0) if calendar.dated else 0
         yearly = span >= 2 * _YEAR if self.yearly is None else self.yearly
-        weekly = span >= 7 * _DAY if self.weekly is None else self.weekly
+        weekly = span >= 7 * DAY_SECONDS if self.weekly is None else self.weekly
         planned = replace(self, periods=periods, yearly=yearly, weekly=weekly)
         context = max(context, periods[-1] + recent + 1)
         return planned, Shape.of(panel, task.horizon, context, self.traits.reads)
@@ -144,16 +143,16 @@ class LagNet(NetworkModel):
         step = shape.step_seconds or np.inf
         wanted = {
             "minute": step < 3600,
-            "hour": step < _DAY,
-            "weekday": self.weekly is not False and step < 7 * _DAY,  # a file of format 1 does not say
-            "day": _DAY <= step < 7 * _DAY,
-            "month": self.yearly and 7 * _DAY < step < 360 * _DAY,
+            "hour": step < DAY_SECONDS,
+            "weekday": self.weekly is not False and step < 7 * DAY_SECONDS,  # a file of format 1 does not say
+            "day": DAY_SECONDS <= step < 7 * DAY_SECONDS,
+            "month": self.yearly and 7 * DAY_SECONDS < step < 360 * DAY_SECONDS,
         }
         return [name for name, used in wanted.items() if used]
 
     def _waves(self, shape: Shape) -> list[tuple[str, float]]:
         """The calendar fields that get a sine and a cosine, with their periods."""
-        daily = [("hour", 24.0), ("hour", 12.0)] if (shape.step_seconds or _DAY) < _DAY else []
+        daily = [("hour", 24.0), ("hour", 12.0)] if (shape.step_seconds or DAY_SECONDS) < DAY_SECONDS else []
         return daily + ([("day_of_year", 365.25), ("day_of_year", 182.625)] if self.yearly else [])
 
 

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from morrow._core.arrays import Array, filled, namespace, observed_mean, single
-from morrow._core.calendar import FIELDS, Calendar
+from morrow._core.calendar import DAY_SECONDS, FIELDS, Calendar
 from morrow._core.messages import MorrowError
 from morrow._core.panel import Panel
 from morrow._core.windows import Frames
 from morrow.models._features import Scale, Shape
 
-_DAY_SECONDS = 86_400
 _DWARFS = 10.0
 
 
@@ -87,11 +86,11 @@ def time_marks(frames: Frames, history: int, horizon: int, slots: int) -> Array:
     clock = frames.clock(history, horizon)
     xp, step = namespace(clock), frames.panel.calendar.step_seconds or 0
     field = {name: xp.astype(clock[..., index], xp.int64) for index, name in enumerate(FIELDS)}
-    if step < _DAY_SECONDS:
+    if step < DAY_SECONDS:
         slot = (field["hour"] * 60 + field["minute"]) * slots // (24 * 60)
     else:
         slot = (field["day_of_year"] - 1) * slots // 366
-    return xp.stack([field["weekday"] * int(step <= _DAY_SECONDS), slot], axis=-1)
+    return xp.stack([field["weekday"] * int(step <= DAY_SECONDS), slot], axis=-1)
 
 
 def covariate_frames(shape: Shape, frames: Frames, history: int) -> Array:
