@@ -73,7 +73,7 @@ def test_every_question_has_a_control_and_no_cause_names_a_flag():
                 asked |= {
                     x.value for one in named for x in getattr(one, "elts", ()) if isinstance(x, ast.Constant)
                 }
-    assert {"dayfirst", "sheet", "future"} <= asked <= {*CONTROLS, "port"}
+    assert {"dayfirst", "sheet", "future"} <= asked <= {*CONTROLS, "host", "port"}
 
 
 def test_the_command_and_the_python_repeat_a_fit_and_its_reuse(app, tmp_path, monkeypatch):
