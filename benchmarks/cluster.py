@@ -51,14 +51,14 @@ def main(model: str = "auto") -> None:
         print(morrow.fit(few, HORIZON, id="id", model=model, time_limit=30, output=folder / "a.morrow"))
         seconds, alone = timed(folder, "-o", "alone.parquet")
         print(f"no cluster: {seconds:.1f} s", flush=True)
-        runs = {"one worker": on_cluster(folder, 1), "two workers": on_cluster(folder, 2)}
-        runs["two, one killed"] = on_cluster(folder, 2, runs["two workers"][0] / 2)
-    for label, (seconds, result) in runs.items():
-        pd.testing.assert_frame_equal(result, runs["one worker"][1], check_exact=True)
-        pd.testing.assert_frame_equal(result.iloc[:, :3], alone.iloc[:, :3])
-        gap = np.abs(result.iloc[:, 3:] - alone.iloc[:, 3:]).max(axis=1) / alone["mean"]
-        speed = runs["one worker"][0] / seconds
-        print(f"{label}: {seconds:.1f} s, {speed:.2f} times as fast; within {gap.max():.0e} of one machine")
+        slowest, first = on_cluster(folder, 1)
+        pd.testing.assert_frame_equal(first.iloc[:, :3], alone.iloc[:, :3])
+        gap = np.abs(first.iloc[:, 3:] - alone.iloc[:, 3:]).max(axis=1) / alone["mean"]
+        print(f"one worker: {slowest:.1f} s, within {gap.max():.0e} of one machine", flush=True)
+        for label, kill_after in (("two workers", None), ("two, one killed", slowest / 4)):
+            seconds, result = on_cluster(folder, 2, kill_after)
+            pd.testing.assert_frame_equal(result, first, check_exact=True)
+            print(f"{label}: {seconds:.1f} s, {slowest / seconds:.2f} times as fast, the same", flush=True)
 
 
 if __name__ == "__main__":
