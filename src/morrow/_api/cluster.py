@@ -3,7 +3,9 @@
 What a piece cannot know of the whole table, its last time and its groups, is found in a pass before.
 """
 
+import ctypes
 import os
+import platform
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
     from morrow._io.partitions import SharedTable
 
 _MOST_NOTES = 20
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 def is_for_cluster(state: ModelState, data: Any, order: Order, address: str | None, **others: Any) -> bool:
@@ -173,6 +176,7 @@ def _forecast(
     order: Order,
     groups: pd.Series | None,
 ) -> tuple[pd.DataFrame, list[Note]]:
+    _reuse_memory()
     with collecting() as notes:
         history = _history(model, part, reading, times)
         if groups is not None:
@@ -182,6 +186,17 @@ def _forecast(
             )
         frames = [arranged(parts, order.intervals()) for parts in predictions(model, history, order)]
     return pd.concat(frames, ignore_index=True), notes
+
+
+def _reuse_memory() -> None:
+    """Dask has glibc return each freed array to the system, which makes a forecast three times as slow.
+
+    These are the highest thresholds that glibc would reach by itself. A user's own threshold is left alone.
+    """
+    if os.environ.get("MALLOC_TRIM_THRESHOLD_") == "65536" and platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
 
 
 def _in_turn(results: list[Any], address: str | None, progress: bool | None) -> Iterator[pd.DataFrame]:
