@@ -192,3 +192,14 @@ def test_fiscal_periods_continue(weeks, year, shift):
 def test_one_fiscal_year_shows_the_pattern():
     times = fiscal_periods((4, 4, 5) * 4, dates("2020-01-04", "2021-01-02", "2022-01-01"))
     assert following(times[:13], 11) == list(times[13:])
+
+
+def test_local_months_in_utc_ask_for_their_zone():
+    def in_utc(zone):
+        return pd.date_range("2018-01-01", periods=38, freq="MS", tz=zone).tz_convert("UTC")
+
+    assert [note.warning for note in infer_calendar(in_utc("Asia/Tokyo"))[1]] == [False]
+    warning = infer_calendar(in_utc("Europe/Berlin"))[1][-1]
+    assert warning.warning and "daylight saving" in warning.text
+    with pytest.raises(MorrowError, match=r"daylight saving.*--timezone"):
+        infer_calendar(in_utc("Europe/London"))

@@ -70,12 +70,19 @@ def infer_calendar(
     if clock.jumps and not (calendar and _suits_local_clock(calendar.rule, sample, named=bool(freq))):
         steady = _gather(replace(clock, local=False), times, series)
         calendar = _better(calendar, sample, _fit(steady, freq), steady)
+    notes = [] if freq or calendar is None else [Note(f"The data come {calendar.describe()}.", "freq")]
+    if not freq and clock.zone and not clock.jumps and _follows_daylight_saving(sample):
+        text = (
+            f"The times are in {clock.zone}, but now and then move by an hour, as those of a zone with "
+            "daylight saving would."
+        )
+        if calendar is None or calendar.step_seconds == HOUR / SECOND:
+            mend = "Name that zone with --timezone, such as Europe/Berlin; or the step with --freq."
+            raise MorrowError(text, mend=mend, options=["timezone", "freq"])
+        notes.append(Note(f"{text} The forecast's will not.", "timezone", warning=True))
     if calendar is None:
         raise _irregular(sample)
-    if not freq and clock.zone and not clock.jumps and calendar.step_seconds == HOUR / SECOND:
-        _check_own_zone(sample)
     _check_spans(calendar, times, series)
-    notes = [] if freq else [Note(f"The data come {calendar.describe()}.", "freq")]
     return calendar, notes
 
 
@@ -93,18 +100,13 @@ def check_span(calendar: Calendar, firsts: np.ndarray, lasts: np.ndarray, rows: 
         )
 
 
-def _check_own_zone(sample: _Sample) -> None:
+def _follows_daylight_saving(sample: _Sample) -> bool:
     """Local midnights that a database gives in UTC move by an hour twice a year. They are not hourly data."""
     if not len(gaps := sample.gaps(sample.readings)) or (period := min(commonest(gaps), DAY)) < 3 * HOUR:
-        return
+        return False
     shifts = gaps[gaps % period > 0] % period
-    if 0 < len(shifts) <= len(gaps) / 10 and np.isin(shifts, [HOUR, period - HOUR]).all():
-        raise MorrowError(
-            f"The times are in {sample.clock.zone}, but now and then move by an hour, as those of a zone "
-            "with daylight saving would.",
-            mend="Name that zone with --timezone, such as Europe/Berlin; or the step with --freq.",
-            options=["timezone", "freq"],
-        )
+    is_rare = len(shifts) <= len(gaps) / 10 or gaps.min() >= 27 * DAY
+    return bool(len(shifts) and is_rare and np.isin(shifts, [HOUR, period - HOUR]).all())
 
 
 def _check_spans(calendar: Calendar, times: pd.Index, series: np.ndarray | None) -> None:
