@@ -171,7 +171,7 @@ def backtest(
         replace(one, horizon=skipped + steps) if isinstance(one, FitRequest) else one for one in contenders
     ]
     by_name = named(sized, skipped + steps, fitting.quantiles)
-    check_holds(file_of(output), grid=False, rows=len(by_name) * _window_count(panel, origins) * steps)
+    check_holds(file_of(output), None, rows=len(by_name) * _window_count(panel, origins) * steps)
     past = hindcast(
         history,
         by_name,

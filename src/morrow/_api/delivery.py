@@ -99,7 +99,7 @@ class Order:
             else count_totals(history, request.gap, reach, self.total)
         )
         series = len(request.items or panel.lengths) * panel.channels
-        check_holds(file_of(self.output), grid=bool(panel.grid), rows=series * steps)
+        check_holds(file_of(self.output), history, rows=series * steps)
         return request
 
 

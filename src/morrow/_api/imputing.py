@@ -60,7 +60,7 @@ def impute_with(
     history = history.without_absurd_values()
     panel = history.panel
     rows = int(panel.lengths.sum()) * panel.channels // panel.variables
-    check_holds(file_of(output), grid=bool(panel.grid), rows=rows, columns=1 + 2 * panel.variables)
+    check_holds(file_of(output), history, rows=rows, columns=1 + 2 * panel.variables)
     tell(
         (replace(x, text=x.text.replace("Forecasting ", "Filling ", 1)) for x in history.notes),
         running.progress,

@@ -34,7 +34,7 @@ def sample_with(state: ModelState, history: History, order: Order, paths: int, s
         raise MorrowError(
             f"That is {size:,} values, and a sample holds at most {MAX_VALUES:,}. Ask for fewer paths or ids."
         )
-    check_holds(file_of(order.output), grid=bool(panel.grid), rows=size)
+    check_holds(file_of(order.output), history, rows=size)
     prediction = predict(state.forecaster, history, replace(request, levels=KNOTS))
     tell(prediction.notes, order.progress)
     values = np.concatenate(list(_drawn(state, prediction, fitted, request.gap, paths, seed)))

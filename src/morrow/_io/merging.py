@@ -117,6 +117,15 @@ def _matched(lower: History, upper: History) -> np.ndarray:
 
 
 def _check_same_cells(lower: History, upper: History) -> None:
+    from morrow._io.grids.geotiff import epsg_code
+
+    layouts: list[Any] = [lower.layout, upper.layout]
+    systems = [epsg_code(layout.template, layout.axes) for layout in layouts]
+    if all(systems) and systems[0] != systems[1]:  # tiles in two UTM zones can have the same coordinates
+        raise MorrowError(
+            f"The model's grid is in EPSG:{systems[0]}, but the new one is in EPSG:{systems[1]}. "
+            "Give the same cells."
+        )
     if lower.panel.grid != upper.panel.grid:
         ours, theirs = (" × ".join(map(str, one.panel.grid or ())) for one in (lower, upper))
         raise MorrowError(

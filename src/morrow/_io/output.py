@@ -20,6 +20,7 @@ from pyarrow import parquet
 from morrow._core.files import OUR_FOLDER, Location, atomic, check_writable
 from morrow._core.messages import MorrowError, require
 from morrow._io.grids import GEOTIFF_ENDINGS, NETCDF_ENDINGS, is_grid
+from morrow._io.layout import History
 
 Pieces = Iterable[pd.DataFrame]
 Sheets = Mapping[str, pd.DataFrame]  # by name; those that follow the first in a workbook
@@ -40,15 +41,18 @@ def check_result_path(path: Location | None) -> None:
         check_table_path(path)
 
 
-def check_holds(path: Location | None, *, grid: bool, rows: int, columns: int = 1) -> None:
-    """Refuse a format that cannot hold a result which, as a table, has at least this size."""
+def check_holds(path: Location | None, history: History | None, *, rows: int, columns: int = 1) -> None:
+    """Refuse a format that cannot hold a result like `history`, or a table, which has at least this size."""
     if path is None:
         return
     ending = Path(path).suffix.lower()
+    grid: Any = history.layout if history and history.panel.grid else None
     if grid and ending == ".zarr":
         require("zarr", "zarr", "Writing Zarr")
     elif grid and ending in GEOTIFF_ENDINGS:
-        require("rasterio", "geotiff", "Writing GeoTIFF")
+        from morrow._io.grids.geotiff import as_map
+
+        as_map(grid.template, grid.axes, path)
     elif not (grid and ending in _GRID_ENDINGS) and _writer(path) is _workbook:
         _check_sheet(rows + 1, columns)
 

@@ -264,6 +264,12 @@ def test_a_written_forecast_is_scored_and_one_new_file_updates_a_model(stack, tm
     assert model.update(new).forecast().value_mean[0, 1, 2] == MAPS[-1, 1, 2] + 2
 
 
+def test_a_tile_of_another_zone_does_not_update_a_model(stack, tmp_path):
+    other = save(tmp_path / "rain_2024-01-13.tif", MAPS[-1], {"crs": rasterio.CRS.from_epsg(32632)})
+    with pytest.raises(MorrowError, match="in EPSG:32633, but the new one is in EPSG:32632"):
+        morrow.fit(stack, 2, **QUICK).update(other)
+
+
 def test_a_missing_file_is_imputed_into_a_file_that_reads_back(stack, tmp_path):
     (stack / "rain_2024-01-05.tif").unlink()
     morrow.impute(stack, output=tmp_path / "whole.tif", steps=1, progress=False)
@@ -296,7 +302,8 @@ def test_times_keep_their_zone(tmp_path):
         ),
     ],
 )
-def test_a_grid_that_geotiff_cannot_place_leaves_the_old_file(tmp_path, change, message):
+def test_a_grid_that_geotiff_cannot_place_is_refused_before_the_fit(tmp_path, monkeypatch, change, message):
+    monkeypatch.setattr(morrow.models.Naive, "fit", None)
     (path := tmp_path / "next.tif").write_text("old")
     with pytest.raises(MorrowError, match=message):
         morrow.forecast(change(morrow.example("city").isel(time=slice(30))), 1, output=path, **QUICK)

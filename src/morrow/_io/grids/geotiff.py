@@ -12,7 +12,7 @@ import xarray as xr
 from morrow._core.files import Location, atomic
 from morrow._core.messages import MorrowError, require
 from morrow._core.options import ReadOptions
-from morrow._io.grids.axes import find_axes, find_time, is_geographic
+from morrow._io.grids.axes import Axes, find_axes, find_time, is_geographic
 from morrow._io.grids.times import ZONE, in_utc
 
 # Both are named as rioxarray names them. The attribute, unlike an encoding, stays with a variable.
@@ -57,31 +57,54 @@ def with_fill_values(dataset: xr.Dataset) -> xr.Dataset:
     return dataset
 
 
+def as_map(dataset: xr.Dataset, axes: Axes, path: Location) -> tuple[xr.Dataset, dict[str, Any]]:
+    """The targets, and their place as rasterio takes it. It needs no frames, so it can refuse early."""
+    rasterio = require("rasterio", "geotiff", "Writing GeoTIFF")
+    if len(axes.space) != 2:
+        raise _unfit(path, "this grid is not a map of rows and columns")
+    fields = dataset[sorted(axes.targets, key=lambda name: dataset[name].ndim)]
+    place = _grid_mapping(dataset, axes)
+    fields, transform = _placed(fields, axes.space, place, path)
+    with rasterio.Env():
+        crs = _crs(rasterio, fields, axes.space, place, path)
+    return fields, {"crs": crs, "transform": rasterio.Affine.from_gdal(*transform)}
+
+
+def _grid_mapping(dataset: xr.Dataset, axes: Axes) -> dict[Any, Any]:
+    first = dataset[axes.targets[0]]
+    mapping = dataset.variables.get((first.encoding | first.attrs).get("grid_mapping"))
+    return mapping.attrs if mapping is not None else {}
+
+
+def epsg_code(dataset: xr.Dataset, axes: Axes) -> int | None:
+    """The number of the coordinate system, whose text has many spellings. It takes rasterio to tell."""
+    if text := _grid_mapping(dataset, axes).get("crs_wkt"):
+        with suppress(ImportError, ValueError):
+            import rasterio
+
+            with rasterio.Env():
+                return rasterio.CRS.from_wkt(str(text)).to_epsg()
+    return None
+
+
 def write_geotiff(dataset: xr.Dataset, path: Location) -> None:
     """A band for each variable, statistic and time. Means come first, since viewers show band 1."""
     rasterio = require("rasterio", "geotiff", "Writing GeoTIFF")
     dataset = in_utc(dataset)
     plain = dataset.isel(quantile=0, path=0, missing_dims="ignore", drop=True)
     axes = find_axes(plain, time := find_time(plain, ReadOptions()), ReadOptions(), [])
-    if len(space := axes.space) != 2:
-        raise _unfit(path, "this grid is not a map of rows and columns")
-    fields = dataset[sorted(axes.targets, key=lambda name: dataset[name].ndim)]
-    first = dataset[axes.targets[0]]
-    mapping = dataset.variables.get((first.encoding | first.attrs).get("grid_mapping"))
-    place = mapping.attrs if mapping is not None else {}
-    fields, transform = _placed(fields, space, place, path)
+    (fields, place), space = as_map(dataset, axes, path), axes.space
     height, width = (fields.sizes[name] for name in space)
     if (count := sum(field.size for field in fields.values()) // (height * width)) > MAX_BANDS:
         raise _unfit(path, f"it holds at most {MAX_BANDS:,} bands, and this grid needs {count:,}")
     dtype = np.result_type(np.float32, *(field.dtype for field in fields.values()))
-    nodata = dtype.type(_nodata(first.variable))
+    nodata = dtype.type(_nodata(dataset.variables[axes.targets[0]]))
     # A real value must not read as a gap. GDAL takes the nearest few floats to be no-data too.
     beside = nodata * dtype.type(1 - 1e-6) if nodata else np.finfo(dtype).tiny
     with rasterio.Env(), rasterio.MemoryFile() as memory, warnings.catch_warnings():
         warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
         with memory.open(
-            driver="GTiff", height=height, width=width, count=count, dtype=dtype, nodata=nodata,
-            crs=_crs(rasterio, fields, space, place, path), transform=rasterio.Affine.from_gdal(*transform),
+            driver="GTiff", height=height, width=width, count=count, dtype=dtype, nodata=nodata, **place,
             compress="deflate", interleave="band", bigtiff="if_safer",
         ) as file:  # fmt: skip
             if ZONE in dataset[time].attrs:
