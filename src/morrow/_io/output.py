@@ -128,7 +128,9 @@ class _LineFeeds(io.TextIOBase):
 def _parquet(pieces: Pieces, path: Path) -> None:
     tables = (pa.Table.from_pandas(piece, preserve_index=False) for piece in pieces)
     first = next(tables, pa.table({}))
-    with parquet.ParquetWriter(path, first.schema) as writer:
+    # Forecasts seldom repeat, and a dictionary of them would triple the time.
+    repeating = [column.name for column in first.schema if not pa.types.is_floating(column.type)]
+    with parquet.ParquetWriter(path, first.schema, use_dictionary=repeating) as writer:
         writer.write_table(first)
         for table in tables:
             writer.write_table(table.cast(first.schema))
