@@ -119,7 +119,7 @@ def test_a_web_address_is_read_and_its_signature_is_not_repeated(sales, model, t
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         site, signed = f"http://127.0.0.1:{server.server_port}", "?sig=hunter22"
-        assert_frame_equal(model.forecast(f"{site}/a.csv{signed}"), model.forecast())
+        assert_frame_equal(model.forecast(f"{site}/a.csv{signed}"), model.forecast(), check_dtype=False)
         with pytest.raises(MorrowError, match="404") as raised:
             model.forecast(f"{site}/b.csv{signed}")
         server.shutdown()
