@@ -79,7 +79,7 @@ def test_new_ids_of_any_type_take_their_place(sales, ids, added, tmp_path):
     pd.concat([old, new]).to_csv(tmp_path / "all.csv", index=False)
     model = morrow.fit(old, 7, id="store", target="sales", model="naive", progress=False)
     ours, theirs = model.update(tmp_path / "new.csv").forecast(), model.forecast(tmp_path / "all.csv")
-    pd.testing.assert_frame_equal(*(x.astype({"store": str}) for x in (ours, theirs)))
+    pd.testing.assert_frame_equal(*(x.astype({"store": str, "date": "M8[us]"}) for x in (ours, theirs)))
 
 
 def test_absent_rows_are_zero_where_the_fit_said_so(sales):

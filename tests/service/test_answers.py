@@ -212,7 +212,8 @@ def test_models_are_described_without_their_paths(client, folder):
 
 
 def test_schemathesis_finds_no_status_500_and_no_answer_outside_the_schema(client):
-    schemathesis, hypothesis = pytest.importorskip("schemathesis"), pytest.importorskip("hypothesis")
+    schemathesis = pytest.importorskip("schemathesis", minversion="4")  # the first to read OpenAPI 3.1
+    hypothesis = pytest.importorskip("hypothesis")
     from schemathesis.specs.openapi import checks
 
     schema, statuses = schemathesis.openapi.from_dict(client.get("/openapi.json").json()), set()

@@ -27,7 +27,8 @@ def described(model, newer):
         if not isinstance(result, pd.DataFrame):
             result = result.to_dataframe(dim_order=sorted(result.dims)).reset_index()
         numbers = result.select_dtypes("float")
-        texts = {name: result[name].astype(str).tolist() for name in result if name not in numbers}
+        others = result.drop(columns=numbers.columns)
+        texts = {name: column.astype(str).where(column.notna()).tolist() for name, column in others.items()}
         return texts | {name: [float(f"{x:.8g}") for x in numbers[name]] for name in numbers}
 
     tables = {
