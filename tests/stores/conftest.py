@@ -3,6 +3,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from pandas.testing import assert_frame_equal
 
 import morrow
 from morrow._cli import main
@@ -49,6 +50,13 @@ def sales():
 @pytest.fixture(scope="session")
 def model(sales):
     return morrow.fit(sales, 7, target="sales", model="seasonal-naive", progress=False)
+
+
+@pytest.fixture(scope="session")
+def assert_usual(model):
+    """Check a forecast against the model's own. Under pandas 2 the dates' unit depends on the source."""
+    usual = model.forecast()
+    return lambda forecast: assert_frame_equal(forecast.astype({"date": usual["date"].dtype}), usual)
 
 
 @pytest.fixture

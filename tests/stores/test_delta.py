@@ -19,17 +19,17 @@ def latest(place):
     return pa.table(deltalake.DeltaTable(place).scan()).to_pandas()
 
 
-def test_the_latest_version_is_read(place, sales, model):
+def test_the_latest_version_is_read(place, sales, model, assert_usual):
     deltalake.write_deltalake(f"{place}/sales", sales.assign(sales=0), partition_by=["store"])
     deltalake.write_deltalake(f"{place}/sales", sales, mode="overwrite")
-    assert_frame_equal(model.forecast(f"{place}/sales"), model.forecast(), check_dtype=False)
+    assert_usual(model.forecast(f"{place}/sales"))
 
 
-def test_columns_that_are_stored_under_other_names_are_read(tmp_path, sales, model):
+def test_columns_that_are_stored_under_other_names_are_read(tmp_path, sales, model, assert_usual):
     mapped = {"delta.columnMapping.mode": "name"}
     deltalake.write_deltalake(tmp_path, sales, configuration=mapped)
     assert "sales" not in pd.read_parquet(next(tmp_path.rglob("*.parquet")))
-    assert_frame_equal(model.forecast(tmp_path), model.forecast(), check_dtype=False)
+    assert_usual(model.forecast(tmp_path))
 
 
 def test_a_table_is_replaced_only_when_asked(place, model):

@@ -112,14 +112,14 @@ def test_a_dropped_connection_leaves_no_part_of_an_output(bucket, monkeypatch, n
         assert len(pd.read_csv(file)) == len(old)
 
 
-def test_a_web_address_is_read_and_its_signature_is_not_repeated(sales, model, tmp_path):
+def test_a_web_address_is_read_and_its_signature_is_not_repeated(sales, model, tmp_path, assert_usual):
     pytest.importorskip("aiohttp")
     sales.to_csv(tmp_path / "a.csv", index=False)
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         site, signed = f"http://127.0.0.1:{server.server_port}", "?sig=hunter22"
-        assert_frame_equal(model.forecast(f"{site}/a.csv{signed}"), model.forecast(), check_dtype=False)
+        assert_usual(model.forecast(f"{site}/a.csv{signed}"))
         with pytest.raises(MorrowError, match="404") as raised:
             model.forecast(f"{site}/b.csv{signed}")
         server.shutdown()
