@@ -138,6 +138,8 @@ def test_a_chart_is_read_by_pointer_finger_and_keyboard_and_zooms(shops, report,
         plot.press("Home")
         assert table(page, "forecast-chart").index[0] == "1 Jan 2024"
         rows = len(table(page, "forecast-chart"))
+        # ECharts ignores the mouse for 700 ms after a touch. The page's timers end in order.
+        page.evaluate("new Promise(done => setTimeout(done, 700))")
         plot.hover()
         page.keyboard.down("Control")
         page.mouse.wheel(0, 600)
