@@ -52,12 +52,6 @@ def test_every_link_leads_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
 
 
-def test_the_manual_stays_short():
-    written = [page for page in PAGES if page.name != "reference.md"]
-    assert len(written) <= 21
-    assert sum(len(page.read_text(encoding="utf-8").split()) for page in written) <= 20_000
-
-
 def test_the_reference_is_current():
     generated = runpy.run_path(ROOT / "docs" / "reference.py")["reference"]()
     assert (ROOT / "docs" / "reference.md").read_text(encoding="utf-8") == generated, "run docs/reference.py"

@@ -188,11 +188,11 @@ def test_a_context_past_the_limit_is_refused_but_a_saved_one_loads(tiny, tmp_pat
     pd.testing.assert_frame_equal(morrow.load(tmp_path / "long.morrow").forecast(), model.forecast())
 
 
-def test_a_file_of_format_1_keeps_its_arithmetic_when_it_is_saved_again(real_weights, tmp_path):
+def test_a_file_of_format_1_forecasts_the_same_when_it_is_saved_again(real_weights, tmp_path):
     old = morrow.load(Path(__file__).parents[1] / "storage/formats/1/chronos-2.morrow")
     old.save(tmp_path / "again.morrow")
     again = morrow.load(tmp_path / "again.morrow")
-    assert isinstance(member_of(again), ours._FirstEdition)
+    assert member_of(again).model.together == "series"
     pd.testing.assert_frame_equal(again.forecast(), old.forecast(), check_exact=True)
 
 
@@ -200,8 +200,8 @@ def test_best_has_three_minutes_unless_told_otherwise():
     from morrow._api.fitting import request_of
     from morrow._core.options import FitOptions
 
-    limits = [request_of(FitOptions(), 1, name, None).seconds for name in ("best", "auto", "auto+chronos-2")]
-    assert [*limits, request_of(FitOptions(time_limit=5), 1, "best", None).seconds] == [180, 60, 60, 5]
+    limits = [request_of(FitOptions(), 1, name, None).seconds for name in ("best", "auto")]
+    assert [*limits, request_of(FitOptions(time_limit=5), 1, "best", None).seconds] == [180, 60, 5]
 
 
 def test_everything_that_a_fitted_model_does_works_with_best(tiny, tmp_path):

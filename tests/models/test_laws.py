@@ -20,7 +20,7 @@ COLUMNS = ["mean", *(f"0.{k}" for k in range(1, 10))]
 DAYS = pd.date_range("2022-01-03", periods=400)
 QUICK = {"steps": 5, "progress": False}
 PRETRAINED = ("chronos-2", "best")
-NAMES = sorted(registry().keys() - {"auto+chronos-2"})  # which is `best` with another default limit
+NAMES = sorted(registry())
 
 pytestmark = pytest.mark.filterwarnings("ignore::morrow.MorrowWarning")
 

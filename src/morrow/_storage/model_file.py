@@ -46,7 +46,7 @@ _SPARE_VALUES = 250_000  # history beyond the context, for plots and for totals 
 _YEAR = 367 * DAY_SECONDS
 _MAX_MEMBERS = 64
 _CARRIED = 64
-
+_RENAMED = {"auto+chronos-2": "best"}  # models that released files name, and their names now
 
 _MEANINGS = ("freq", "missing", "na_values", "timezone", "dayfirst", "aggregate", "decimal", "axes")
 _DAMAGE = (MorrowError, ArithmeticError, AssertionError, LookupError, RuntimeError, TypeError, ValueError)
@@ -407,6 +407,8 @@ def read_archive(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str
                     f"{path} is a model file of format {version}, from a newer Morrow; this one reads up to "
                     f"format {FORMAT}. Upgrade Morrow to open it."
                 )
+            for entry in _models_in(manifest):
+                entry["model"] = _RENAMED.get(entry["model"], entry["model"])
             return manifest, safetensors.numpy.load(archive.read(_ARRAYS))
     except (
         zipfile.BadZipFile, zlib.error, SafetensorError, OSError, EOFError,

@@ -1,6 +1,6 @@
 """The models, as frozen dataclasses of options: `morrow.fit(data, 24, model=PatchTST(patch=24))`."""
 
-from morrow.models._auto import Auto, AutoChronos2, Best
+from morrow.models._auto import Auto, Best
 from morrow.models._classical.arx import ARX
 from morrow.models._classical.baselines import Naive, SeasonalNaive
 from morrow.models._classical.ets import ETS
@@ -22,7 +22,6 @@ __all__ = [
     "ETS",
     "GP",
     "Auto",
-    "AutoChronos2",
     "Best",
     "Chronos2",
     "Informer",

@@ -92,10 +92,11 @@ class Auto(Model):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AutoChronos2(Auto):
-    """`best`, with the default time limit of the other models."""
+class Best(Auto):
+    """The most accurate: `auto` blended with `chronos-2`, in 180 s. It downloads about 480 MB once."""
 
-    name: ClassVar[str] = "auto+chronos-2"
+    name: ClassVar[str] = "best"
+    _seconds: ClassVar[float] = 180.0
 
     weights: str = option(REPOSITORY, "Chronos-2's: a name on the Hugging Face Hub, or a folder with a copy.")
 
@@ -111,14 +112,6 @@ class AutoChronos2(Auto):
     def _added(self) -> tuple[Model, ...]:
         given = any(member.name == Chronos2.name for member in self.members or ())
         return () if given else (Chronos2(weights=self.weights),)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Best(AutoChronos2):
-    """The most accurate: `auto` blended with `chronos-2`, in 180 s. It downloads about 480 MB once."""
-
-    name: ClassVar[str] = "best"
-    _seconds: ClassVar[float] = 180.0
 
 
 def _member(given: Any) -> Model:

@@ -82,11 +82,11 @@ class Chronos2(Model):
         return predictor if task.context else _with_affordable_context(predictor, task)
 
     def restore(self, saved: Saved) -> Predictor:
-        if saved.edition == 1:
+        model = self
+        if saved.edition == 1:  # it had none of these options
             sha256 = _SHA256 if self.revision == _REVISION else None
             model = replace(self, sha256=sha256, together="series", precision="float32")
-            return _FirstEdition(model, saved.shape, "auto")
-        return _Chronos(self, saved.shape, "auto")
+        return _Chronos(model, saved.shape, "auto")
 
     def _found(self) -> Weights:
         require("chronos", "chronos", "chronos-2")
@@ -100,7 +100,10 @@ class _Chronos(Predictor):
     def __init__(self, model: Chronos2, shape: Shape, device: str, rivals: Sequence[int] = ()) -> None:
         """`rivals` are other contexts to validate."""
         super().__init__(model, shape)
-        self.device, self.rivals = device, rivals
+        self.device = device
+        self.rivals = rivals
+        # In bfloat16 even the rounding depends on the other series of a batch.
+        self.joint = model.together != "series" or model.precision != "float32"
 
     def pipeline(self) -> "Pipeline":
         weights = self.model._found()
@@ -109,7 +112,7 @@ class _Chronos(Predictor):
         return Pipeline.of(weights, self.device, self.model.precision)
 
     def on(self, device: str) -> Predictor:
-        return type(self)(self.model, self.shape, device)
+        return _Chronos(self.model, self.shape, device)
 
     def having(
         self, context: int | None = None, together: Literal["group", "id"] | None = None
@@ -150,26 +153,8 @@ class _Chronos(Predictor):
             history = windows[positions].history(self.context)
             if (observed := np.isfinite(history).any(axis=1)).any():
                 positions, scale = positions[observed], Scale.of(history[observed])
-                yield positions, scale, self._rows(windows[positions], scale.inputs(history[observed]))
-
-    def _rows(self, windows: Windows, values: np.ndarray) -> Rows:
-        return rows_of(windows, values, self.shape)
-
-
-class _FirstEdition(_Chronos):
-    """Each series alone, with every covariate, and categories as flags."""
-
-    def __init__(self, model: Chronos2, shape: Shape, device: str) -> None:
-        super().__init__(model, shape, device)
-        self.joint = False
-
-    def save(self) -> Saved:
-        return replace(super().save(), edition=1)
-
-    def _rows(self, windows: Windows, values: np.ndarray) -> Rows:
-        past = self.shape.past.encode(windows.past(self.context))
-        known = self.shape.known.encode(windows.known(self.context, self.horizon))
-        return Rows.of(values, past[0].T, known[0].T)
+                values = scale.inputs(history[observed])
+                yield positions, scale, rows_of(windows[positions], values, self.shape)
 
 
 def _positions(labels: np.ndarray) -> list[np.ndarray]:
