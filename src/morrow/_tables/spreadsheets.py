@@ -19,6 +19,7 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
 from morrow._core.messages import MorrowError, Note, unknown
 from morrow._core.options import ReadOptions
+from morrow._tables.escaping import unescape, unescape_table
 from morrow._tables.outline import (
     HEAD_ROWS,
     MAX_CELL_LENGTH,
@@ -75,6 +76,7 @@ def read_text(content: bytes, options: ReadOptions, notes: list[Note]) -> RawTab
     check_columns(max(line.count(separator) + 1 for line in head) if separator != " " else 0)
     # Line by line, so that a stray quote in a title cannot swallow the table.
     rows = [next(_parse([line], separator), []) for line in _with_whole_names(head)]
+    rows = [list(map(unescape, row)) for row in rows]
     outline = find_outline(rows, options, notes)
     body = memoryview(content)[sum(map(len, lines[: outline.start])) :]
     # Arrow is many times as fast, but takes only tidy rows of one length.
@@ -89,6 +91,8 @@ def read_text(content: bytes, options: ReadOptions, notes: list[Note]) -> RawTab
         cells = pad(list(_parse(io.StringIO(str(body, "utf-8"), newline=""), separator)))
     if quotes:
         _check_quotes(cells, separator)
+    if b"'" in content:
+        cells = unescape_table(cells)
     return replace(cut_body(cells, outline, notes), separator=separator)
 
 
