@@ -28,7 +28,22 @@ def test_pieces_read_back_as_one_table(read, tmp_path, ending, zone):
 
 def test_without_a_path_csv_goes_to_standard_output(capsys):
     write_table([forecast()[5:7]], None)
-    assert capsys.readouterr().out.splitlines()[:2] == ["=id,time,mean", "=1+1,2023-10-29 00:00:00,0.626"]
+    assert capsys.readouterr().out.splitlines()[:2] == ["'=id,time,mean", "'=1+1,2023-10-29 00:00:00,0.626"]
+
+
+@pytest.mark.parametrize("dtype", [object, "string", "category"])
+def test_csv_escapes_formulas_and_reads_back_the_same_ids(read, tmp_path, dtype):
+    formulas = ["=1+1", "+A1", "-2+3", "@SUM(A1)", '=T("a,b")', "＝1", "'=1+1", "''@x"]
+    harmless = ["'s-Hertogenbosch", "-5", "a=b"]
+    ids = pd.Series(formulas + harmless, dtype=dtype).repeat(3).reset_index(drop=True)
+    frame = pd.DataFrame({"@id": ids, "day": np.tile(pd.date_range("2024", periods=3), 11), "y": -1.5})
+    write_table([frame], path := tmp_path / "out.csv")
+    with path.open(newline="", encoding="utf-8") as file:
+        header, *rows = csv.reader(file)
+    assert header == ["'@id", "day", "y"]
+    assert [row[0] for row in rows[::3]] == [f"'{text}" for text in formulas] + harmless
+    assert {row[2] for row in rows} == {"-1.5"}
+    assert sorted(read(path, id="@id").frame["@id"]) == sorted(frame["@id"]) == sorted(ids)
 
 
 def test_line_breaks_in_an_id_stay_in_their_cell(tmp_path):

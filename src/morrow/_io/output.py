@@ -21,6 +21,7 @@ from morrow._core.files import OUR_FOLDER, Location, atomic, check_writable
 from morrow._core.messages import MorrowError, require
 from morrow._io.grids import GEOTIFF_ENDINGS, NETCDF_ENDINGS, is_grid
 from morrow._io.layout import History
+from morrow._tables.escaping import escape_frame
 
 Pieces = Iterable[pd.DataFrame]
 Sheets = Mapping[str, pd.DataFrame]  # by name; those that follow the first in a workbook
@@ -112,7 +113,7 @@ def _csv(pieces: Pieces, path: Path) -> None:
 
 def _stream_csv(pieces: Pieces, file: TextIO) -> None:
     for count, piece in enumerate(pieces):
-        piece.to_csv(_LineFeeds(file), index=False, header=count == 0, lineterminator="\r\n")
+        escape_frame(piece).to_csv(_LineFeeds(file), index=False, header=count == 0, lineterminator="\r\n")
 
 
 class _LineFeeds(io.TextIOBase):

@@ -15,6 +15,7 @@ from typing import Any
 from morrow._core.messages import MorrowError
 from morrow._server.page.calls import SECONDS, Calls
 from morrow._server.page.form import Order
+from morrow._tables.escaping import escape
 
 MOST_RUNNING = 4
 _LONGEST_NAME = 40  # letters of up to 4 bytes, with room for an output's ending
@@ -132,7 +133,7 @@ class Jobs:
             (files / name).hardlink_to(self.uploads[table])
         else:
             with (files / name).open("w", encoding="utf-8", newline="") as file:
-                csv.writer(file).writerows(table)
+                csv.writer(file).writerows(map(escape, row) for row in table)
         return name
 
     def stop_all(self) -> None:
