@@ -96,6 +96,20 @@ def test_ragged_series_share_their_dates_and_a_closed_one_counts_as_zero():
     assert forecast.query("rollup == 'total'")["mean"].sum() == pytest.approx(expected, rel=0.15)
 
 
+@pytest.mark.parametrize(
+    ("freq", "absent", "horizon", "total"),
+    [("D", 4, 3, 300), ("h", 72, 2, 300), ("MS", 2, 1, 300), ("D", 40, 3, 200), ("D", 40, 60, 200)],
+)
+def test_whether_a_series_is_late_or_closed_does_not_depend_on_the_horizon(freq, absent, horizon, total):
+    times = pd.date_range("2000", periods=300, freq=freq)
+    table = pd.concat(
+        pd.DataFrame({"store": store, "ds": times[: 300 - lag], "y": 100.0})
+        for store, lag in (("a", 0), ("b", 0), ("c", absent))
+    )
+    forecast = morrow.forecast(table, horizon, hierarchy="store", model="naive", progress=False)
+    np.testing.assert_allclose(forecast.query("rollup == 'total'")["mean"], total)
+
+
 def test_a_backtest_scores_each_level_without_seeing_ahead():
     def run(table):
         return morrow.backtest(table, 7, hierarchy=HIERARCHY, windows=3, **QUICK)

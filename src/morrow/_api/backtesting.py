@@ -155,7 +155,7 @@ def backtest(
     history = read_like(like, data, reading, fitting)
     reading, panel = like.reading_with(reading) if like else reading, history.panel
     steps, skipped = steps_in(horizon, panel), steps_in(gap, panel, "gap", low=0)
-    history = rolled_up(ending_together(history, skipped + steps))
+    history = rolled_up(ending_together(history))
     panel = history.panel
     origins = _origins(panel, skipped, steps, windows, step, cutoffs)
     history = history if like else history.seasoned(fitting.season, panel.until(origins[0]))

@@ -120,7 +120,7 @@ def planned(
     history: History, future: Any, request: PredictRequest, fitted: int, reading: ReadOptions
 ) -> History:
     """`history` with the known covariates of the steps ahead. Only the items asked for need any."""
-    history = ending_together(history, fitted)
+    history = ending_together(history)
     panel = history.panel
     if request.items is not None and panel.groups is None and not panel.schema.hierarchy:
         history = replace(
@@ -259,7 +259,7 @@ def _show(
 
         forecaster = state.forecaster
         ahead = replace(request, horizon=request.reach(forecaster.horizon) - request.gap)
-        own = rolled_up(ending_together(actual, forecaster.horizon))
+        own = rolled_up(ending_together(actual))
         assessment = assess(forecaster, own, ahead, order.total, refit, lambda x: tell([x], order.progress))
         if order.override is not None:  # the page's components show it
             asked = prepared(history, order, forecaster.horizon, state.reading_with(ReadOptions()))[1]

@@ -152,7 +152,7 @@ class Job:
         self, output: Location | None = None, resume: bool = False, keep_history: bool = True
     ) -> ModelState:
         request, history, interrupt = self._remaining(), self.histories[0], threading.Event()
-        whole = rolled_up(ending_together(replace(history, notes=[]), request.horizon))
+        whole = rolled_up(ending_together(replace(history, notes=[])))
         with (
             checkpoint_folder(output, resume, request, self.histories, interrupt) as folder,
             interruptible(interrupt),

@@ -65,7 +65,7 @@ def newer_rows(state: ModelState, data: Any, reading: ReadOptions, events: Any) 
 
 
 def deliver_anomalies(forecaster: Forecaster, history: History, since: int, rate: float, order: Order) -> Any:
-    history = ending_together(history, forecaster.horizon)
+    history = ending_together(history)
     if order.future is not None:
         history = with_future(history, order.future, forecaster.horizon, forecaster.horizon)
     history = rolled_up(history)

@@ -16,7 +16,7 @@ class Rollup:
     Attributes:
         sums: [aggregates, series]; 1 where a series is part of an aggregate.
         level: [items]; each one's position in `levels`, whose first is the series'.
-        closed: [series]; the tick from which one is zero for good, or the largest integer.
+        closed: [series]; the tick after which one is known to be zero for good, or the largest integer.
         fingerprint: Of the items' ids, in order.
     """
 

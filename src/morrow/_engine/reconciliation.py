@@ -98,7 +98,7 @@ class Reconciler:
         assert rollup
         shape, count = (panel.items, panel.channels, -1), rollup.series
         base, spread = filled(forecast.mean).reshape(shape), _spread(forecast).reshape(shape[:2])
-        bottom, gone = base[:count].copy(), rollup.closed < windows.ticks(0, 1)[0, 0] - base.shape[2]
+        bottom, gone = base[:count].copy(), rollup.closed < windows.ticks(0, 1)[0, 0]
         if self.method != "bottom-up":  # a running total that was moved might fall
             spread[:count] *= ~is_cumulative(windows[: count * panel.channels].history(_TOTAL_STEPS)).reshape(
                 count, -1

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from morrow._core.calendar import DAY_SECONDS
 from morrow._core.files import missing_array
 from morrow._core.messages import MorrowError, Note
 from morrow._core.options import ReadOptions
@@ -23,6 +24,9 @@ from morrow._tables.words import plain
 SERIES, TOTAL = "series", "total"
 MAX_LEVELS = 64
 _MOST_FILLED = 0.25  # of an aggregate's parts; with more of them missing, so is the sum
+_LATE_DAYS = 21  # a series with no rows for longer than this, and than _LATE_STEPS, has closed
+_LATE_STEPS = 2
+_LATE_COUNTS = 7  # where time is a count
 _NEVER = np.iinfo(np.int64).max
 
 Chains = tuple[tuple[str, ...], ...]
@@ -118,13 +122,28 @@ def _check_single(ids: pd.DataFrame, keys: list[str], column: str, fault: str, m
         raise MorrowError(f"The column {column!r} {fault} {whose}: {first!r} and {second!r}. {mend}")
 
 
-def ending_together(source: History, horizon: int) -> History:
-    """A series that ends at most `horizon` steps early gets a gap up to the common end."""
+def ending_together(source: History) -> History:
+    """`source` with a gap up to the common end in each series of a hierarchy whose rows are only late."""
     panel = source.panel
     early = panel.ends.max() - panel.ends
-    if not panel.schema.hierarchy or not (late := (early > 0) & (early <= horizon)).any():
+    if not panel.schema.hierarchy or not early.any():
         return source
+    late = early <= _longest_delays(panel)
     return replace(source, panel=_padded(panel, panel.lengths + early * late, 0))
+
+
+def _longest_delays(panel: Panel) -> np.ndarray:
+    """[items]: how many steps each may end early and be late, not closed. At least its own longest gap."""
+    calendar = panel.calendar
+    delays = np.full(panel.items, _LATE_COUNTS)
+    if seconds := calendar.step_seconds:
+        days = max(1, seconds / DAY_SECONDS)
+        delays[:] = max(_LATE_STEPS, int(_LATE_DAYS * calendar.steps_per_day / days))
+    for item in np.flatnonzero(panel.ends + delays < panel.ends.max()):
+        values = panel.targets[panel.offsets[item] :][: panel.lengths[item]]
+        observed = np.flatnonzero(~np.isnan(values).all(axis=(1, 2)))
+        delays[item] = np.diff(observed).max(initial=delays[item])
+    return delays
 
 
 def rolled_up(source: History) -> History:
@@ -137,6 +156,7 @@ def rolled_up(source: History) -> History:
     assert isinstance(layout, TableLayout)
     end, count = panel.ends.max(), panel.items
     closed = np.where(panel.ends < end, panel.ends, _NEVER)
+    known_closed = np.where(panel.ends < end, panel.ends + _longest_delays(panel), _NEVER)
     if len(ended := np.flatnonzero(closed < _NEVER)):
         names = source.names(Windows.last(panel)[ended * panel.channels])
         notes.append(
@@ -177,7 +197,7 @@ def rolled_up(source: History) -> History:
     )
     every[name] = pd.Index(levels).array.take(level)
     fingerprint = hashlib.sha256(ids.to_csv(index=False, lineterminator="\n").encode()).hexdigest()[:16]
-    rollup = Rollup(vstack(blocks, format="csr"), level, tuple(levels), closed, fingerprint)
+    rollup = Rollup(vstack(blocks, format="csr"), level, tuple(levels), known_closed, fingerprint)
     layout = replace(
         layout, ids=every, anchor_of=np.zeros(len(every), np.int64), unfinished=None, regions=None
     )
