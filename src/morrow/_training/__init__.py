@@ -4,9 +4,13 @@ import multiprocessing
 import os
 import sys
 
+forked = False  # whether this process is a fork, in which OpenMP must keep to one thread
+
 
 def _leave_inherited_threads() -> None:
-    """A fork copies torch's OpenMP pool without its threads, and any parallel work would wait for them."""
+    """A fork copies OpenMP's pool without its threads, and any parallel work would wait for them."""
+    global forked
+    forked = True
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)
 

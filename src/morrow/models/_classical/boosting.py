@@ -4,12 +4,14 @@ So a model file holds only numbers, and a forecast can be exported.
 """
 
 import os
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from morrow import _training
 from morrow._core.arrays import Array, double, namespace, picked, placed_like
 from morrow._core.messages import MorrowError
 from morrow._training.run import Budget
@@ -28,7 +30,6 @@ _SETTINGS = {
     "deterministic": True,
     "force_col_wise": True,
     "verbosity": -1,
-    "num_threads": max(1, (os.cpu_count() or 1) // 2),  # with every core, one busy core stalls them all
 }
 
 Examples = tuple[np.ndarray, np.ndarray]  # rows [n, features] without NaN, and targets [n]
@@ -95,10 +96,27 @@ def _nodes(node: dict[str, Any], place: int) -> Iterator[tuple[int, dict[str, An
         yield from _nodes(node["right_child"], 2 * place + 1)
 
 
+def count_threads() -> int:
+    """How many threads LightGBM may use: OMP_NUM_THREADS, or else half the cores open to this process.
+
+    On macOS, torch and LightGBM each load a copy of OpenMP, and threads of the later copy crash. So torch is
+    loaded first, and LightGBM starts none (https://github.com/pytorch/pytorch/issues/191933).
+    """
+    if _training.forked or sys.platform == "darwin":
+        return 1
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if asked.isdecimal() and int(asked):
+        return int(asked)
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return max(1, cores // 2)  # with every core, one busy core stalls them all
+
+
 def boost(
     training: Examples, held: Examples | None, settings: Mapping[str, Any], most: int, budget: Budget
 ) -> Dump:
     """From 1 to `most` trees: as many as there is time for, and as do best on `held`."""
+    if sys.platform == "darwin":
+        import torch  # noqa: F401 - see count_threads
     try:
         import lightgbm
     except OSError as error:
@@ -106,7 +124,7 @@ def boost(
             f"LightGBM cannot be loaded ({error}). On macOS, run: brew install libomp"
         ) from error
 
-    settings = _SETTINGS | dict(settings)
+    settings = _SETTINGS | {"num_threads": count_threads()} | dict(settings)
     data = lightgbm.Dataset(*training, params=settings)
     booster, losses = lightgbm.Booster(settings, data), list[float]()
     if held:
