@@ -170,6 +170,31 @@ def test_a_bad_body_is_told_why(client, verb, body, said):
 
 
 @pytest.mark.parametrize(
+    "body",
+    [
+        {"data": [{"a": 1, "b": "]"}] * (bodies.MOST_ROWS + 1)},
+        {"time": '\\"\\', "future": [[]] * (bodies.MOST_ROWS + 1)},
+        {"ids": [1] * (bodies.MOST_ROWS + 1)},
+        {"ids": [[1] * (bodies.MOST_ROWS + 1)]},
+        {"data": [[[{}] * 6] * 1000] * 100},
+        dict.fromkeys(range(bodies.MOST_ROWS + 1)),
+    ],
+    ids=["rows", "after escapes", "ids", "one id", "nested", "arguments"],
+)
+def test_too_many_rows_are_refused_before_they_are_parsed(body, monkeypatch):
+    monkeypatch.setattr(bodies.Forecast, "model_validate_json", None)
+    with pytest.raises(morrow.MorrowError, match="up to 100,000 rows"):
+        bodies.Forecast.of(json.dumps(body).encode())
+
+
+def test_the_most_rows_are_taken_whatever_their_texts_hold():
+    rows = [{"a": '\\",{[,', "b": 1}] * bodies.MOST_ROWS
+    ids = [1] * bodies.MOST_ROWS
+    body = bodies.Forecast.of(json.dumps({"data": rows, "ids": ids, "horizon": 1}).encode())
+    assert (body.data, body.ids) == (rows, ids)
+
+
+@pytest.mark.parametrize(
     ("model", "body", "cells"),
     [
         ("plain", {}, 3 * 6 * 5),

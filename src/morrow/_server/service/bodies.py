@@ -9,6 +9,7 @@ import zoneinfo
 from functools import cache
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from morrow._core.messages import MorrowError, unknown
@@ -20,6 +21,8 @@ MOST_CELLS = 5_000_000  # rows times columns, of such a table or of an answer
 MOST_PATHS = 10_000
 MOST_NAMES, LONGEST_TEXT = 1_000, 1_000
 TABLES = ("data", "future", "override", "events")
+_MOST_NESTED = (len(TABLES) + 1) * (MOST_ROWS + 1) + MOST_NAMES  # lists and objects, with `ids` as lists
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
 
 Text = Annotated[str, Field(max_length=LONGEST_TEXT)]
 Id = Text | int | float
@@ -81,6 +84,7 @@ class Body(BaseModel):
 
     @classmethod
     def of(cls, content: bytes) -> Self:
+        _check_lengths(content)
         try:
             return cls.model_validate_json(content.strip() or b"{}")
         except ValidationError as error:
@@ -137,6 +141,21 @@ VERBS: dict[str, type[Body]] = {
     "sample": Sample,
     "anomalies": Anomalies,
 }
+
+
+def _check_lengths(content: bytes) -> None:
+    """Refuse too long a list by its punctuation alone, since parsing takes 500 bytes for each row."""
+    unescaped = content.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = np.frombuffer(unescaped.translate(None, _NOT_STRUCTURE), np.uint8)
+    quotes = marks == ord('"')
+    marks = marks[~(quotes | np.logical_xor.accumulate(quotes))]  # those outside texts
+    opens = (marks == ord("[")) | (marks == ord("{"))
+    closes = (marks == ord("]")) | (marks == ord("}"))
+    depth = np.cumsum(opens.astype(np.int8) - closes, dtype=np.int8) + closes
+    # With all that lies deeper left out, the commas of one list or object are side by side.
+    too_long = any(b"," * MOST_ROWS in marks[depth <= level].tobytes() for level in (2, 3))
+    if too_long or opens.sum() > _MOST_NESTED:
+        raise MorrowError(f"The body is too large: a table or a list takes up to {MOST_ROWS:,} rows.")
 
 
 @cache
