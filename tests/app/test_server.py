@@ -5,6 +5,8 @@ import re
 import shlex
 import signal
 import socket
+import subprocess
+import sys
 import time
 from dataclasses import fields
 from pathlib import Path
@@ -19,6 +21,7 @@ from morrow._core.options import ReadOptions
 pytest.importorskip("fastapi")
 from morrow._server.page.form import CONTROLS, Answers
 from morrow._server.page.jobs import plain_name
+from morrow._server.page.routes import application
 
 pytestmark = pytest.mark.filterwarnings("ignore::morrow.MorrowWarning")
 SALES = morrow.example().to_csv(index=False).encode()
@@ -127,6 +130,28 @@ def test_another_site_is_refused(app):
     assert app.client.base_url.host == "127.0.0.1"
 
 
+def test_nothing_is_served_without_the_secret(app):
+    url = app.client.base_url
+    secret = url.path.strip("/")
+    key = app.start("read", data=app.upload(SALES, "sales.csv"))
+    routes = [("GET", ""), ("GET", "app.js"), ("GET", f"jobs/{key}"), ("DELETE", f"jobs/{key}")]
+    routes += [("POST", "uploads?name=a.csv"), ("POST", "examples/sales"), ("POST", "jobs")]
+    for prefix in ("/", f"/{secret[:-1]}/", f"/{secret}0/", "/é/"):
+        for method, path in routes:
+            answer = app.client.request(method, url.join(prefix + path))
+            assert answer.status_code == 403
+            assert secret not in answer.text
+    assert app.wait(key)["state"] == "done"
+
+
+def test_the_browsers_command_line_holds_a_ticket_that_works_once():
+    client = pytest.importorskip("fastapi.testclient").TestClient
+    client = client(application(8000, "secret", "ticket"), base_url="http://127.0.0.1:8000")
+    page = client.get("/ticket/")
+    assert (page.status_code, page.url.path) == (200, "/secret/")
+    assert client.get("/ticket/").status_code == 403
+
+
 def test_no_request_can_name_a_file(app, tmp_path):
     (secret := tmp_path / "secret.csv").write_bytes(SALES)
     data = app.upload(SALES, str(secret))
@@ -166,8 +191,8 @@ def test_an_upload_is_never_imported(app):
 def test_an_upload_past_the_limit_is_refused_before_it_is_sent(app):
     url = app.client.base_url
     with socket.create_connection((url.host, url.port)) as line:
-        head = f"POST /uploads?name=a HTTP/1.1\r\nHost: {url.host}:{url.port}\r\nContent-Length: {3 * 10**9}"
-        line.sendall(f"{head}\r\n\r\n".encode())
+        head = f"POST {url.path}uploads?name=a HTTP/1.1\r\nHost: {url.host}:{url.port}"
+        line.sendall(f"{head}\r\nContent-Length: {3 * 10**9}\r\n\r\n".encode())
         assert line.recv(12) == b"HTTP/1.1 413"
     assert app.client.post("/uploads?name=a", content=iter([b"a"])).status_code == 411
 
@@ -195,6 +220,19 @@ def test_no_worker_outlives_the_app_nor_any_upload_its_exit(own_app, ending):
     while Path(f"/proc/{worker}/cwd").exists():
         time.sleep(0.1)
     assert not list(own_app.folder.rglob("*.morrow"))
+
+
+def test_a_worker_waits_for_the_app_on_another_descriptor_than_standard_input():
+    """On Windows, a pending read of standard input hangs the import of SciPy."""
+    code = (
+        "import os, time; from morrow._server.page.worker import _watch_the_app; _watch_the_app(); "
+        "print(os.read(0, 1), flush=True); time.sleep(600)"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", code], **pipes) as worker:
+        assert worker.stdout.readline() == "b''\n"
+        assert worker.poll() is None
+    assert worker.returncode == 1
 
 
 def test_a_port_in_use_is_named(app, capsys):

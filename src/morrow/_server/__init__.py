@@ -10,6 +10,7 @@ import threading
 import webbrowser
 from collections.abc import Sequence
 from contextlib import suppress
+from secrets import token_hex
 from urllib.parse import quote
 
 from morrow._core.files import Location
@@ -23,6 +24,8 @@ _IDLE_SECONDS = 75  # longer than a proxy keeps a connection, which would otherw
 def app(*, port: int | None = None, browser: bool = True) -> None:
     """Serve a page to forecast on, to this computer alone, until Ctrl-C. It needs the `app` extra.
 
+    The address that is printed holds a secret, which is new at each start. Nothing is served without it.
+
     Args:
         port: By default any that is free.
         browser: Whether to open the page in the usual browser.
@@ -32,17 +35,18 @@ def app(*, port: int | None = None, browser: bool = True) -> None:
     from morrow._server.page.routes import application
 
     with _listener(_LOOPBACK, port or 0) as listener:
-        address = f"http://{_LOOPBACK}:{listener.getsockname()[1]}/"
-        server = uvicorn.Server(
-            uvicorn.Config(
-                application(listener.getsockname()[1]), log_level="warning", timeout_graceful_shutdown=2
-            )
-        )
+        port = listener.getsockname()[1]
+        secret = token_hex(24)
+        ticket = token_hex(24)
+        page = application(port, secret, ticket)
+        server = uvicorn.Server(uvicorn.Config(page, log_level="warning", timeout_graceful_shutdown=2))
         if hasattr(signal, "SIGHUP") and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGHUP, server.handle_exit)  # closing the terminal removes the uploads too
-        print(f"Morrow is at {address} Keep this window open; Ctrl-C stops it.", file=sys.stderr, flush=True)
+        origin = f"http://{_LOOPBACK}:{port}"
+        text = f"Morrow is at {origin}/{secret}/ Keep this window open; Ctrl-C stops it."
+        print(text, file=sys.stderr, flush=True)
         if browser:  # a text browser would not return
-            threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+            threading.Thread(target=webbrowser.open, args=[f"{origin}/{ticket}/"], daemon=True).start()
         try:
             server.run([listener])
         except KeyboardInterrupt:  # raised again once the server has stopped

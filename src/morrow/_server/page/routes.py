@@ -1,5 +1,6 @@
-"""The app's routes, and the guard that keeps other sites from them."""
+"""The app's routes, and the guard that keeps other sites and other users from them."""
 
+import hmac
 import shutil
 import tempfile
 import zoneinfo
@@ -11,9 +12,9 @@ from typing import Any, Literal
 
 import holidays
 import jinja2
-from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi import APIRouter, FastAPI, HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import FileResponse, HTMLResponse, JSONResponse, PlainTextResponse
+from fastapi.responses import FileResponse, HTMLResponse, JSONResponse, PlainTextResponse, RedirectResponse
 from holidays.registry import COUNTRIES
 from starlette.requests import ClientDisconnect
 
@@ -33,8 +34,12 @@ _HEADERS = {
 }
 
 
-def application(port: int) -> FastAPI:
-    """Everything that it is given is removed when it stops."""
+def application(port: int, secret: str, ticket: str) -> FastAPI:
+    """The app, with every route under /`secret`/. Everything that it is given is removed when it stops.
+
+    A cookie would be sent to every other port of this computer too. /`ticket`/ redirects to the secret once:
+    it is for the browser's command line, which other users can see.
+    """
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -48,9 +53,16 @@ def application(port: int) -> FastAPI:
     app, jobs, page = FastAPI(lifespan=lifespan, openapi_url=None), Jobs(Path()), _page()
     hosts = {f"{name}:{port}".removesuffix(":80") for name in ("127.0.0.1", "localhost")}
 
+    routes = APIRouter(prefix=f"/{secret}")
+    tickets = [ticket]
+
     @app.middleware("http")
     async def guard(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
-        response = _refusal(request, hosts) or await answer(request)
+        if any(_begins_with(request, one) for one in tickets):
+            tickets.clear()
+            response: Response = RedirectResponse(f"/{secret}/", 303)
+        else:
+            response = _refusal(request, hosts, secret) or await answer(request)
         response.headers.update(_HEADERS)
         return response
 
@@ -64,21 +76,21 @@ def application(port: int) -> FastAPI:
         asked = [name for name in first["loc"] if name in CONTROLS]
         return JSONResponse({"error": {"cause": f"{first['msg']}.", "options": asked}}, 422)
 
-    @app.get("/")
+    @routes.get("/")
     async def index() -> Response:
         return HTMLResponse(page, headers={"Content-Security-Policy": _POLICY})
 
-    @app.get("/app.css")
+    @routes.get("/app.css")
     async def style() -> Response:
         return Response(
             _text("_report/templates/base.css") + _text("_server/page/static/app.css"), media_type="text/css"
         )
 
-    @app.get("/{name}.js")
+    @routes.get("/{name}.js")
     async def script(name: Literal["app", "controls"]) -> Response:
         return Response(_text(f"_server/page/static/{name}.js"), media_type="text/javascript")
 
-    @app.post("/uploads")
+    @routes.post("/uploads")
     async def upload(request: Request, name: str) -> dict[str, str]:
         """The body is the file. The guard has seen to its size."""
         key, path = jobs.place(name)
@@ -94,18 +106,18 @@ def application(port: int) -> FastAPI:
         jobs.uploads[key] = path
         return {"key": key, "name": path.name}
 
-    @app.post("/examples/{name}")
+    @routes.post("/examples/{name}")
     def example(name: Literal["sales", "plan", "city"]) -> dict[str, str]:
         key, path = jobs.place("city.nc" if name == "city" else f"{name}.csv")
         morrow.example(name, output=path)
         jobs.uploads[key] = path
         return {"key": key, "name": path.name}
 
-    @app.post("/jobs")
+    @routes.post("/jobs")
     async def start(order: Order) -> dict[str, str]:
         return {"key": jobs.start(order)}
 
-    @app.get("/jobs/{key}")
+    @routes.get("/jobs/{key}")
     async def state(key: str) -> dict[str, Any]:
         if not (job := jobs.jobs.get(key)):
             return {"state": "unknown"}
@@ -116,12 +128,12 @@ def application(port: int) -> FastAPI:
             ]
         return state
 
-    @app.delete("/jobs/{key}", status_code=204)
+    @routes.delete("/jobs/{key}", status_code=204)
     async def stop(key: str) -> None:
         if job := jobs.jobs.get(key):
             job.stop()
 
-    @app.get("/jobs/{key}/{kind}")
+    @routes.get("/jobs/{key}/{kind}")
     async def download(key: str, kind: str, inline: bool = False) -> Response:
         """A result, or a table that was typed in and that the command needs."""
         job = jobs.jobs.get(key)
@@ -132,19 +144,30 @@ def application(port: int) -> FastAPI:
         headers = {"Content-Security-Policy": "frame-ancestors 'self'" if shown else "sandbox"}
         return FileResponse(job.folder / "files" / name, headers=headers, filename=None if shown else name)
 
+    app.include_router(routes)
     return app
 
 
-def _refusal(request: Request, hosts: set[str]) -> Response | None:
+def _begins_with(request: Request, secret: str) -> bool:
+    first = request.scope["raw_path"].removeprefix(b"/").partition(b"/")[0]
+    return hmac.compare_digest(first, secret.encode())
+
+
+def _refusal(request: Request, hosts: set[str], secret: str) -> Response | None:
     """`Host` defeats a name that was pointed at this computer, and `Origin` a page on another site."""
     host, origin = request.headers.get("host"), request.headers.get("origin")
     if host not in hosts or origin not in (None, f"http://{host}"):
         return PlainTextResponse("Only Morrow's own page may use this address.", 403)
+    if not _begins_with(request, secret):
+        cause = "Open the whole address that Morrow printed when it started. It is new each time."
+        if "text/html" in request.headers.get("accept", ""):
+            return PlainTextResponse(cause, 403)
+        return JSONResponse({"error": {"cause": cause, "options": []}}, 403)
     if request.method != "POST":
         return None
     if "transfer-encoding" in request.headers:  # with a length, the server reads no more than that
         return PlainTextResponse("Give the length of the body.", 411)
-    most = MOST_BYTES if request.url.path == "/uploads" else _MOST_ORDER_BYTES
+    most = MOST_BYTES if request.url.path == f"/{secret}/uploads" else _MOST_ORDER_BYTES
     if int(request.headers.get("content-length", 0)) > most:
         return JSONResponse({"error": {"cause": f"The limit is {most // 10**6:,} MB.", "options": []}}, 413)
     return None

@@ -96,14 +96,26 @@ def outcome(verb: str, data: str | None, saved: str | None, options: dict[str, A
     return found | {"sheets": _sheets(data)}
 
 
-def _leave_with_the_app() -> None:
-    os.read(sys.stdin.fileno(), 1)  # it returns when the app's end of the pipe closes
-    os._exit(1)
+def _watch_the_app() -> None:
+    """End this process when the app's end of standard input closes.
+
+    The pipe is first moved off descriptor 0. On Windows, loading SciPy inspects that descriptor, and hangs
+    while another thread reads it (https://github.com/numpy/numpy/issues/24290).
+    """
+    pipe = os.dup(0)
+    with Path(os.devnull).open("rb") as empty:
+        os.dup2(empty.fileno(), 0)
+
+    def wait() -> None:
+        os.read(pipe, 1)
+        os._exit(1)
+
+    threading.Thread(target=wait, daemon=True).start()
 
 
 if __name__ == "__main__":
     order = json.loads(sys.stdin.readline())
-    threading.Thread(target=_leave_with_the_app, daemon=True).start()
+    _watch_the_app()
     with redirect_stdout(sys.stderr):
         document = outcome(**order)
     print(json.dumps(document))

@@ -95,7 +95,7 @@ async function uploaded(input) {
   const most = +document.body.dataset.mostBytes;
   if (chosen.size > most) throw { cause: `${chosen.name} is over the limit of ${most / 1e9} GB.`, options: [] };
   showWork({ stage: `Copying ${chosen.name}`, copying: true });
-  const key = known(await call("POST", `/uploads?${new URLSearchParams({ name: chosen.name })}`, chosen));
+  const key = known(await call("POST", `uploads?${new URLSearchParams({ name: chosen.name })}`, chosen));
   input.value = ""; // or choosing the same file again, once it is corrected, would do nothing
   showWork(null);
   return key;
@@ -199,11 +199,11 @@ function showWork(job) {
 
 async function start(verb) {
   withdraw();
-  if (followed) await call("DELETE", `/jobs/${followed}`);
+  if (followed) await call("DELETE", `jobs/${followed}`);
   const { total, horizon } = order.answers;
   const answers = { ...order.answers, total: total === "all" ? horizon : total };
   const asking = asked(verb);
-  const { key } = await call("POST", "/jobs", JSON.stringify({ ...order, answers, verb }));
+  const { key } = await call("POST", "jobs", JSON.stringify({ ...order, answers, verb }));
   jobs[verb] = { key, asked: asking };
   remember();
   await follow(jobs[verb]);
@@ -221,7 +221,7 @@ async function forecast() {
 async function follow({ key, asked: asking }) {
   followed = key;
   let job;
-  while ((job = await call("GET", `/jobs/${key}`)).state === "running" && followed === key) {
+  while ((job = await call("GET", `jobs/${key}`)).state === "running" && followed === key) {
     showWork(job);
     await new Promise((resolve) => setTimeout(resolve, POLL_MILLISECONDS));
   }
@@ -242,7 +242,7 @@ async function follow({ key, asked: asking }) {
 }
 
 function showResult(key, result) {
-  const link = (kind, words) => element("a", { className: "button", href: `/jobs/${key}/${kind}`, download: "" }, words);
+  const link = (kind, words) => element("a", { className: "button", href: `jobs/${key}/${kind}`, download: "" }, words);
   const { typed } = result;
   const print = element("button", { type: "button", onclick: () => part("iframe").contentWindow.print() }, "Print");
   const kinds = Object.keys(DOWNLOADS).filter((kind) => kind in result.files);
@@ -250,14 +250,14 @@ function showResult(key, result) {
   part(".remarks").textContent = result.remarks.join(" ");
   part("#command").textContent = result.command;
   part("#python").textContent = result.python;
-  part("iframe").contentWindow.location.replace(`/jobs/${key}/report?inline=true`);
+  part("iframe").contentWindow.location.replace(`jobs/${key}/report?inline=true`);
   part("#result").hidden = false;
   part("#result h2").focus({ preventScroll: true });
 }
 
 async function resume() {
   const kept = JSON.parse(localStorage.getItem("morrow"));
-  if (!kept?.jobs.read || (await call("GET", `/jobs/${kept.jobs.read.key}`)).state === "unknown") return;
+  if (!kept?.jobs.read || (await call("GET", `jobs/${kept.jobs.read.key}`)).state === "unknown") return;
   ({ order, file, jobs } = kept);
   if (file.found) showUnderstanding(file.found);
   if (!isRead()) await follow(jobs.read);
@@ -275,7 +275,7 @@ document.addEventListener("click", ({ target }) => {
   if (target.matches(".remove")) control.dispatchEvent(new Event("change", { bubbles: true }));
 });
 for (const button of document.querySelectorAll("[data-example]")) {
-  const example = async (name) => known(await call("POST", `/examples/${name}`));
+  const example = async (name) => known(await call("POST", `examples/${name}`));
   const { example: name } = button.dataset;
   const plan = async () => (name === "sales" ? [{ known: ["promo"] }, { future: await example("plan") }] : []);
   button.onclick = () => attempt(async () => begin(await example(name), ...(await plan())));
@@ -293,7 +293,7 @@ for (const type of ["dragover", "dragleave", "drop"]) {
   });
 }
 part("#go").onclick = () => attempt(forecast, forecast);
-part("#working button").onclick = () => attempt(() => call("DELETE", `/jobs/${followed}`));
+part("#working button").onclick = () => attempt(() => call("DELETE", `jobs/${followed}`));
 part("iframe").onload = ({ target }) => {
   const { body } = target.contentDocument;
   const fit = () => (target.style.height = `${body.offsetHeight + 2}px`);
