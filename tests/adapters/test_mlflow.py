@@ -118,6 +118,58 @@ def test_no_rows_forecast_the_stored_history_and_a_grid_comes_as_rows(tmp_path):
     assert rows["mean"].tolist() == model.forecast().trips_mean.values.ravel().tolist()
 
 
+def served_csv(model, rows, folder, **options):
+    """What `mlflow models serve` answers to `rows` as CSV."""
+    from mlflow.pyfunc import scoring_server
+
+    flavor.save_model(model, folder / "model", pip_requirements=[], **options)
+    loaded = mlflow.pyfunc.load_model(folder / "model")
+    schema = loaded.metadata.get_input_schema()
+    reply = scoring_server.invocations(rows.to_csv(index=False), "text/csv", loaded, schema)
+    return loaded, pd.DataFrame(json.loads(reply.response)["predictions"])
+
+
+def renamed(rows, stores):
+    return rows.assign(store=rows["store"].map(dict(zip(SALES["store"].unique(), stores, strict=True))))
+
+
+@pytest.mark.parametrize(
+    ("fitted", "sent", "history"),
+    [
+        (["007", "012", "1e3"], ["007", "013", "7"], True),
+        (["a", "b", "c"], ["007", "012", "1.10"], False),
+        (["EU", "NA", "SA"], ["EU", "NA", "SA"], True),
+        ([7, 12, 13], [7, 12, 14], True),
+    ],
+)
+def test_a_csv_request_keeps_its_ids(fitted, sent, history, tmp_path):
+    model = morrow.fit(renamed(SALES, fitted), 7, model="arx", id="store", **ROLES)
+    rows = renamed(pd.concat([SALES, PLAN]), sent)
+    loaded, found = served_csv(model, rows, tmp_path, history=history)
+    expected = model.forecast(rows)
+    assert found["store"].tolist() == expected["store"].tolist()
+    assert found["mean"].tolist() == pytest.approx(expected["mean"].tolist())
+    if history:
+        plan = renamed(PLAN, fitted)
+        pd.testing.assert_frame_equal(loaded.predict(plan), model.forecast(future=plan))
+
+
+def test_a_csv_request_keeps_its_categories_and_no_rows_still_forecast_the_stored_history(tmp_path):
+    rows = SALES.assign(kind=SALES["store"].map({"Harbour": "01", "Market": "02"}).fillna("1"))
+    roles = {"id": "store", "target": "sales", "static": "kind", "progress": False}
+    model = morrow.fit(rows, 7, model="linear", **roles)
+    loaded, found = served_csv(model, rows, tmp_path)
+    assert found["mean"].tolist() == pytest.approx(model.forecast()["mean"].tolist())
+    assert loaded.metadata.get_input_schema().input_dict()["kind"].type.name == "string"
+    pd.testing.assert_frame_equal(loaded.predict(pd.DataFrame()), model.forecast())
+
+
+def test_ids_that_became_numbers_are_refused(logged):
+    rows = renamed(pd.concat([SALES, PLAN]), [7, 12, 13])
+    with pytest.raises(MorrowError, match="arrived as numbers"):
+        mlflow.pyfunc.load_model(logged.model_uri).predict(rows)
+
+
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "mlflow", None)
     monkeypatch.delitem(sys.modules, flavor.__name__)

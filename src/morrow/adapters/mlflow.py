@@ -10,7 +10,7 @@ from contextlib import nullcontext
 from dataclasses import asdict
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 
@@ -20,6 +20,7 @@ from morrow._core.files import Location
 from morrow._core.messages import MorrowError, require
 from morrow._io.future import supplied
 from morrow._io.grids import is_grid
+from morrow._io.table_panel import TableLayout
 from morrow._storage.model_file import ModelState, describe
 
 __all__ = ["load_model", "log_model", "save_model"]
@@ -27,6 +28,8 @@ __all__ = ["load_model", "log_model", "save_model"]
 _mlflow: Any = require("mlflow", "mlflow", "morrow.adapters.mlflow")
 FLAVOR_NAME = "morrow"
 _FILE = "model.morrow"
+_TEXT = ("string", "empty")
+_READ_AS_EMPTY = ("NA", "N/A", "n/a", "None", "null", "NULL", "nan", "NaN")  # by MLflow, in a CSV request
 _PARAMS = (
     "model", "horizon", "context", "quantiles", "time", "id", "target", "known", "past", "static",
     "hierarchy", "holidays", "bounds", "freq", "seasons", "series", "start", "end",
@@ -77,9 +80,9 @@ def save_model(
     described = options.pop("mlflow_model", None) or _mlflow.models.Model()
     described.add_flavor(FLAVOR_NAME, data=f"data/{_FILE}", morrow_version=metadata.version("morrow"))
     given = options.get("signature")
-    options["signature"] = _mlflow.models.ModelSignature(
-        given.inputs if given else None, given.outputs if given else None, _param_schema(fitted)
-    )
+    inputs = given.inputs if given and given.inputs else _input_schema(state, history)
+    outputs = given.outputs if given else None
+    options["signature"] = _mlflow.models.ModelSignature(inputs, outputs, _param_schema(fitted))
     if options.get("conda_env") is None and options.get("pip_requirements") is None:
         options["pip_requirements"] = [
             *_requirements(state),
@@ -122,8 +125,11 @@ class _PyFunc:
             data = pd.DataFrame(data)
         if isinstance(data, str | os.PathLike):  # whoever calls a served model must not reach its files
             raise MorrowError("predict takes rows, and not the name of a file. Give a pandas frame.")
-        schema, future = state_of(self._model).forecaster.template.schema, None
+        state = state_of(self._model)
+        schema = state.forecaster.template.schema
+        future = None
         if isinstance(data, pd.DataFrame):
+            data = _restore_labels(data, state)
             if data.empty:
                 data = None
             elif supplied(schema) and set(data) <= {*schema.ids, schema.time, *supplied(schema)}:
@@ -146,6 +152,59 @@ class _PyFunc:
 
 def _load_pyfunc(path: str) -> _PyFunc:
     return _PyFunc(load(path))
+
+
+def _find_labels(state: ModelState) -> dict[str, pd.Index]:
+    """The fitted values of each column of a table that holds text. Without history, no id is known."""
+    panel = state.forecaster.template
+    if panel.grid or state.forecaster.general:
+        return {}
+    labels = {name: pd.Index(values) for name, values in panel.schema.categories.items()}
+    labels |= {name: pd.Index([]) for name in panel.schema.ids}
+    if state.history:
+        ids = cast(TableLayout, state.history.layout).ids
+        labels |= {name: pd.Index(column.unique().tolist()) for name, column in ids.items()}
+    return {name: values for name, values in labels.items() if values.dropna().inferred_type in _TEXT}
+
+
+def _input_schema(state: ModelState, history: bool) -> Any:
+    """The model's columns if some hold text such as 007, which MLflow would read as a number; else None.
+
+    MLflow drops every column that a signature does not name, so there is none where it is not needed.
+    """
+    labels = _find_labels(state)
+    schema = state.forecaster.template.schema
+    numeric = any(pd.to_numeric(values, errors="coerce").notna().any() for values in labels.values())
+    if not (numeric or (labels and not (history and state.history))):
+        return None
+    names = [*schema.ids, schema.time, *schema.targets, *supplied(schema), *schema.past, *schema.static]
+    if schema.holidays and schema.holidays_by_series:
+        names.append(schema.holidays)
+    types = _mlflow.types.schema
+    return types.Schema(
+        [
+            types.ColSpec("string" if name in labels else types.AnyType(), name, required=False)
+            for name in dict.fromkeys(names)
+        ]
+    )
+
+
+def _restore_labels(data: pd.DataFrame, state: ModelState) -> pd.DataFrame:
+    """`data` with any label such as NA, which MLflow reads as an empty cell. Lost ids are refused."""
+    ids = state.forecaster.template.schema.ids
+    for name, labels in _find_labels(state).items():
+        if name not in data or data.empty:
+            continue
+        lost = labels[labels.isin(_READ_AS_EMPTY)]
+        if len(lost) == 1 and not labels.hasnans and data[name].hasnans:
+            data = data.assign(**{name: data[name].astype(object).fillna(lost[0])})
+        emptied = data[name].hasnans and not labels.hasnans
+        if name in ids and (emptied or (len(labels) and pd.api.types.is_numeric_dtype(data[name]))):
+            raise MorrowError(
+                f"The ids in {name!r} are text, but arrived as numbers or empty cells, as MLflow reads 007 "
+                "and NA in CSV. Send them as text, in JSON or in a frame."
+            )
+    return data
 
 
 def _param_schema(model: FittedModel) -> Any:
