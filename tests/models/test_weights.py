@@ -70,10 +70,31 @@ def refusal(action, match):
 
 
 def test_the_size_is_said_once_and_later_fits_need_no_network(hub, capsys):
-    first, requests = fit().forecast(), hub.requests
+    first = morrow.forecast(TABLE, 3, model="chronos-2")
+    requests = hub.requests
     assert "Downloading amazon/chronos-2, 0 MB" in capsys.readouterr().err
-    pd.testing.assert_frame_equal(fit().forecast(), first)
-    assert (hub.requests, capsys.readouterr().err) == (requests, "")
+    pd.testing.assert_frame_equal(morrow.forecast(TABLE, 3, model="chronos-2"), first)
+    assert hub.requests == requests
+    assert "Downloading" not in capsys.readouterr().err
+
+
+def test_a_download_without_progress_prints_nothing(hub, capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    fit()
+    assert hub.requests
+    assert capsys.readouterr() == ("", "")
+
+
+def test_weights_in_the_store_that_models_share_are_verified(hub):
+    expected = fit().forecast()
+    blob = next(hub.cache.rglob("model.safetensors")).resolve()
+    shared = hub.cache / "blobs" / "ab" / ("ab" * 32)  # named by its Xet hash
+    shared.parent.mkdir(parents=True)
+    blob.rename(shared)
+    blob.symlink_to(shared)
+    pd.testing.assert_frame_equal(fit().forecast(), expected)
+    shared.write_bytes(shared.read_bytes()[:-4] + b"\1\2\3\4")
+    assert f"and the file {shared}," in refusal(fit, "incomplete or damaged")
 
 
 def test_the_download_is_outside_the_time_limit(hub, monkeypatch):

@@ -1,5 +1,6 @@
 """What the verbs do alike: take shared options, check where they will write, and tell what was decided."""
 
+import functools
 import inspect
 import os
 import sys
@@ -15,7 +16,7 @@ import pandas as pd
 
 from morrow._api.staging import staged
 from morrow._core.files import Location, check_folder, check_outputs, lies_in
-from morrow._core.messages import COLLECTED, MorrowError, MorrowWarning, Note, unknown
+from morrow._core.messages import COLLECTED, QUIET, MorrowError, MorrowWarning, Note, unknown
 from morrow._core.options import FitOptions, ReadOptions, at_least, plain, whole_number
 from morrow._core.panel import Panel
 from morrow._core.policy import MAX_HORIZON
@@ -52,7 +53,10 @@ def takes(*groups: type, writes: str | None = None) -> Callable[[_Verb], _Verb]:
     """Let a verb take URLs, and show the groups' fields in place of `**options`, for `help`."""
 
     def annotate(local: _Verb) -> _Verb:
-        signature, verb = inspect.signature(local), cast(_Verb, staged(local, groups, writes))
+        signature, verb = (
+            inspect.signature(local),
+            cast(_Verb, _follow_progress(staged(local, groups, writes))),
+        )
         own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
         shared = [
             inspect.Parameter(entry.name, inspect.Parameter.KEYWORD_ONLY, default=entry.default)
@@ -64,6 +68,20 @@ def takes(*groups: type, writes: str | None = None) -> Callable[[_Verb], _Verb]:
         return verb
 
     return annotate
+
+
+def _follow_progress(verb: Callable[..., Any]) -> Callable[..., Any]:
+    """`verb`, with all that it calls silenced when it is given progress=False."""
+
+    @functools.wraps(verb)
+    def run(*positional: Any, **named: Any) -> Any:
+        token = QUIET.set(QUIET.get() or plain(named.get("progress")) is False)
+        try:
+            return verb(*positional, **named)
+        finally:
+            QUIET.reset(token)
+
+    return run
 
 
 def steps_in(horizon: Horizon, panel: Panel, name: str = "horizon", low: int = 1) -> int:
@@ -176,6 +194,7 @@ def write(pieces: Iterable[Any], output: Location | None, sheets: Sheets | None 
 
 def tell(notes: Iterable[Note], progress: bool | None = None) -> None:
     """Warnings are MorrowWarnings. Decisions go to standard error, unless `progress` is False."""
+    progress = False if QUIET.get() else progress
     if (collected := COLLECTED.get()) is not None:
         collected.extend(note for note in notes if note.warning or progress is not False)
         return

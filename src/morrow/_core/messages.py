@@ -88,6 +88,7 @@ class Note:
 
 
 COLLECTED = ContextVar[list[Note] | None]("notes", default=None)
+QUIET = ContextVar("quiet", default=False)  # whether the call under way was given progress=False
 
 
 @contextmanager
@@ -103,7 +104,7 @@ def collecting() -> Iterator[list[Note]]:
 @contextmanager
 def progress_bar(label: str, shown: bool | None) -> Iterator[Callable[[float, str], None]]:
     """Yield a function of the fraction done and a remark. With `shown=None` only a terminal gets a bar."""
-    if not (sys.stderr.isatty() if shown is None else shown):
+    if QUIET.get() or not (sys.stderr.isatty() if shown is None else shown):
         yield lambda fraction, remark: None
         return
     from rich.console import Console

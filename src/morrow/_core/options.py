@@ -157,7 +157,9 @@ class RunOptions:
     )
     seed: int = _option(0, "The seed of every random choice.")
     device: str = _option("auto", "auto, cpu, cuda or cuda:N.")
-    progress: bool | None = _option(None, "Show progress and decisions. Default: a bar only on a terminal.")
+    progress: bool | None = _option(
+        None, "False hides progress and decisions, but not warnings. Default: a bar only on a terminal."
+    )
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "device", device_name(self.device))

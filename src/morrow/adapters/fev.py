@@ -84,6 +84,7 @@ def _predicted(fitted: FittedModel, window: _Window, task: Any) -> dict[str, lis
         window.past,
         future=window.future if "known" in window.roles else None,
         quantiles=[0.5, *task.quantile_levels],
+        progress=False,
     )
     keys, records = window.future[["series", "time"]], {}
     for name, target in zip(task.target_columns, window.roles["target"], strict=True):

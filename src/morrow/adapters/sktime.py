@@ -140,7 +140,7 @@ class MorrowForecaster(_sktime.BaseForecaster):
         if self._covariates is not None:
             planned = self._covariates if X is None else X[self._covariates.columns]
             future = self._table(self._ahead(np.arange(1, model.horizon + 1)), x=planned)
-        result = model.forecast(self._past(), future=future, quantiles=levels).set_index(keys)
+        result = model.forecast(self._past(), future=future, quantiles=levels, progress=False).set_index(keys)
         wanted = self._table(self._ahead(self._steps(fh))).set_index(keys).index
         blocks = [result.loc[result["variable"] == name, outputs] for name in _names("y", self._history)]
         index = self._index(fh.to_absolute_index(self.cutoff))

@@ -4,11 +4,12 @@ import hashlib
 import os
 import re
 import sys
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from morrow._core.messages import MorrowError
+from morrow._core.messages import QUIET, MorrowError
 
 CONFIG, TENSORS = "config.json", "model.safetensors"
 OVERRIDE = "MORROW_WEIGHTS"
@@ -41,8 +42,8 @@ class Weights:
             found = cls(folder, _digest(file, file.stat().st_size, file.stat().st_mtime_ns), cache)
         except OSError as error:
             raise MorrowError(f"Cannot read {file}: {error.strerror}. Check its permissions.") from error
-        if cache and re.fullmatch("[0-9a-f]{64}", file.name) and file.name != found.sha256:
-            raise found.damaged()  # the Hub's cache names a large file by the digest that it should have
+        if cache and _expected_digest(folder / TENSORS, cache) not in (None, found.sha256):
+            raise found.damaged()
         if sha256 and sha256.lower() != found.sha256:
             raise MorrowError(
                 f"The weights in {folder} have the SHA-256 {found.sha256}, and this model needs {sha256}: "
@@ -52,9 +53,11 @@ class Weights:
 
     def damaged(self) -> MorrowError:
         if self.cache:  # a snapshot holds only links, and the Hub would link the same damaged files again
+            file = (self.folder / TENSORS).resolve()
+            shared = "" if file.is_relative_to(self.cache.resolve()) else f" and the file {file}"
             return MorrowError(
-                f"The download of the weights is incomplete or damaged. Delete the folder {self.cache}, "
-                "and run again while connected to the network."
+                f"The download of the weights is incomplete or damaged. Delete the folder {self.cache}"
+                f"{shared}, and run again while connected to the network."
             )
         return MorrowError(
             f"The weights in {self.folder} are incomplete or damaged, or are another model's. "
@@ -68,6 +71,16 @@ def folder_named(source: str) -> Path:
 
 def is_hub_name(source: str) -> bool:
     return bool(_HUB_NAME.fullmatch(source)) and not os.path.isdir(source)  # noqa: PTH112
+
+
+def _expected_digest(link: Path, cache: Path) -> str | None:
+    """The SHA-256 by which the Hub names a large file among a model's own blobs, if `link` leads to one.
+
+    That blob may be a link in turn, to the store that all models share, whose names are other hashes.
+    """
+    blob = link.parent / link.readlink() if link.is_symlink() else link
+    named = blob.parent.resolve() == (cache / "blobs").resolve() and re.fullmatch("[0-9a-f]{64}", blob.name)
+    return blob.name if named else None
 
 
 @lru_cache(maxsize=8)
@@ -84,10 +97,12 @@ def _snapshot(name: str, revision: str | None) -> Path:
     try:
         files = [hub.try_to_load_from_cache(name, file, revision=revision) for file in (CONFIG, TENSORS)]
         if not all(isinstance(file, str) for file in files):
-            size = hub.get_hf_file_metadata(hub.hf_hub_url(name, TENSORS, revision=revision)).size or 0
-            text = f"Downloading {name}, {size / 1e6:,.0f} MB, into {hub.constants.HF_HUB_CACHE}."
-            print(f"{text} This happens once.", file=sys.stderr, flush=True)
-            files = [hub.hf_hub_download(name, file, revision=revision) for file in (CONFIG, TENSORS)]
+            if not QUIET.get():
+                size = hub.get_hf_file_metadata(hub.hf_hub_url(name, TENSORS, revision=revision)).size or 0
+                text = f"Downloading {name}, {size / 1e6:,.0f} MB, into {hub.constants.HF_HUB_CACHE}."
+                print(f"{text} This happens once.", file=sys.stderr, flush=True)
+            with hub.utils.disable_progress_bars() if QUIET.get() else nullcontext():
+                files = [hub.hf_hub_download(name, file, revision=revision) for file in (CONFIG, TENSORS)]
     except Exception as error:  # the errors of the Hub's HTTP clients have no other class in common
         cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
         raise MorrowError(
