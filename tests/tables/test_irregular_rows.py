@@ -75,3 +75,31 @@ def test_rows_without_a_time(read):
     assert any(note.warning for note in table.notes)
     with pytest.raises(MorrowError, match="10 row"):
         read(frame.assign(date=frame["date"].mask(frame.index < 10)))
+
+
+@pytest.mark.parametrize("stray", ["1970-01-01", "1900-01-01", "0001-01-01", "2042-03-05", "9999-12-31"])
+@pytest.mark.parametrize(
+    ("freq", "options"), [("D", {}), ("h", {}), ("D", {"freq": "D", "aggregate": "sum"})]
+)
+def test_a_date_far_from_the_rest_is_named_and_left_out(read_text, stray, freq, options):
+    times = pd.date_range("2024-01-01", periods=60, freq=freq)
+    rows = [f"{time},1\n" for time in times]
+    table = read_text("".join(["when,y\n", *rows[:9], f"{stray} 00:00:00,1\n", *rows[9:]]), **options)
+    assert list(table.times) == list(times)
+    assert any(note.warning and stray in note.text for note in table.notes)
+
+
+@pytest.mark.parametrize(("first", "step"), [(45292, 1), (1704067200, 86400), (20240101, 1)])
+def test_zero_among_dates_that_are_numbers_is_no_date(read, first, step):
+    table = read(pd.DataFrame({"date": [0, *(first + step * np.arange(30))], "y": 1.5}))
+    assert list(table.times) == list(pd.date_range("2024-01-01", periods=30))
+
+
+def test_many_far_dates_are_refused_and_long_gaps_are_kept(read):
+    days = pd.date_range("2024-01-01", periods=100)
+    with pytest.raises(MorrowError, match=r"20 row.*1970-01-01"):
+        read(pd.Series(1.0, days.append(pd.DatetimeIndex(["1970-01-01"] * 20))), aggregate="sum")
+    resumed = days.append(pd.date_range("2029-01-01", periods=8))
+    years = pd.to_datetime(["1985", *map(str, range(2000, 2020))])
+    for times in (resumed, years):
+        assert list(read(pd.Series(1.0, times)).times) == list(times)

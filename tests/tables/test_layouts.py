@@ -428,3 +428,28 @@ def test_a_table_of_labels_below_one_of_years(read_text):
 def test_a_footer_may_declare_a_sentinel(read_text):
     table = read_text(CLEAN.replace("2.5", "-1") + "\nMissing values are -1\n")
     np.testing.assert_equal(table.frame["sales"].to_numpy(), [1.5, np.nan, 3.5])
+
+
+@pytest.mark.parametrize("label", ["Service total", "Total", "All time", ""])
+def test_totals_below_names_that_look_like_units(read_text, label):
+    rows = "".join(f"{month:%F},1.5,2.5\n" for month in MONTHS)
+    table = read_text(f"Service,Compute($),Storage($)\n{label},36.5,60.5\n{rows}")
+    assert table.frame.iloc[:, 1:].to_dict("list") == {"Compute($)": [1.5] * 24, "Storage($)": [2.5] * 24}
+
+
+@pytest.mark.parametrize("form", ["%Y%m", "%Y-%m"])
+@pytest.mark.parametrize("between", ["\n Annual: January-December \n,a,b\n", "\n,a,b\n"])
+@pytest.mark.parametrize("count", [24, 600])
+def test_a_yearly_block_below_a_monthly_one_with_no_first_heading(read_text, form, between, count):
+    months = pd.date_range("1970", periods=count, freq="MS")
+    monthly = "".join(f"{month.strftime(form)},  1.25, -0.50\n" for month in months)
+    yearly = "".join(f"  {year}, 15.00, -6.00\n" for year in months.year.unique())
+    table = read_text(f"Made up in 202412.\nNo source.\n\n,a,b\n{monthly}{between}{yearly}\nCopyright 2024\n")
+    assert list(table.times) == list(months)
+    assert table.frame[["a", "b"]].to_dict("list") == {"a": [1.25] * count, "b": [-0.5] * count}
+
+
+def test_a_second_block_of_later_periods_is_refused(read_text):
+    block = "shop,Jan {0},Feb {0},Mar {0}\na,1,2,3\nb,4,5,6\n\n".format
+    with pytest.raises(MorrowError, match=r"second block.*Jan 2024"):
+        read_text(block(2023) + block(2024))

@@ -112,7 +112,7 @@ PAST_LIMITS = {
     "unpacked size passes": lambda: zipped(table=b"0" * (130 << 20)),
     "50,000,000 cells": lambda: zipped(**{"[Content_Types].xml": "", "xl/worksheets/sheet1.xml": DIAGONAL}),
     "40,001 cells": lambda: f"date,y\n{SECONDS * 20}{',' * 40_000}1\n",
-    "9999-01-01": lambda: f"date,y\n{SECONDS}9999-01-01 00:00:00,1\n",
+    "2024-12-01": lambda: f"date,y\n{SECONDS}2024-12-01 00:00:00,1\n",
 }
 
 

@@ -210,3 +210,37 @@ def test_rows_need_no_target_and_no_calendar(saved):
         "cutoff": pd.Timestamp("2024-01-30"),
         "Promo": 0.5,
     }
+
+
+def logged_in_turn(name, labels, levels, pause=0):
+    days = pd.date_range("2024-01-01", periods=60 + pause).delete(range(30, 30 + pause))
+    values = np.repeat(levels, 30) + np.random.default_rng(0).normal(0, 1, 60)
+    return pd.DataFrame({"date": days, name: np.repeat(labels, 30), "y": values})
+
+
+@pytest.mark.parametrize("options", [{}, {"freq": "W", "aggregate": "mean"}])
+@pytest.mark.parametrize(
+    "frame",
+    [
+        logged_in_turn("room", ["cellar", "roof"], [10, 30]),
+        logged_in_turn("room", ["cellar", "roof"], [10, 10], pause=9),
+        logged_in_turn("probe_id", [17, 18], [10, 30]),
+    ],
+)
+def test_series_that_may_follow_one_another_are_refused(read, frame, options):
+    name = frame.columns[1]
+    with pytest.raises(MorrowError, match=f"--id {name}"):
+        read(frame, **options)
+    assert len(read(frame, id=name, **options).bounds) == 3
+    assert len(read(frame, id=[], **options).bounds) == 2
+
+
+def test_a_label_that_changes_within_a_series_is_no_id(read):
+    assert read(logged_in_turn("status", ["final", "provisional"], [10, 10])).roles.ids == ()
+    assert read(logged_in_turn("quarter", ["Q1", "Q2"], [10, 30])).roles.ids == ()
+
+
+def test_sites_logged_in_turn_with_several_fields(read):
+    frame = logged_in_turn("site", ["cellar", "roof"], [10, 30])
+    frame = pd.concat([frame.assign(field=field) for field in ("damp", "heat")])
+    assert read(frame).roles.ids == ("site", "field")

@@ -43,6 +43,8 @@ class Schema:
         ignored: The periods whose targets are taken as missing.
         hierarchy: Chains of ids, each nested in the one before. The chains cross.
         described: The ids that only place a series in the hierarchy, and must not tell two apart.
+        totals: The ids, as text, of the data's own totals, which the hierarchy leaves out.
+        flags: The covariates that held only 0 and 1, and so may come with an empty cell for 0.
     """
 
     time: str
@@ -61,6 +63,8 @@ class Schema:
     ignored: tuple[Period, ...] = ()
     hierarchy: tuple[tuple[str, ...], ...] = ()
     described: tuple[str, ...] = ()
+    totals: tuple[tuple[str, ...], ...] = ()
+    flags: tuple[str, ...] = ()
 
     @property
     def computed(self) -> int:

@@ -43,11 +43,15 @@ def float_type(dtypes: Iterable[Any]) -> type[np.floating]:
 
 
 def find_categories(columns: Mapping[str, Any], names: Sequence[str]) -> dict[str, tuple[str, ...]]:
-    return {
-        name: tuple(sorted(set(labels(columns[name])[1]) - {""}))
-        for name in names
-        if not is_number(columns[name].dtype)
-    }
+    return {name: _list_categories(columns[name]) for name in names if not is_number(columns[name].dtype)}
+
+
+def _list_categories(column: Any) -> tuple[str, ...]:
+    """A column's distinct texts. Where they mark only some rows, as "x" or "Easter" do, "" is one too."""
+    codes, texts = labels(column)
+    named = sorted(set(texts) - {""})
+    empty = np.array([not text for text in [*texts, ""]])[codes].mean()
+    return ("", *named) if named and empty > (0.5 if len(named) > 1 else 0) else tuple(named)
 
 
 def encode(column: Any, name: str, categories: Categories, notes: list[Note]) -> np.ndarray:
@@ -86,8 +90,9 @@ def add_once(notes: list[Note], note: Note) -> None:
 
 def _category_codes(column: Any, name: str, known: tuple[str, ...], notes: list[Note]) -> np.ndarray:
     codes, texts = labels(column)
+    texts.append("")  # for the code -1
     positions = pd.Index(known, dtype=object).get_indexer(pd.Index(texts, dtype=object))
     if unseen := sorted(text for text, at in zip(texts, positions, strict=True) if at < 0 and text):
         text = f"The fit never saw {listed(unseen)} in {name!r}, so it is taken as missing there."
         add_once(notes, Note(text, warning=True))
-    return np.append(np.where(positions < 0, np.nan, positions), np.nan).astype(np.float32)[codes]
+    return np.where(positions < 0, np.nan, positions).astype(np.float32)[codes]

@@ -18,8 +18,10 @@ from morrow._core.rollup import Rollup
 from morrow._core.windows import Windows
 from morrow._io.columns import encode_all, find_categories
 from morrow._io.layout import History, Layout, free_name
+from morrow._io.merging import selected, texts
 from morrow._io.table_panel import TableLayout
-from morrow._tables.words import plain
+from morrow._tables.totals import JUDGED_STEPS, find_totals
+from morrow._tables.words import listed, plain
 
 SERIES, TOTAL = "series", "total"
 MAX_LEVELS = 64
@@ -73,6 +75,7 @@ def with_hierarchy(source: History, chains: Chains, ids: int, static: Sequence[s
 
 def hierarchy_like(source: History, schema: Schema) -> History:
     """`source`, checked against the hierarchy of `schema`, with the ids that are also static covariates."""
+    source, totals = _drop_totals(source, schema)
     panel, layout, notes = source.panel, source.layout, list(source.notes)
     assert isinstance(layout, TableLayout)
     check_hierarchy(layout, schema)
@@ -88,10 +91,46 @@ def hierarchy_like(source: History, schema: Schema) -> History:
         panel.schema,
         hierarchy=schema.hierarchy,
         described=schema.described,
+        totals=totals,
         static=schema.static,
         categories=schema.categories,
     )
     return History(replace(panel, schema=own, static=static), layout, notes)
+
+
+def _drop_totals(source: History, schema: Schema) -> tuple[History, tuple[tuple[str, ...], ...]]:
+    """`source` without the series that sum others; and their ids, with those that `schema` has."""
+    panel = source.panel
+    assert isinstance(source.layout, TableLayout)
+    ids = source.layout.ids
+    keys = list(zip(*(texts(column).tolist() for _, column in ids.items()), strict=True))
+    known = set(schema.totals)
+    kept = np.flatnonzero([key not in known for key in keys])
+    ticks = panel.ends.max() - np.arange(JUDGED_STEPS, 0, -1)
+    for target in range(panel.variables if len(kept) else 0):
+        steps = ticks - panel.starts[kept, None]
+        inside = (steps >= 0) & (steps < panel.lengths[kept, None])
+        values = panel.targets[np.where(inside, panel.offsets[kept, None] + steps, 0), 0, target]
+        labels = ids.iloc[kept]
+        groupings = [_number_groups(labels, columns) for columns in _groupings(schema.hierarchy)[::-1]]
+        groupings = [group for group in groupings if group.max() + 1 < len(kept)]
+        kept = kept[~find_totals(np.where(inside, values, np.nan).astype(float), labels, groupings)]
+    if len(kept) == panel.items:
+        return source, schema.totals
+    dropped = [keys[item] for item in np.setdiff1d(np.arange(panel.items), kept)]
+    names = listed([" ".join(filter(None, dict.fromkeys(key))) for key in dropped])
+    if not len(kept):
+        raise MorrowError(f"The data hold only totals: {names}. Give the series that they sum.")
+    note = Note(f"{names} already sum(s) other series, and the hierarchy's own sums stand in.", "hierarchy")
+    source = replace(selected(source, kept), notes=[*source.notes, note])
+    return source, tuple(sorted({*known, *dropped}))
+
+
+def _number_groups(ids: pd.DataFrame, columns: list[str]) -> np.ndarray:
+    """[series]: a number that is shared by those that agree in `columns`."""
+    if not columns:
+        return np.zeros(len(ids), int)
+    return ids.groupby(columns, dropna=False, observed=True).ngroup().to_numpy()
 
 
 def check_hierarchy(layout: Layout, schema: Schema) -> None:
@@ -106,6 +145,12 @@ def check_hierarchy(layout: Layout, schema: Schema) -> None:
     for parent, child in (pair for chain in schema.hierarchy for pair in pairwise(chain)):
         mend = f"Give each {child} a name of its own, or cross the two: [{parent!r}, {child!r}]."
         _check_single(layout.ids, [child], parent, "has two values for", mend)
+        sizes = layout.ids[child].groupby(texts(layout.ids[parent])).nunique()
+        if "" in sizes and len(sizes) > 2 and sizes.drop("").max() == 1 and sizes[""] >= len(sizes) - 1:
+            raise MorrowError(
+                f"The column {parent!r} is empty for all but one {child} of each {parent}, as merged cells "
+                "leave it. Fill it in on every row."
+            )
 
 
 def _among(name: str, columns: Sequence[str]) -> str | None:
@@ -172,11 +217,7 @@ def rolled_up(source: History) -> History:
     frames, parts, blocks, levels = [ids], [panel], [], [SERIES]
     filled, gaps = _carried_forward(panel)
     for columns in _groupings(panel.schema.hierarchy):
-        owner = (
-            ids.groupby(columns, dropna=False, observed=True).ngroup().to_numpy()
-            if columns
-            else np.zeros(count, int)
-        )
+        owner = _number_groups(ids, columns)
         first = np.unique(owner, return_index=True)[1]
         if columns and len(first) == count:
             continue  # the series themselves

@@ -117,6 +117,7 @@ def as_read(schema: Schema) -> Schema:
         past=schema.past,
         static=tuple(name for name in schema.static if name not in schema.ids),
         categories=schema.categories,
+        flags=schema.flags,
     )
 
 

@@ -33,6 +33,7 @@ from morrow._io.parquet.panel import streamed_source
 from morrow._io.regions import codes_or_column, column_called, series_regions
 from morrow._io.table_panel import TableLayout, table_schema, table_source
 from morrow._tables import Table, read_table
+from morrow._tables.flags import fill_flags
 from morrow._tables.roles import as_named
 from morrow._tables.words import listed
 
@@ -124,7 +125,9 @@ def read_plan(source: History, future: object, options: ReadOptions | None, note
     rows, cutoffs = read_plan_rows(future, options, notes)
     rows = replace(rows, frame=as_named(rows.frame, replace(options, known=supplied(schema))))
     check_supplied(schema, rows.frame.columns)
-    values = encode_all(rows.frame, supplied(schema), schema.categories, notes)
+    values = encode_all(
+        fill_flags(rows.frame, schema.flags, notes), supplied(schema), schema.categories, notes
+    )
     ids = rows.frame[[name for name in schema.ids if name in rows.frame]]
     plan = Plan(pd.Index(rows.frame[rows.time]), values[:, None], ids, cutoffs, reading)
     if strangers := plan.strangers(layout.ids):

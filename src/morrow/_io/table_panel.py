@@ -265,6 +265,7 @@ def roles_schema(roles: Roles, categories: dict[str, tuple[str, ...]]) -> Schema
         past=roles.past,
         static=roles.static,
         categories=categories,
+        flags=roles.flags,
     )
 
 

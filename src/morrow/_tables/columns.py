@@ -19,7 +19,6 @@ from morrow._tables.outline import RawTable
 from morrow._tables.words import listed
 
 _LAYOUT_IDS = ("unique_id", "item_id")  # Nixtla's and AutoGluon's
-_MAX_SUCCESSIVE = 20  # more runs than this are the days or weeks of one series
 _MAX_CANDIDATES = 12
 # Rows that repeat within a series are rare accidents, such as the hour of a clock change.
 _ACCIDENTS = 0.02
@@ -192,7 +191,8 @@ class IdSearch:
                     self._keys([*found, name]) > self._keys(found) and 2 * self._count([name]) <= self._rows
                 )
             else:
-                wanted = not found and words.is_called(name, words.ID) and self._are_unbroken([name])
+                splits_all = not found or self._count([*found, name]) >= 2 * self._count(found)
+                wanted = words.is_called(name, words.ID) and splits_all and self._are_unbroken([*found, name])
             found = [*found, name] if wanted else found
         return tuple(name for name in self._free if name in found)
 
@@ -202,13 +202,6 @@ class IdSearch:
         if len(pair) < 2 or self._separates([]) or not self._separates(pair):
             return None
         return (pair[0], pair[1]) if 2 * self._count(pair) <= self._rows else None
-
-    def successive(self) -> list[str]:
-        """The columns of labels that could name series that follow one another without overlapping."""
-        labels = [name for name in self._free[:_MAX_CANDIDATES] if self._columns.is_label(name)]
-        few = [name for name in labels if 1 < self._count([name]) <= _MAX_SUCCESSIVE]
-        named = [name for name in few if "" not in self._columns.ranked(name)[1]]  # and no mere remark
-        return [name for name in named if self._are_unbroken([name])]
 
     def likeliest(self) -> list[str]:
         """For a message: the columns that come nearest to telling the series apart."""

@@ -29,8 +29,9 @@ from pyarrow import feather, parquet
 from morrow._core.messages import MorrowError, Note
 from morrow._core.options import ReadOptions
 from morrow._tables.dates import is_stamp
+from morrow._tables.delimited import read_text, to_utf8
 from morrow._tables.outline import RawTable, check_columns
-from morrow._tables.spreadsheets import read_text, read_workbook, to_utf8
+from morrow._tables.workbooks import read_workbook
 
 _PACKINGS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 _DAMAGE = (

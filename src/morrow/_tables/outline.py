@@ -237,7 +237,19 @@ def _merit(row: Row, width: int, span: int) -> tuple[int, ...]:
     names = {cell for cell in cells if kind(cell) is Kind.TEXT}
     prose = any(cell in words.SENTENCE for cell in cells)
     fitting = len(cells) <= span
-    return wide, not prose, timed, not valued, 2 * units < len(cells), fitting, min(len(names), width), -units
+    amounts = [cell for cell in cells if kind(cell) is Kind.NUMBER and not _YEAR.fullmatch(cell)]
+    summary = 2 * len(amounts) >= len(cells) and (_is_total(row) or any("." in cell for cell in amounts))
+    return (
+        wide,
+        not summary,
+        not prose,
+        timed,
+        not valued,
+        2 * units < len(cells),
+        fitting,
+        min(len(names), width),
+        -units,
+    )
 
 
 def _is_gappy_data(row: Row, key: int, anchor: Kind, undated: bool) -> bool:
@@ -266,7 +278,7 @@ def _completed(names: Row, others: Sequence[Row], key: int) -> list[str]:
             group = cell or group  # a merged cell spans the empty ones to its right
             if not names[at]:
                 names[at] = cell
-            elif counts[names[at]] > 1:
+            elif counts[names[at]] > 1 or (_YEAR.fullmatch(group) and is_stamp(f"{group} {names[at]}")):
                 names[at] = f"{group} {names[at]}".strip()
     return names
 
@@ -280,6 +292,8 @@ class RawTable:
         ids: the id columns, where the format declares them.
         sentinels: the numbers that the file declares to mean "missing".
         sheet: the sheet that was chosen among several.
+        merged: the columns in which a number spanned several cells of a workbook.
+        from_1904: whether that workbook counts its days from 1904.
         is_piece: whether these are some of a larger table's series, which may happen to have no values.
         observed_at: for a piece, the times at which that table has a value.
     """
@@ -290,6 +304,8 @@ class RawTable:
     ids: tuple[str, ...] | None = None
     sentinels: tuple[float, ...] = ()
     sheet: str | None = None
+    merged: tuple[str, ...] = ()
+    from_1904: bool = False
     is_piece: bool = False
     observed_at: pd.Index | None = None
 
@@ -381,6 +397,10 @@ def _second_table(cells: pa.Table, odd: np.ndarray, outline: Outline, notes: lis
             and _begins_table(rows[at], any(above), values, first, outline)
         ):
             names = " | ".join(filter(None, rows[at]))[:60]
+            if _continues_timeline(rows[at], outline.header):
+                raise MorrowError(
+                    f"The table goes on in a second block, at {names!r}. Put all its periods in one header."
+                )
             notes.append(Note(f"A second table begins at {names!r}, and is left out.", warning=True))
             return at
     return None
@@ -395,13 +415,25 @@ def _begins_table(names: Row, titled: bool, values: Row, first: Row, outline: Ou
     if filled(names) < 2 or not is_names or not outline.header:
         return False
     if _repeats_header(names, outline):
-        return titled and _labels(values) == _labels(first)
+        shorter = values[outline.key].isdigit() and len(first[outline.key]) >= len(values[outline.key]) + 2
+        are_years = shorter and _YEAR.fullmatch(values[outline.key]) is not None
+        return are_years or (titled and _labels(values) == _labels(first))
     keys = slice(outline.key + 1)
     if kinds(values)[keys] != kinds(first)[keys] or is_timeline(names):
         return True
     return names[0] == outline.header[0] != "" or any(
         words.mentions(name, words.TIME) for name in names[keys]
     )
+
+
+def _continues_timeline(names: Row, header: Row) -> bool:
+    """Whether two rows name different periods that are spelt alike."""
+    if not (is_timeline(names) and is_timeline(header)):
+        return False
+    later, earlier = (
+        {cell for cell in row if kind(cell) in (Kind.DATE, Kind.NUMBER)} for row in (names, header)
+    )
+    return later.isdisjoint(earlier) and not set(map(len, later)).isdisjoint(map(len, earlier))
 
 
 def _repeats_header(row: Row, outline: Outline) -> bool:
@@ -448,6 +480,7 @@ def _without_asides(cells: pa.Table, odd: np.ndarray, outline: Outline, notes: l
             raise MorrowError(
                 f"A second table begins at {' | '.join(row)[:100]!r}. Save each table as a file of its own."
             )
+        repeat = repeat or (any(row) and list(row) == list(outline.header[: len(row)]))
         titled = filled(row) == 1 and Kind.NUMBER not in kinds(row) and outline.anchor is Kind.DATE
         total = _is_total(row) and (outline.key == 0 or outline.anchor is Kind.DATE)
         if not (any(row) or outline.undated) or repeat or titled or total or is_comment(row):

@@ -1,6 +1,6 @@
 """The steps from a file or a frame to a clean table, in order."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -13,16 +13,19 @@ from morrow._core.options import ReadOptions
 from morrow._core.panel import Schema
 from morrow._tables import tidy
 from morrow._tables.columns import ColumnReader, IdSearch, numbered, ranked
+from morrow._tables.flags import fill_flags, is_flag
 from morrow._tables.formats import load
 from morrow._tables.numbers import TextColumn, note_likely_sentinels
 from morrow._tables.outline import RawTable
 from morrow._tables.reshape import finest_periods
 from morrow._tables.roles import Roles, as_named, check_names, default_targets, named, recalled, remember
-from morrow._tables.spreadsheets import naming_sheet
+from morrow._tables.splices import check_splices
 from morrow._tables.tidy import Keyed
-from morrow._tables.time_columns import read_times
+from morrow._tables.time_columns import Options1904, read_times
 from morrow._tables.timing import Timed, in_zone, timed
-from morrow._tables.words import listed, plain
+from morrow._tables.totals import drop_total_rows
+from morrow._tables.words import YEAR, is_called, listed, plain
+from morrow._tables.workbooks import naming_sheet
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ def read_rows(data: object, options: ReadOptions) -> Rows:
 
 
 def _rows(raw: RawTable, options: ReadOptions, notes: list[Note]) -> Rows:
-    found = timed(raw.frame, options, notes)
+    found = timed(raw.frame, _with_epoch(options, raw), notes)
     # With the time as the target, no other column has to be numbers.
     options = replace(found.options, target=found.options.target or (found.time,))
     ids = tuple(name for name in options.id or () if name in found.columns)
@@ -90,7 +93,11 @@ def read_table(
         raw = replace(raw, frame=as_named(raw.frame, options))
         kept += [name for name, known in fitted.categories.items() if _has_any(raw.frame.get(name), known)]
     with among(raw.frame.columns), naming_sheet(raw.sheet):
-        return _table(raw, options, calendar, notes, kept)
+        return _table(raw, options, calendar, notes, kept, fitted)
+
+
+def _with_epoch(options: ReadOptions, raw: RawTable) -> ReadOptions:
+    return Options1904(**asdict(options)) if raw.from_1904 else options
 
 
 def _has_any(column: pd.Series | None, categories: tuple[str, ...]) -> bool:
@@ -102,10 +109,15 @@ def _has_any(column: pd.Series | None, categories: tuple[str, ...]) -> bool:
 
 
 def _table(
-    raw: RawTable, options: ReadOptions, calendar: Calendar | None, notes: list[Note], verbatim: list[str]
+    raw: RawTable,
+    options: ReadOptions,
+    calendar: Calendar | None,
+    notes: list[Note],
+    verbatim: list[str],
+    fitted: Schema | None,
 ) -> Table:
     frame = finest_periods(raw.frame, options, notes)
-    found = timed(frame, options, notes, counted=bool(calendar and not calendar.dated))
+    found = timed(frame, _with_epoch(options, raw), notes, counted=bool(calendar and not calendar.dated))
     options = found.options
     check_names(options, list(found.columns), found.time)
     columns, taken = ColumnReader(found.columns, raw, options, notes), set(named(options))
@@ -131,6 +143,13 @@ def _table(
         lattice=lattice,
     )
     _check_values(parsed, roles, raw.is_piece, notes)
+    across = [name for name in frame if name not in found.columns] if len(rows.frame) > len(frame) else []
+    _check_merged(raw.merged, [*roles.targets, *(name for name in across if not is_called(name, YEAR))])
+    if options.id is None and not (raw.ids or lattice):
+        check_splices(rows, roles, free, notes)
+    rows, roles = _with_flags(rows, roles, free, fitted, notes)
+    if options.aggregate:
+        rows = drop_total_rows(rows, roles, notes)
     if len(rows.frame) > len(frame):  # time ran across the header
         rows = _without_padding(rows, roles, len(frame), notes)
     if options.aggregate is None:
@@ -149,9 +168,6 @@ def _infer_ids(
         notes.append(Note(f"Series are told apart by {listed(ids)}.", "id"))
     elif merging and (suspects := search.likeliest()):
         notes.append(Note(f"Rows are merged into one series, whatever their {listed(suspects)}.", "id"))
-    elif not merging and (suspects := search.successive()):
-        text = f"The rows are read as one series, although their {listed(suspects)} changes along the way."
-        notes.append(Note(text, "id", warning=True))
     return ids, lattice
 
 
@@ -174,6 +190,25 @@ def _parsed(
     arrays = {name: column.array for name, column in (keys | {found.time: times} | values).items()}
     frame = pd.DataFrame(arrays, copy=columns.typed)
     return Keyed(frame, series, pd.Index(times.array, copy=False), found.time)
+
+
+def _check_merged(merged: tuple[str, ...], measured: list[str]) -> None:
+    if names := [name for name in merged if name in measured]:
+        raise MorrowError(
+            f"In the column {names[0]!r}, a number is merged over several cells, so it may be the value of "
+            "each or their sum. Unmerge it, and write each cell's own."
+        )
+
+
+def _with_flags(
+    rows: Keyed, roles: Roles, free: list[str], fitted: Schema | None, notes: list[Note]
+) -> tuple[Keyed, Roles]:
+    """`rows` with 0 where a flag is left empty, and `roles` with the flags among their covariates."""
+    covariates = (*roles.known, *roles.past, *roles.static)
+    flags = fitted.flags if fitted else tuple(name for name in covariates if is_flag(rows.frame[name]))
+    unused = [name for name in set(free) - set(roles.targets) if is_flag(rows.frame[name])]
+    frame = fill_flags(rows.frame, [*flags, *sorted(unused)], notes)
+    return replace(rows, frame=frame), replace(roles, flags=flags)
 
 
 def _without_padding(rows: Keyed, roles: Roles, lines: int, notes: list[Note]) -> Keyed:

@@ -104,6 +104,31 @@ def lengthen(frame: pd.DataFrame, options: ReadOptions) -> tuple[pd.DataFrame, s
     return long, "dates"
 
 
+def fill_outline_labels(
+    frame: pd.DataFrame, times: pd.Series, used: list[str], ids: tuple[str, ...]
+) -> pd.DataFrame:
+    """`frame` with each label that is written only in the first row of its series repeated below it.
+
+    Pivot tables look so, and so do merged cells once they are saved as text. `times` come from `used`.
+    """
+    names = frame.columns[:JUDGED_COLUMNS].tolist()
+    leading = names[: names.index(used[0])] if used and used[0] in names else []
+    for name in [name for name in names if name in (*leading, *ids) and name not in used]:
+        start = frame[name].iloc[:2].astype("string").fillna("").tolist()
+        if not start[0] or start[1:] != [""]:
+            continue
+        column = frame[name].mask(frame[name].isin([""]))
+        written = column.notna().to_numpy()
+        steps = np.sign(np.diff(pd.factorize(times, sort=True)[0]))
+        restarts = steps == -np.sign(steps.sum())
+        heads_series = written[1:].any() and restarts[written[1:]].all()
+        if heads_series or (name in ids and name in leading and column[written].is_unique):
+            column = column.ffill()
+            is_whole = column.dtype.kind == "f" and not (column % 1).any()
+            frame = frame.assign(**{name: column.astype(np.int64) if is_whole and name in ids else column})
+    return frame
+
+
 def _month(name: str) -> int | None:
     return words.MONTH_NUMBERS.get(words.plain(name).rstrip("."))
 
@@ -137,8 +162,14 @@ def _holds_dates(column: pd.Series) -> bool:
     return any(kind(cell) is not Kind.TEXT for cell in sample(column)[:5])
 
 
+def _is_total_column(column: pd.Series) -> bool:
+    is_named = words.mentions(str(column.name), words.TOTAL | {"ytd", "all"})
+    return is_named and all(kind(cell) is Kind.NUMBER for cell in sample(column))
+
+
 def _stack(frame: pd.DataFrame, labels: list[str], across: list[str], name: str) -> pd.DataFrame:
     rows = np.tile(np.arange(len(frame)), len(across))
+    labels = [label for label in labels if not _is_total_column(frame[label])]
     long = frame[labels].iloc[rows].reset_index(drop=True)
     long = long.rename(columns={name: f"{name}_", "value": "value_"})
     long[name] = pd.Series(across).repeat(len(frame)).array

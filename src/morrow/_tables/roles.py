@@ -10,15 +10,19 @@ import pandas as pd
 from morrow._core.messages import MorrowError, Note, unknown
 from morrow._core.options import ROLES, ReadOptions
 from morrow._tables import words
+from morrow._tables.flags import drop_flags
 from morrow._tables.words import listed
 
-_LAYOUT_TARGETS = {"ds": "y", "timestamp": "target"}  # by time column: Nixtla's and AutoGluon's
+_LAYOUT_TARGETS = {"ds": "y", "timestamp": "target", "_time": "_value"}  # Nixtla, AutoGluon, InfluxDB
 _MEMO = "morrow"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Roles:
-    """`lattice` names latitude and longitude where they, and nothing else, tell the series apart."""
+    """`lattice` names latitude and longitude where they, and nothing else, tell the series apart.
+
+    `flags` are the covariates that hold only 0 and 1.
+    """
 
     time: str
     ids: tuple[str, ...]
@@ -27,6 +31,7 @@ class Roles:
     past: tuple[str, ...] = ()
     static: tuple[str, ...] = ()
     lattice: tuple[str, str] | None = None
+    flags: tuple[str, ...] = ()
 
 
 def named(options: ReadOptions) -> list[str]:
@@ -92,6 +97,7 @@ def default_targets(
         targets = [_LAYOUT_TARGETS[time]]
     else:
         targets = [name for name in numeric if _is_measured(columns[name], series)] or numeric
+        targets = drop_flags(targets, columns, is_wide=series[-1] == 0)
     chosen = set(targets)
     others = [name for name in numeric if name not in chosen]
     left_out = f", and not {listed(others)}" if others else ""

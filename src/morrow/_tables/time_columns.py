@@ -34,6 +34,10 @@ _SPELLINGS = {
 }
 
 
+class Options1904(ReadOptions):
+    """For a workbook that counts its days from 1904, and not from 1900."""
+
+
 def find_times(frame: pd.DataFrame, options: ReadOptions, notes: list[Note]) -> Found:
     """The times as datetime64 or as numbers that count steps, with a gap where a cell is empty."""
     taken = {*(options.id or ()), *(options.target or ()), *(options.static or ())}
@@ -57,6 +61,8 @@ def read_times(column: pd.Series, options: ReadOptions, notes: list[Note]) -> pd
     numbers = None if _is_month_dot_year(column) else bare_numbers(column)
     if numbers is None:
         return read_stamps(column, options, notes)
+    if numbers.min() == 0 and numbers[numbers != 0].min() >= 10_000:  # no date, written as 0
+        numbers = numbers.mask(numbers == 0)
     if (times := _dates_in(numbers, options, notes)) is not None:
         return times
     if numbers.isna().all() or (numbers.dropna() % 1 != 0).any() or numbers.abs().max() > 2**53:
@@ -85,7 +91,9 @@ def _dates_in(numbers: pd.Series, options: ReadOptions, notes: list[Note]) -> pd
     if mentions(name, words.DATE | words.MONTH | words.WEEK | words.DAY) and (
         not may_count or numbers.min() > 30_000
     ):
-        return serial_dates(numbers, notes)
+        return serial_dates(
+            numbers, "1904-01-01" if isinstance(options, Options1904) else "1899-12-30", notes
+        )
     return None
 
 
@@ -342,14 +350,14 @@ def are_quarters(column: pd.Series) -> bool:
     return bool(in_range and set(column.dropna() % 10) == {1, 2, 3, 4})
 
 
-def serial_dates(column: pd.Series, notes: list[Note]) -> pd.Series | None:
+def serial_dates(column: pd.Series, epoch: str, notes: list[Note]) -> pd.Series | None:
     """The times in a column of a spreadsheet's day numbers, from 1927 to 2119."""
     if not 10_000 <= column.min() <= column.max() < 80_000:
         return None
     notes.append(Note(f"{column.name!r} is read as Excel's day numbers.", "time"))
     seconds = column * 86_400.0
     minutes = (seconds / 60).round() * 60  # a serial that is cut to five decimals is 0.4 s off
-    return _after("1899-12-30", 1000 * (minutes if (seconds - minutes).abs().max() < 5 else seconds.round()))
+    return _after(epoch, 1000 * (minutes if (seconds - minutes).abs().max() < 5 else seconds.round()))
 
 
 def year_dates(column: pd.Series) -> pd.Series | None:

@@ -10,8 +10,9 @@ from morrow._core.messages import MorrowError, Note, unknown
 from morrow._core.options import ReadOptions
 from morrow._tables import words
 from morrow._tables.dates import SEASONAL_ZONES, read_stamps
-from morrow._tables.reshape import lengthen
+from morrow._tables.reshape import fill_outline_labels, lengthen
 from morrow._tables.roles import respelt
+from morrow._tables.strays import find_stray_times
 from morrow._tables.time_columns import Found, find_times
 from morrow._tables.words import listed
 
@@ -46,8 +47,13 @@ def timed(frame: pd.DataFrame, options: ReadOptions, notes: list[Note], counted:
     others = [label for label in frame.columns.tolist() if label not in used]
     while name in others:
         name += "_"
+    if not long:
+        frame = fill_outline_labels(frame, times, used, options.id or ())
     if times.hasnans:
         frame, times = _without_untimed(frame[others], times, used, notes)
+    if (strays := find_stray_times(pd.Index(times, copy=False), notes)).any():
+        frame = frame[~strays].reset_index(drop=True)
+        times = times[~strays].reset_index(drop=True)
     times = times if times.dtype.kind == "M" else times.astype(np.int64)
     columns = {label: frame[label] for label in others}
     return Timed(columns, times, name, replace(options, time=None) if long else options)

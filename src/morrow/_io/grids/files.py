@@ -25,6 +25,7 @@ from morrow._io.grids import GEOTIFF_ENDINGS, geotiff_files, packed_netcdf, sign
 from morrow._io.grids.axes import pointed_at
 from morrow._io.grids.geotiff import with_fill_values, write_geotiff
 from morrow._io.grids.guards import check_size, reading
+from morrow._io.grids.packing import decode_values
 from morrow._io.grids.stacks import read_stack
 from morrow._io.grids.times import in_utc
 from morrow._io.layout import free_name
@@ -55,7 +56,7 @@ def opened(data: object, options: ReadOptions, notes: list[Note] | None = None) 
     """
     with ExitStack() as cleanup:
         if isinstance(data, np.ndarray):
-            parts = [_from_array({"value": data}, options)]
+            parts = [_from_array({"value": _variable(data)}, options)]
         elif isinstance(data, xr.DataArray):
             name = "value" if data.name is None or data.name in data.coords else str(data.name)
             parts = [data.to_dataset(name=name)]
@@ -70,7 +71,7 @@ def opened(data: object, options: ReadOptions, notes: list[Note] | None = None) 
                     parts = [_open(file, options, cleanup) for file in _unpacked(path, cleanup)]
                 else:
                     raise MorrowError(f"There is no file {data}. Check its name and folder.")
-        yield [_with_attributes(part, as_text) for part in parts]
+        yield [decode_values(_with_attributes(part, as_text)) for part in parts]
 
 
 def _unpacked(path: Path, cleanup: ExitStack) -> list[Path]:
@@ -97,7 +98,7 @@ def _open(path: Path, options: ReadOptions, cleanup: ExitStack) -> xr.Dataset:
     if start in _OTHER_FORMATS:
         raise MorrowError(f"{path} is in {_OTHER_FORMATS[start].format(path)}")
     if start.startswith((b"\x93NUM", b"PK")):
-        return _from_array(_read_numpy(path), options)
+        return _from_array({name: _variable(array) for name, array in _read_numpy(path).items()}, options)
     if start.startswith(b"CDF"):
         dataset = _open_lazily(path, cleanup, "scipy")
     elif start != b"\x89HDF":
@@ -162,7 +163,7 @@ def _read_numpy(path: Path) -> dict[str, np.ndarray]:
         return {name: np.asarray(arrays[name]) for name in arrays}
 
 
-def _read_hdf5(path: Path) -> dict[str, np.ndarray] | None:
+def _read_hdf5(path: Path) -> dict[str, xr.Variable] | None:
     """The arrays of a plain HDF5 file; None for NetCDF, which names its own dimensions."""
     import h5py
 
@@ -184,7 +185,20 @@ def _read_hdf5(path: Path) -> dict[str, np.ndarray] | None:
             return None
         found = {name: array for name, array in found.items() if "/" not in name} or found
         check_size(sum(array.nbytes for array in found.values()), path.stat().st_size)
-        return {name.replace("/", "_"): np.asarray(array) for name, array in found.items()}
+        return {
+            name.replace("/", "_"): _variable(np.asarray(array), _hdf5_attributes(array))
+            for name, array in found.items()
+        }
+
+
+def _hdf5_attributes(array: Any) -> dict[str, Any]:
+    """Its text and numbers, and any fill value that it was created with other than HDF5's default of 0."""
+    plain = {name: value for name, value in array.attrs.items() if np.asarray(value).dtype.kind in "iufSU"}
+    return ({"missing_value": array.fillvalue} if is_number(array.dtype) and array.fillvalue else {}) | plain
+
+
+def _variable(array: np.ndarray, attrs: dict[str, Any] | None = None) -> xr.Variable:
+    return xr.Variable([f"axis_{at}" for at in range(array.ndim)], array, attrs)
 
 
 def _load_filters(array: Any, path: Path) -> None:
@@ -202,12 +216,12 @@ def _load_filters(array: Any, path: Path) -> None:
             )
 
 
-def _from_array(arrays: dict[str, np.ndarray], options: ReadOptions) -> xr.Dataset:
+def _from_array(arrays: dict[str, xr.Variable], options: ReadOptions) -> xr.Dataset:
     """Arrays of one shape, with `options.axes` as their dimensions."""
     numeric = {name: array for name, array in arrays.items() if is_number(array.dtype) and array.ndim}
     if not numeric:
         raise MorrowError("The file holds no array of numbers. Check that it is the one you meant.")
-    shape = max(numeric.values(), key=np.size).shape
+    shape = max(numeric.values(), key=lambda array: array.size).shape
     if options.axes is None:
         raise MorrowError(
             f"An array of shape {shape} does not say what its axes are, or when it begins.",
@@ -217,9 +231,9 @@ def _from_array(arrays: dict[str, np.ndarray], options: ReadOptions) -> xr.Datas
         )
     axes = axis_names(options, shape)
     fitting = [name for name, array in numeric.items() if array.shape == shape]
-    if len(fitting) == 1 and fitting[0] in axes:
-        return split_variables(xr.Dataset({"value": (axes, numeric[fitting[0]])}))
-    return split_variables(xr.Dataset({name: (axes, numeric[name]) for name in fitting}))
+    names = ["value"] if len(fitting) == 1 and fitting[0] in axes else fitting
+    fields = [(axes, numeric[name].data, numeric[name].attrs) for name in fitting]
+    return split_variables(xr.Dataset(dict(zip(names, fields, strict=True))))
 
 
 def axis_names(options: ReadOptions, shape: tuple[int, ...]) -> tuple[str, ...]:
@@ -248,9 +262,9 @@ def split_variables(dataset: xr.Dataset) -> xr.Dataset:
     return dataset.drop_dims(VARIABLE).assign(parts)
 
 
-def _read_flows(arrays: dict[str, np.ndarray], options: ReadOptions) -> xr.Dataset:
+def _read_flows(arrays: dict[str, xr.Variable], options: ReadOptions) -> xr.Dataset:
     """`data` is time × flow × y × x. `date` is YYYYMMDD and then the slot of the day, counted from 1."""
-    data, stamps = arrays["data"], pd.Series(arrays["date"].astype(str))
+    data, stamps = arrays["data"], pd.Series(arrays["date"].values.astype(str))
     parts = stamps.str.extract(r"^(\d{8})(\d{1,3})$")
     if data.ndim != 4 or len(data) != len(stamps) or parts.isna().any(axis=None):
         raise MorrowError(
@@ -262,7 +276,7 @@ def _read_flows(arrays: dict[str, np.ndarray], options: ReadOptions) -> xr.Datas
     per_day = next((count for count in _SLOTS_PER_DAY if count > slots.max()), slots.max() + 1)
     times = pd.to_datetime(parts[0], format="%Y%m%d") + slots * (pd.Timedelta(days=1) / per_day)
     axes = axis_names(options, data.shape) if options.axes else ("time", VARIABLE, "y", "x")
-    return split_variables(xr.Dataset({"flow": (axes, data)}, {axes[0]: times.to_numpy()}))
+    return split_variables(xr.Dataset({"flow": (axes, data.values, data.attrs)}, {axes[0]: times.to_numpy()}))
 
 
 def write_grid(dataset: xr.Dataset, path: str | os.PathLike[str]) -> None:

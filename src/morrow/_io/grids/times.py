@@ -17,6 +17,7 @@ from morrow._core.calendar.inference import check_span, infer_calendar
 from morrow._core.calendar.periods import finished_frames
 from morrow._core.messages import MorrowError, Note
 from morrow._core.options import ReadOptions
+from morrow._tables.strays import find_stray_times
 from morrow._tables.timing import first_time, in_zone
 
 ZONE = "morrow_timezone"  # CF's times are UTC, and it has no attribute for the zone in which to show them
@@ -76,6 +77,8 @@ def regular(
     dataset: xr.Dataset, time: str, options: ReadOptions, calendar: Calendar | None, notes: list[Note]
 ) -> tuple[xr.Dataset, Calendar]:
     """One frame for each step that has any, and the calendar of those steps."""
+    if (strays := find_stray_times(dataset.indexes[time], notes)).any():
+        dataset = dataset.isel({time: np.flatnonzero(~strays)})
     times = dataset.indexes[time]
     if calendar is None:
         calendar, decided = infer_calendar(times, freq=options.freq)

@@ -1,0 +1,162 @@
+"""Delimited text: cutting it into cells, among which `outline` finds the table."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from charset_normalizer import from_bytes
+from pyarrow import csv as arrow_csv
+
+from morrow._core.messages import MorrowError, Note
+from morrow._core.options import ReadOptions
+from morrow._tables.escaping import unescape, unescape_table
+from morrow._tables.outline import (
+    HEAD_ROWS,
+    MAX_CELL_LENGTH,
+    HeadedOptions,
+    Kind,
+    RawTable,
+    Row,
+    check_cell_length,
+    check_columns,
+    cut_body,
+    find_outline,
+    kind,
+    pad,
+)
+
+_HEAD_BYTES = 8 << 20
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252"]
+
+
+def to_utf8(content: bytes, encoding: str | None, notes: list[Note]) -> bytes:
+    if encoding is None:
+        # Digits drown the signs of any language, so no text is sampled: the first that fits wins.
+        match = from_bytes(
+            content, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+        ).best()
+        encoding = match.encoding if match else "UTF-8"
+    if encoding == "cp1252":
+        notes.append(Note("The text is read as cp1252.", "encoding"))
+    try:
+        return content.decode(encoding).removeprefix("\ufeff").encode()
+    except UnicodeError:
+        raise MorrowError(
+            f"The file is not {encoding} text, nor a table in a known format.",
+            mend="Give its encoding (--encoding).",
+            options=["encoding"],
+        ) from None
+
+
+def read_text(content: bytes, options: ReadOptions, notes: list[Note]) -> RawTable:
+    """The table in UTF-8 `content`."""
+    lines = content[:_HEAD_BYTES].splitlines(keepends=True)
+    lines = lines[: min(HEAD_ROWS, max(1, len(lines) - (len(content) > _HEAD_BYTES)))]
+    head = [line.decode(errors="ignore") for line in lines]
+    separator = options.separator or _separator_of_header(head, options) or _separator(head)
+    check_columns(max(line.count(separator) + 1 for line in head) if separator != " " else 0)
+    # Line by line, so that a stray quote in a title cannot swallow the table.
+    rows = [next(_parse([line], separator), []) for line in _with_whole_names(head)]
+    rows = [list(map(unescape, row)) for row in rows]
+    outline = find_outline(rows, options, notes)
+    body = memoryview(content)[sum(map(len, lines[: outline.start])) :]
+    # Arrow is many times as fast, but takes only tidy rows of one length.
+    tidy = separator != " " and not outline.undated and not any(f'{separator} "' in line for line in head)
+    quotes = content.count(b'"', len(content) - len(body)) if b'"' in content else 0
+    cells = (
+        _parse_tidy(body, separator, len(rows[outline.start]), quotes > 0)
+        if tidy and quotes % 2 == 0
+        else None
+    )
+    if cells is None:
+        cells = pad(list(_parse(io.StringIO(str(body, "utf-8"), newline=""), separator)))
+    if quotes:
+        _check_quotes(cells, separator)
+    if b"'" in content:
+        cells = unescape_table(cells)
+    return replace(cut_body(cells, outline, notes), separator=separator)
+
+
+def _with_whole_names(head: list[str]) -> list[str]:
+    """Join each quoted cell that runs over a few lines. Empty lines keep the count."""
+    lines = list(head)
+    for at, line in enumerate(lines):
+        if line.count('"') % 2:
+            closing = next((n for n in range(at + 1, min(at + 9, len(lines))) if lines[n].count('"') % 2), at)
+            lines[at : closing + 1] = [
+                " ".join(map(str.strip, lines[at : closing + 1])),
+                *[""] * (closing - at),
+            ]
+    return lines
+
+
+def _separator_of_header(head: list[str], options: ReadOptions) -> str | None:
+    """The one that cuts a known name out of some line."""
+    if not isinstance(options, HeadedOptions):
+        return None
+    for separator in "\t;|,":
+        rows = [row for line in head for row in _parse([line], separator) if len(row) > 1]
+        if options.header_among(rows) is not None:
+            return separator
+    return None
+
+
+def _separator(head: list[str]) -> str:
+    """The one that cuts out the most dates and numbers. Sniffers go by regularity, which titles upset."""
+    lines = [line[:1000] for line in islice(head, 0, None, max(1, len(head) // 40))]
+
+    def merit(separator: str) -> int:
+        rows = [row[:40] for line in lines for row in _parse([line], separator) if len(row) > 1]
+        worth = {Kind.DATE: 3, Kind.NUMBER: 1}
+        return sum(
+            worth.get(kind(cell), 0) - len(re.findall(r"\d[;|\t]\S", cell)) for row in rows for cell in row
+        )
+
+    merits = {
+        separator: merit(separator) for separator in "\t;|," if any(separator in line for line in lines)
+    }
+    best = max(merits, key=merits.__getitem__, default=",")
+    if 2 * merits.get(best, 0) > len(lines):
+        return best
+    # Below a header of one word, the space in "2024-01-31 08:00" parts nothing.
+    lone = len(head) > 1 and len(head[0].split()) == 1 and kind(head[1].strip()) in (Kind.DATE, Kind.NUMBER)
+    return " " if merit(" ") > merits.get(best, 0) and not lone else best
+
+
+def _parse(lines: list[str] | io.StringIO, separator: str) -> Iterator[Row]:
+    spaced = (re.sub(r"[ \t]+", " ", line).strip() for line in lines) if separator == " " else lines
+    try:
+        for row in csv.reader(spaced, delimiter=separator, skipinitialspace=separator != " "):
+            if separator == " " and row[:1] == ["#"]:  # the mark of a comment is no column
+                row[:2] = [" ".join(row[:2])]
+            yield list(map(str.strip, row))
+    except csv.Error as error:
+        check_cell_length(MAX_CELL_LENGTH + ("field limit" in str(error)))
+        raise MorrowError(f"The text cannot be read as a table: {error}. Save it again as CSV.") from None
+
+
+def _parse_tidy(body: memoryview, separator: str, width: int, quoted: bool) -> pa.Table | None:
+    names = [str(at) for at in range(width)]
+    try:
+        return arrow_csv.read_csv(
+            pa.BufferReader(body),
+            arrow_csv.ReadOptions(column_names=names, block_size=max(1 << 22, 20_000 * width)),
+            arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=quoted, ignore_empty_lines=False),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+        )
+    except pa.ArrowInvalid:
+        return None
+
+
+def _check_quotes(cells: pa.Table, separator: str) -> None:
+    """An unclosed quote turns the rows after it into one cell, and they would be lost."""
+    for column in cells.columns:
+        for cell in column.filter(pc.match_substring(column, "\n")).to_pylist():
+            rows = list(_parse(cell.splitlines()[1:], separator))
+            if any(len(row) == cells.num_columns and Kind.DATE in map(kind, row) for row in rows):
+                raise MorrowError(f"The quote before {cell[:40]!r} is never closed. Close or remove it.")

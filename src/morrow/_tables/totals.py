@@ -1,0 +1,173 @@
+"""Finding the rows and series that already sum others, before they would be added up again."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from morrow._core.messages import MorrowError, Note
+from morrow._tables import words
+from morrow._tables.roles import Roles
+from morrow._tables.tidy import Keyed
+
+JUDGED_STEPS = 120  # the latest ones
+_FEWEST_STEPS = 6  # with fewer, a series can equal a sum by chance
+_MOST_SERIES = 1000  # up to here, a total may be of any of the others, and not only of a whole group
+_LARGEST_TRIED = 10
+_MOST_LABELS = 12
+_WORD = f"(?:{'|'.join(sorted(words.TOTAL | {'all', 'alle', 'grand', 'overall', 'combined', 'sub'}))})"
+_ONLY_TOTAL = rf"^[\W_]*(?:{_WORD}[\W_]*)+$"  # Total, Grand total, (All)
+_SAYS_TOTAL = rf"^[\W_]*{_WORD}(?:[\W_]|$)|[\W_]{_WORD}[\W_]*$"  # West total, All stores
+
+
+def find_totals(values: np.ndarray, labels: pd.DataFrame, groupings: Sequence[np.ndarray]) -> np.ndarray:
+    """[series]: whether each row of `values` [series, steps] is a sum of other rows.
+
+    Each of `groupings`, finest first, numbers the series' groups. A series whose `labels` call it a total,
+    and that may be one but does not add up, is refused.
+    """
+    from scipy.optimize import nnls
+    from scipy.spatial import KDTree
+
+    filled = np.nan_to_num(values)
+    certain = _match_labels(labels, _ONLY_TOTAL)
+    named = _match_labels(labels, _SAYS_TOTAL)
+    hinted = named | _match_labels(labels, "^$")
+    totals = np.zeros(len(values), bool)
+
+    def check(series: int | np.integer, parts: np.ndarray) -> None:
+        parts = parts[(parts != series) & ~totals[parts]]
+        totals[series] |= _is_sum(values[series], filled[parts], hinted[series], certain[series])
+
+    for group in groupings:
+        members = pd.Series(group).groupby(group).indices
+        if hinted.any():
+            sums = _sum_groups(filled * ~(hinted | totals)[:, None], group)
+            suspects = np.flatnonzero(hinted & ~totals)
+            for series, nearest in zip(suspects, KDTree(sums).query(filled[suspects])[1], strict=True):
+                check(series, members[nearest][~hinted[members[nearest]]])
+        sums = _sum_groups(filled * ~totals[:, None], group)[group]
+        whole = np.sum(sums, axis=1, where=~np.isnan(values))
+        for series in np.flatnonzero(np.isclose(2 * filled.sum(axis=1), whole, rtol=0.1) & (whole != 0)):
+            check(series, members[group[series]])
+
+    sizes = np.abs(filled).sum(axis=1)
+    order = np.argsort(sizes)
+    tried = named | np.isin(np.arange(len(values)), order[-_LARGEST_TRIED:])
+    for series in order[(tried & ~totals & (sizes > 0))[order]]:
+        others = order[~totals[order] & (order != series)]
+        seen = ~np.isnan(values[series])
+        own = filled[series, seen]
+        is_mixture = False
+        if 0 < len(others) <= _MOST_SERIES:
+            weights, error = nnls(filled[others][:, seen].T, own, maxiter=50 * len(values))
+            check(series, others[weights > 0.5])
+            is_mixture = len(own) >= _FEWEST_STEPS and error < 1e-3 * np.linalg.norm(own - own.mean())
+        is_large = own.sum() >= 0.8 * filled[~named & ~totals][:, seen].sum() > 0
+        if not totals[series] and ((certain[series] and is_large) or (named[series] and is_mixture)):
+            raise _unclear_total(" ".join(map(str, labels.iloc[series])))
+    return totals
+
+
+def drop_total_rows(rows: Keyed, roles: Roles, notes: list[Note]) -> Keyed:
+    """`rows` without the totals that merging would add to their own parts."""
+    texts = [
+        name for name, column in rows.frame.items() if column.dtype.kind == "O" and name not in roles.ids
+    ]
+    if not (texts := texts[:_MOST_LABELS]):
+        return rows
+    labels = rows.frame[texts]
+    amounts = rows.frame[roles.targets[0]].fillna(0).to_numpy(float)
+    times = rows.times.tz_localize(None).floor("D") if rows.times.dtype.kind == "M" else rows.times
+    days = pd.factorize(times, sort=True)[0]
+    dropped = _find_named_totals(amounts, labels, rows.series, days)
+    recent = days - max(0, days.max() + 1 - JUDGED_STEPS)
+    heads = rows.bounds[:-1]
+    for name in texts:
+        codes, distinct = pd.factorize(labels[name], use_na_sentinel=False)
+        varies = np.minimum.reduceat(codes, heads) < np.maximum.reduceat(codes, heads)
+        if 2 < len(distinct) <= _MOST_SERIES and varies.any():
+            judged = (recent >= 0) & ~dropped & varies[rows.series]
+            places = codes[judged] * JUDGED_STEPS + recent[judged]
+            sums = np.bincount(places, amounts[judged], len(distinct) * JUDGED_STEPS)
+            sums = sums.reshape(len(distinct), -1)[:, : recent.max() + 1]
+            dropped |= find_totals(sums, pd.DataFrame(distinct), [np.zeros(len(distinct), int)])[codes]
+    dropped &= ~np.logical_and.reduceat(dropped, heads)[rows.series]  # such a series is a total of its own
+    if not dropped.any():
+        return rows
+    example = " ".join(labels[dropped].iloc[0].dropna().astype(str))
+    notes.append(Note(f"{dropped.sum():,} row(s) of totals, such as {example!r}, are left out.", "aggregate"))
+    return rows.take(np.flatnonzero(~dropped))
+
+
+def _find_named_totals(
+    amounts: np.ndarray, labels: pd.DataFrame, series: np.ndarray, days: np.ndarray
+) -> np.ndarray:
+    """[rows]: those called totals or unlabelled, if they add up to the others or to a multiple."""
+    for pattern in (f"{_SAYS_TOTAL}|^$", _SAYS_TOTAL, _ONLY_TOTAL):
+        named = _match_labels(labels, pattern)
+        # Other rows add up by chance where they are many, or all alike.
+        is_doubtful = 2 * named.sum() >= len(named) or len(pd.unique(amounts[named])) < 2
+        if not named.any() or (is_doubtful and pattern is not _ONLY_TOTAL):
+            continue
+        split = pd.DataFrame({"totals": amounts * named, "parts": amounts * ~named})
+        daily = split.groupby([series, days]).sum()
+        has_both = (daily != 0).groupby(level=0).transform("any").all(axis=1)
+        if not has_both.any():
+            continue
+        daily = daily[has_both]
+        overall = daily["totals"].sum() / daily["parts"].sum()
+        ratios = (daily["totals"] / daily["parts"])[daily["totals"] != 0]
+        if _is_multiple(overall, 1e-4) or _is_multiple(ratios, 1e-2).mean() >= 0.8:
+            return named
+        if pattern is _ONLY_TOTAL and overall >= 0.8:
+            raise _unclear_total(" ".join(labels[named].iloc[0].dropna().astype(str)))
+    return np.zeros(len(amounts), bool)
+
+
+def _is_multiple(ratios: np.ndarray, tolerance: float) -> np.ndarray:
+    return np.isclose(ratios, np.clip(np.round(ratios), 1, 4), rtol=tolerance, atol=0)
+
+
+def _is_sum(values: np.ndarray, parts: np.ndarray, hinted: bool, certain: bool) -> bool:
+    """Whether `values` [steps] are the sum of `parts` [series, steps], but for rounding and a few steps."""
+    judged = ~np.isnan(values) & ((values != 0) | parts.any(axis=0))
+    values = values[judged]
+    parts = parts[:, judged]
+    if not len(parts) or np.count_nonzero(values) < (1 if certain else _FEWEST_STEPS):
+        return False
+    digits = next((digits for digits in range(6) if np.array_equal(values.round(digits), values)), 6)
+    tolerance = max(1e-3 * np.abs(values).mean(), 0.5 * 10.0**-digits * len(parts) ** 0.5)
+
+    def distance(other: np.ndarray) -> float:
+        return float(np.quantile(np.abs(values - other), 0.8))
+
+    error = distance(parts.sum(axis=0))
+    if certain:
+        return min(error, distance(parts.mean(axis=0))) <= tolerance
+    # Series of one shape, such as 10, 20 and 30 throughout, add up by chance.
+    largest = parts[np.abs(parts).sum(axis=1).argmax()]
+    scaled = largest * np.abs(values).sum() / (np.abs(largest).sum() or 1)
+    return error <= tolerance and (hinted or 4 * error + 1e-6 * np.abs(values).mean() < distance(scaled))
+
+
+def _match_labels(labels: pd.DataFrame, pattern: str) -> np.ndarray:
+    """[rows]: whether any cell of a row matches."""
+    found = np.zeros(len(labels), bool)
+    for _, column in labels.items():
+        if column.dtype.kind == "O":
+            codes, distinct = pd.factorize(column)
+            texts = pd.Series([*distinct.tolist(), ""], dtype="string[pyarrow]")
+            found |= texts.str.contains(pattern, case=False).to_numpy(bool)[codes]
+    return found
+
+
+def _sum_groups(values: np.ndarray, group: np.ndarray) -> np.ndarray:
+    return pd.DataFrame(values, copy=False).groupby(group).sum().to_numpy()
+
+
+def _unclear_total(name: str) -> MorrowError:
+    return MorrowError(
+        f"{name!r} is called a total, but it is unclear which of the others it sums, so it might be counted "
+        "twice. Remove its rows; or, if it is no total, rename it."
+    )

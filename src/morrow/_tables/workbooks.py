@@ -1,0 +1,252 @@
+"""Workbooks: choosing the sheets that hold the table, and spelling their cells as text."""
+
+import io
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from datetime import date, datetime, time, timedelta
+
+import pandas as pd
+from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+from morrow._core.messages import MorrowError, Note, unknown
+from morrow._core.options import ReadOptions
+from morrow._tables import words
+from morrow._tables.outline import (
+    HEAD_ROWS,
+    Kind,
+    RawTable,
+    Row,
+    cut_body,
+    find_outline,
+    is_timeline,
+    kinds,
+    pad,
+)
+from morrow._tables.reshape import lengthen
+from morrow._tables.roles import named
+from morrow._tables.timing import timed
+from morrow._tables.words import listed, plain
+from morrow._tables.xlsx import UNCALCULATED, prepare_workbook
+
+_NUMERIC_TIME = re.compile(r"(1[89]|20)\d\d([01]\d([0-3]\d)?)?|1\d{9}")  # 2024, 20241231, Unix time
+_PLAINLY_DATA = 10
+
+
+@dataclass(frozen=True)
+class _Sheet:
+    """`merged` has the row, the column and the width of each number that spans several cells."""
+
+    name: str
+    rows: list[Row]
+    merged: list[tuple[int, int, int]]
+
+
+def read_workbook(content: bytes, options: ReadOptions, notes: list[Note]) -> RawTable:
+    """The table in the sheet that is asked for, or else in the first with data and those that continue it."""
+    content, from_1904 = prepare_workbook(content)
+    try:
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        first, *others = _choose_sheets(book, options.sheet)
+    except BaseException as error:  # a panic of the Rust library is not an Exception
+        if not isinstance(error, CalamineError) and type(error).__name__ != "PanicException":
+            raise
+        raise MorrowError(f"The workbook is damaged or locked ({error}). Save it again.") from None
+    chosen = first.name if options.sheet is None and len(book.sheet_names) > 1 else None
+    with naming_sheet(chosen):
+        tables = {first.name: _cut_table(first, options, notes)}
+    for sheet in others:
+        said: list[Note] = []
+        try:
+            table = _cut_table(sheet, options, said)
+        except MorrowError as error:
+            if _differ_in_period(first.name, sheet.name):
+                raise MorrowError(f"In the sheet {sheet.name!r}: {error}") from error
+            continue
+        if _is_sibling(tables[first.name], table, first.name, sheet.name, options):
+            tables[sheet.name] = table
+            notes += [note for note in said if note.warning]
+    if chosen:
+        text = f"The sheet(s) {listed(list(tables))} are read, of {', '.join(book.sheet_names)}."
+        notes.append(Note(text, "sheet"))
+    table = _join_sheets(tables, options) if len(tables) > 1 else replace(tables[first.name], sheet=chosen)
+    return replace(table, from_1904=from_1904)
+
+
+@contextmanager
+def naming_sheet(chosen: str | None) -> Iterator[None]:
+    """Whatever is wrong with a sheet that the user did not choose, the choice may be the cause."""
+    try:
+        yield
+    except MorrowError as error:
+        if chosen is None:
+            raise
+        mend = f"{error.mend} The sheet {chosen!r} was read; sheet (--sheet) picks another.".lstrip()
+        raise MorrowError(error.cause, mend=mend, options=[*error.options, "sheet"]) from error
+
+
+def _choose_sheets(book: CalamineWorkbook, wanted: str | int | None) -> list[_Sheet]:
+    """The sheet that was asked for; or else those with dated values, led by the first that has many."""
+    names = book.sheet_names
+    if wanted is not None:
+        choices = {str(at): name for at, name in enumerate(names)} | {plain(name): name for name in names}
+        by_position = isinstance(wanted, int) and 0 <= wanted < len(names)
+        if (name := names[int(wanted)] if by_position else choices.get(plain(str(wanted)))) is None:
+            raise unknown("sheet", wanted, names)
+        return [_load_sheet(book, name)]
+    visible = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
+    sheets = [_load_sheet(book, name) for name in visible or names]
+    dated = {sheet.name: _dated_values(sheet.rows[:HEAD_ROWS]) for sheet in sheets}
+
+    def merit(sheet: _Sheet) -> tuple[int, int]:
+        if dated[sheet.name] >= _PLAINLY_DATA:
+            return _PLAINLY_DATA, 0
+        numbers = sum(kinds(row).count(Kind.NUMBER) for row in sheet.rows[:HEAD_ROWS])
+        return dated[sheet.name] if dated[sheet.name] > 2 else 0, numbers
+
+    first = max(sheets, key=merit)
+    return [first, *(sheet for sheet in sheets if sheet is not first and dated[sheet.name])]
+
+
+def _dated_values(rows: list[Row]) -> int:
+    """How many numbers have a time: beside them, or above them in a row of periods."""
+    count, periods = 0, False
+    for row in rows:
+        seen = kinds(row)
+        numbers = seen.count(Kind.NUMBER)
+        if is_timeline(row):
+            periods = True
+        elif Kind.DATE in seen or (periods and numbers > 2):
+            count += numbers
+        elif numbers and any(_NUMERIC_TIME.fullmatch(cell) for cell in row[:4]):
+            count += numbers - 1
+    return count
+
+
+def _load_sheet(book: CalamineWorkbook, name: str) -> _Sheet:
+    """A sheet's cells as text. A cell that is merged downwards is repeated in each of its rows."""
+    sheet = book.get_sheet_by_name(name)
+    cells = sheet.to_python(skip_empty_area=False)
+    rows = [[_spell(cell) for cell in row] for row in cells]
+    for column in {at for row in cells[:HEAD_ROWS] for at, cell in enumerate(row) if type(cell) is time}:
+        for row in rows:  # the time 24:00 is stored as day 1
+            row[column] = "24:00" if row[column] in ("1900-01-01", "1904-01-02") else row[column]
+    merged = []
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
+        if top < len(rows) and left < len(rows[top]):
+            for row in rows[top + 1 : bottom + 1]:
+                row[left] = row[left] or rows[top][left]
+            if type(cells[top][left]) in (int, float):
+                merged.append((top, left, right + 1 - left))
+    return _Sheet(name, list(rows), merged)
+
+
+def _spell(cell: object) -> str:
+    """A cell as text that reads back as exactly its value."""
+    if isinstance(cell, float):
+        text = repr(cell).removesuffix(".0")
+        return text + "0" if text[-4:-3] == "." and "e" not in text else text  # 1.234 could be thousands
+    if isinstance(cell, datetime):  # times that were filled down drift by milliseconds
+        nearest = (min(cell, datetime(9999, 12, 31)) + timedelta(milliseconds=500)).replace(microsecond=0)
+        return str(nearest if abs(nearest - cell) < timedelta(milliseconds=10) else cell)
+    if isinstance(cell, timedelta):
+        minutes, seconds = divmod(round(cell.total_seconds()), 60)
+        return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+    return cell.isoformat() if isinstance(cell, date | time) else " ".join(str(cell).split())
+
+
+def _cut_table(sheet: _Sheet, options: ReadOptions, notes: list[Note]) -> RawTable:
+    outline = find_outline(sheet.rows[:HEAD_ROWS], options, notes)
+    table = cut_body(pad(sheet.rows[outline.start :]), outline, notes)
+    header = dict(enumerate(outline.header))
+    merged = {
+        header.get(left) or f"column_{left + 1}"
+        for top, left, width in sheet.merged
+        if top >= outline.start and (width == 1 or header.get(left + 1))
+    }
+    return replace(table, frame=_drop_uncalculated(table.frame, options), merged=tuple(sorted(merged)))
+
+
+def _drop_uncalculated(frame: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
+    """`frame` without totals and unused columns whose formulas have no results. Others are refused."""
+    empty = (frame == UNCALCULATED).to_numpy()
+    if not empty.any():
+        return frame
+    wanted = set(map(plain, named(options)))
+    has_targets = options.target and set(map(plain, options.target)) <= set(map(plain, frame.columns))
+    totals = frame.iloc[:, 0].map(lambda label: words.mentions(label, words.TOTAL)).to_numpy(bool)
+    totals = totals & empty.any(axis=1)
+    unusable = empty[~totals].any(axis=0)
+    for at in unusable.nonzero()[0]:
+        name = frame.columns[at]
+        is_spare = words.mentions(name, words.TOTAL) or (
+            has_targets and at and not words.mentions(name, words.TIME)
+        )
+        if plain(name) in wanted or not is_spare:
+            raise MorrowError(
+                f"The column {name!r} holds formulas that were never calculated, so the file lacks their "
+                "values. Open it in a spreadsheet, recalculate it and save it; or write the values."
+            )
+    return frame.loc[~totals, ~unusable].reset_index(drop=True)
+
+
+def _differ_in_period(one: str, other: str) -> bool:
+    """Whether two names are the same but for numbers and months, as "Sales 2023" and "Sales 2024" are."""
+
+    def drop_periods(name: str) -> list[str]:
+        parts = re.findall(r"[^\W\d_]+", plain(name))
+        return [part for part in parts if part not in words.MONTH_NUMBERS and part not in ("ytd", "sheet")]
+
+    return drop_periods(one) == drop_periods(other)
+
+
+def _long_frame(table: RawTable, options: ReadOptions) -> pd.DataFrame:
+    long = lengthen(table.frame, options)
+    return long[0] if long else table.frame
+
+
+def _is_sibling(first: RawTable, other: RawTable, name: str, other_name: str, options: ReadOptions) -> bool:
+    """Whether another sheet belongs with the first: by its columns, or by a year in their names."""
+    if _differ_in_period(name, other_name) and re.search(r"(19|20)\d\d", name):
+        return True
+    with suppress(MorrowError):
+        ours, theirs = (set(map(plain, _long_frame(table, options).columns)) for table in (first, other))
+        return ours == theirs or (_differ_in_period(name, other_name) and (ours < theirs or theirs < ours))
+    return False
+
+
+def _join_sheets(tables: dict[str, RawTable], options: ReadOptions) -> RawTable:
+    """One table from sheets that are named for their periods, and that share no time."""
+    names = list(tables)
+    spellings: dict[str, str] = {}
+    frames = [
+        _long_frame(table, options).rename(columns=lambda name: spellings.setdefault(plain(name), name))
+        for table in tables.values()
+    ]
+    is_wide = len(frames[0]) > len(tables[names[0]].frame)
+    if not all(_differ_in_period(names[0], name) for name in names):
+        fault = "have the same columns, and their names do not show that they continue one another"
+    elif not any(frame.shape[1] == len(spellings) for frame in frames):
+        fault = "have different columns"
+    elif _share_times(frames, replace(options, time=None) if is_wide else options):
+        fault = "have times in common"
+    else:
+        frame = pd.concat(frames, ignore_index=True).fillna("")
+        if is_wide and "date" in frame and "time" not in frame:  # as one wide sheet names it
+            frame = frame.rename(columns={"date": "time"})
+        sentinels = tuple(mark for table in tables.values() for mark in table.sentinels)
+        merged = tuple(name for table in tables.values() for name in table.merged)
+        return RawTable(frame, typed=False, sentinels=sentinels, merged=merged)
+    raise MorrowError(
+        f"The sheets {listed(names)} {fault}.",
+        mend="Choose one with sheet (--sheet), or put their rows on one sheet, with any id in a column.",
+        options=["sheet"],
+    )
+
+
+def _share_times(frames: list[pd.DataFrame], options: ReadOptions) -> bool:
+    """The times are read together, since one sheet may not show whether the day or the month comes first."""
+    marked = pd.concat([frame.assign(**{" sheet": at}) for at, frame in enumerate(frames)], ignore_index=True)
+    found = timed(marked.fillna(""), options, [])
+    return found.columns[" sheet"].groupby(found.times).nunique().max() > 1
