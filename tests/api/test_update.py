@@ -148,3 +148,32 @@ def test_the_command_replaces_its_model_under_the_lock_and_never_the_data(sales,
     assert status(file) == 0
     assert_same(model, morrow.load(file), sales)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["m.morrow", "new.csv"]
+
+
+@pytest.mark.parametrize("reading", [{}, {"missing": "zero"}, {"freq": "W", "aggregate": "sum"}], ids=str)
+@pytest.mark.parametrize("typo", ["2062-12-01", "2026-12-01"])
+def test_a_mistyped_date_is_refused(sales, reading, typo):
+    model = morrow.fit(
+        sales[sales["date"] < CUT], 2, target="sales", model="naive", progress=False, **reading
+    )
+    new = sales[sales["date"] == CUT].assign(date=pd.to_datetime([CUT, CUT, typo]))
+    for rows in (new, new[2:]):
+        with pytest.raises(MorrowError, match=f"jump from 2025.* to {typo[:7]}"):
+            model.update(rows)
+
+
+def test_a_swapped_day_and_month_is_refused_but_a_pause_is_not(sales, model):
+    new = sales[sales["date"] == "2025-12-20"]
+    with pytest.raises(MorrowError, match="jump from 2025-12-01 to 2025-12-20"):
+        model.update(pd.concat([sales[sales["date"] == CUT], new[:1]]))
+    with pytest.warns(MorrowWarning, match="Up to 19 step"):
+        assert model.update(new).forecast()["date"].min() == pd.Timestamp("2025-12-21")
+
+
+def test_a_file_continues_an_id_whose_padding_it_lost(sales, tmp_path):
+    padded = sales.assign(store=sales["store"] + "  ")
+    model = morrow.fit(padded[padded["date"] < CUT], 3, target="sales", model="naive", progress=False)
+    padded[padded["date"] >= CUT].to_csv(tmp_path / "new.csv", index=False)
+    assert_same(model, model.update(tmp_path / "new.csv"), padded)
+    model.forecast(output=tmp_path / "forecast.csv")
+    assert morrow.score(tmp_path / "forecast.csv", padded).scores["points"][0] == 9

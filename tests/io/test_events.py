@@ -65,13 +65,30 @@ def test_an_hour_that_the_clocks_repeat_has_two_frames():
     assert grid["count"].values.ravel().tolist() == [6, 6, 6, 6]
 
 
-def test_a_last_frame_that_the_events_do_not_fill_is_warned_of(events):
-    def warnings(until):
-        _, notes = grid_events(events[events.when < until], cell="2km", freq="6h")
-        return [note.text for note in notes if note.warning]
+def test_a_last_frame_that_the_events_do_not_fill_is_left_out(events):
+    def hours(until):
+        return list(grid_events(events[events.when < until], cell="2km", freq="6h")[0].indexes["time"].hour)
 
-    assert not warnings("2024-03-31")
-    assert "early in the last frame" in warnings("2024-03-30 19:00")[0]
+    assert hours("2024-03-31") == [0, 6, 12, 18]
+    assert hours("2024-03-30 19:00") == [0, 6, 12]
+
+
+def test_an_outage_is_missing_and_a_night_is_zero():
+    seconds = np.random.default_rng(0).integers(0, 28 * 86_400, 40_000)
+    times = pd.Timestamp("2024-04-01") + pd.to_timedelta(seconds, "s")
+    times = times[(times.hour >= 6) & ((times < "2024-04-15 12:30") | (times >= "2024-04-17 09:00"))]
+    grid, _ = grid_events(pd.DataFrame({"time": times, "lat": 40.7, "lon": -74.0}), freq="h")
+    counts = grid["count"].squeeze(drop=True).to_series()
+    assert list(counts.index[counts.isna()]) == list(pd.date_range("2024-04-15 12:00", periods=45, freq="h"))
+    assert counts["2024-04-10 00:00":"2024-04-10 05:00"].tolist() == [0] * 6
+
+
+def test_an_event_with_no_value_does_not_add_zero():
+    frame = pd.DataFrame(
+        {"time": pd.date_range("2024-01-01", periods=6, freq="30min"), "lat": 1.0, "lon": 2.0}
+    )
+    grid, _ = grid_events(frame.assign(fare=[1, 2, 3, np.nan, 5, 6]), freq="h", value="fare")
+    np.testing.assert_equal(grid.fare.values.ravel(), [3, np.nan, 11])
 
 
 @pytest.mark.parametrize(

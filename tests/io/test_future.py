@@ -174,8 +174,8 @@ def test_an_unknown_region_is_refused(frame, region):
 def test_a_backtest_sees_covariates_as_they_were_predicted(history, planned):
     rows = [(DAYS[cut], DAYS[cut + step], 10 * cut + step) for cut in (4, 5) for step in (1, 2)]
     plan = read_plan(history, pd.DataFrame(rows, columns=["cutoff", "date", "price"]), None, [])
-    assert ahead(as_predicted(history, plan, np.array([5, 6]), 2, 2), 2) == [[41, 42], [51, 52]]
+    assert ahead(as_predicted(history, plan, np.array([5, 6]), 2), 2) == [[41, 42], [51, 52]]
     with pytest.raises(MorrowError, match="cutoff 2024-12-21"):
-        as_predicted(history, plan, np.array([7, 6]), 2, 2)
+        as_predicted(history, plan, np.array([7, 6]), 2)
     with pytest.raises(MorrowError, match="needs a column 'cutoff'"):
-        as_predicted(history, read_plan(history, planned, None, []), np.array([5, 6]), 2, 2)
+        as_predicted(history, read_plan(history, planned, None, []), np.array([5, 6]), 2)

@@ -159,7 +159,7 @@ def test_trailing_frames_and_predicted_tables_serve_a_grid(grid):
     plan = read_plan(
         source, pd.DataFrame({"cutoff": HOURS[3], "time": HOURS[4:6], "rain": [0.5, 0.7]}), None, []
     )
-    assert as_predicted(source, plan, np.array([4]), 2, 2).known.ravel().tolist() == [0, 1, 2, 3, 0.5, 0.7]
+    assert as_predicted(source, plan, np.array([4]), 2).known.ravel().tolist() == [0, 1, 2, 3, 0.5, 0.7]
 
 
 def test_a_fitted_model_takes_another_size_but_not_another_step(grid):

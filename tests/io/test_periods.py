@@ -4,14 +4,15 @@ import pytest
 import xarray as xr
 
 from morrow._core.calendar.inference import infer_calendar
-from morrow._core.calendar.periods import finished_frames
-from morrow._core.messages import MorrowError
+from morrow._core.calendar.periods import Periods
 
 
 def kept(times, freq, how="sum"):
     """The first and the last time that stay, and the notes."""
-    notes = []
-    finished = times[finished_frames(times, infer_calendar(times, freq=freq)[0], how, notes)]
+    calendar = infer_calendar(times, freq=freq)[0]
+    periods = Periods.of(calendar, how, np.unique(calendar.clock.read(times)))
+    notes = [periods.note(np.array(periods.unfinished))] if periods.unfinished else []
+    finished = times[~np.isin(calendar.floor(times), periods.unfinished)]
     return str(finished[0]).removesuffix(" 00:00:00"), str(finished[-1]).removesuffix(" 00:00:00"), notes
 
 
@@ -78,8 +79,3 @@ def test_events_that_stop_early_leave_a_period_unfinished(freq, last):
 )
 def test_first_and_last_need_only_their_own_end_of_a_period(how, whole):
     assert kept(pd.date_range("2024-01-20", "2024-03-04"), "MS", how)[:2] == whole
-
-
-def test_less_than_one_period_is_refused():
-    with pytest.raises(MorrowError, match=r"one whole period.*--freq"):
-        kept(pd.date_range("2024-01-01", periods=20), "MS")

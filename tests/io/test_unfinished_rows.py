@@ -32,6 +32,7 @@ def test_each_series_has_its_own_first_and_last_period():
         ones("2024-01-20", "2024-03-10", "b"),
         ones("2024-04-20", "2024-04-30", "new"),
         ones("2024-01-10", "2024-04-20", "rare", "10D"),
+        missing="mask",
     )
     assert sums == {"a": [31, 29, 31, 30], "b": [29], "rare": [3, 3, 3, 2]}
     assert ["'new'" in note.text for note in notes if note.warning] == [True]

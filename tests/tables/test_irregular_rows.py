@@ -16,9 +16,11 @@ SALES = """when,shop,amount,price
 
 def test_transactions_become_a_series(read_text):
     frame = read_text(SALES, id="shop", known="price", freq="D", aggregate="sum").frame
-    assert frame["when"].dt.strftime("%d %H").tolist() == ["01 00", "04 00", "02 00", "03 00"]
-    np.testing.assert_equal(frame["amount"].to_numpy(), [3, 4, 24, np.nan])
-    assert frame["price"].tolist() == [15, 30, 45, 60]
+    assert frame["when"].dt.day.tolist() == [1, 2, 3, 4, 2, 3, 4]
+    np.testing.assert_equal(frame["amount"].to_numpy(), [3, 0, 0, 4, 24, np.nan, 0])
+    np.testing.assert_equal(frame["price"].to_numpy(), [15, np.nan, np.nan, 30, 45, 60, np.nan])
+    masked = read_text(SALES, id="shop", known="price", freq="D", aggregate="sum", missing="mask").frame
+    np.testing.assert_equal(masked["amount"].to_numpy(), [3, 4, 24, np.nan])
 
 
 def test_absent_rows_are_zero_on_request_but_empty_cells_stay_unknown(read_text, read):

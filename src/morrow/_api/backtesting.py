@@ -41,7 +41,7 @@ from morrow._evaluation.backtest import (
     rolling_origins,
     score_table,
 )
-from morrow._io.future import supplied
+from morrow._io.future import merge_plan, supplied
 from morrow._io.hierarchy import ending_together, rolled_up
 from morrow._io.knowledge import knows_all_of
 from morrow._io.output import check_holds, check_table_path
@@ -166,7 +166,7 @@ def backtest(
         raise MorrowError("future holds known covariates, but none is named. Add known, or leave future out.")
     if future is not None and panel.rollup:
         raise MorrowError("A hierarchy is backtested on the realised covariates. Leave future out.")
-    plan = None if future is None else read_plan(history, future, reading, notes)
+    plan = None if future is None else merge_plan(read_plan(history, future, reading, notes), history)
     sized = [
         replace(one, horizon=skipped + steps) if isinstance(one, FitRequest) else one for one in contenders
     ]

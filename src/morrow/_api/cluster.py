@@ -17,6 +17,8 @@ import pandas as pd
 
 from morrow._api.arguments import check_destinations, check_reading, file_of, tell, write
 from morrow._api.delivery import Order, arranged, history_for, predictions
+from morrow._core.calendar import Calendar
+from morrow._core.calendar.scope import Scope
 from morrow._core.files import check_outputs
 from morrow._core.messages import MorrowError, Note, collecting, require
 from morrow._core.options import ReadOptions
@@ -29,7 +31,9 @@ from morrow._io.source import fitted_roles, read_plan
 from morrow._io.table_panel import TableLayout
 from morrow._storage.model_file import ModelState
 from morrow._tables import RawTable, read_raw, read_rows
+from morrow._tables.aggregation import summarise_times
 from morrow._tables.formats import is_dask
+from morrow._tables.tidy import key_rows
 
 if TYPE_CHECKING:
     from morrow._io.partitions import SharedTable
@@ -111,18 +115,20 @@ def _started(state: ModelState, data: Any, reading: ReadOptions, order: Order) -
         for one in (replace(state, history=None, notes=()), replace(order, output=None, stream=False))
     )
     pieces = table.pieces(np.zeros(len(table.ids), np.int64) if schema.hierarchy else None)
-    times = None
+    scope = None
     if len(pieces) > 1 and (options.aggregate or options.missing == "zero"):
-        first, *rest = dask.compute(*(dask.delayed(_observed_at)(part, roles) for part, _ in pieces))
-        times = dask.delayed(first.append(rest).unique(), traverse=False)
+        summaries = (dask.delayed(_summarise_times)(part, roles, template.calendar) for part, _ in pieces)
+        readings, spans = zip(*dask.compute(*summaries), strict=True)
+        whole = Scope.of(template.calendar, options, np.unique(np.concatenate(readings)), np.hstack(spans))
+        scope = dask.delayed(whole, traverse=False)
     how = dask.delayed(reading, traverse=False)
     groups = None
     if len(pieces) > 1 and forecaster.reads_groups:
-        ends = dask.compute(*(dask.delayed(_ends)(model, part, how, times) for part, _ in pieces))
+        ends = dask.compute(*(dask.delayed(_ends)(model, part, how, scope) for part, _ in pieces))
         groups = _groups(table, ends, template.channels)
         pieces = table.pieces(groups)
     tasks = (
-        dask.delayed(_forecast)(model, part, how, times, asked, _of_series(table, groups, series))
+        dask.delayed(_forecast)(model, part, how, scope, asked, _of_series(table, groups, series))
         for part, series in pieces
     )
     return list(dask.persist(*tasks))
@@ -134,22 +140,23 @@ def _outline(state: ModelState, ids: pd.DataFrame) -> History:
     return History(template, TableLayout(ids, (template.calendar,), np.zeros(len(ids), np.int64)), [])
 
 
-def _observed_at(part: pd.DataFrame, roles: ReadOptions) -> pd.Index:
-    rows = read_rows(part, roles)
-    return pd.Index(rows.frame.dropna(subset=list(roles.target or ()), how="all")[rows.time]).unique()
+def _summarise_times(
+    part: pd.DataFrame, roles: ReadOptions, calendar: Calendar
+) -> tuple[np.ndarray, np.ndarray]:
+    return summarise_times(key_rows(read_rows(part, roles).frame, roles), roles.target or (), calendar)
 
 
-def _history(model: ModelState, part: pd.DataFrame, reading: ReadOptions, times: pd.Index | None) -> History:
+def _history(model: ModelState, part: pd.DataFrame, reading: ReadOptions, scope: Scope | None) -> History:
     raw: RawTable = read_raw(part, reading, [])
-    return history_for(model, replace(raw, is_piece=True, observed_at=times), reading)
+    return history_for(model, replace(raw, is_piece=True, scope=scope), reading)
 
 
 def _keys(history: History) -> pd.MultiIndex:
     return pd.MultiIndex.from_frame(ids_of(history.layout))
 
 
-def _ends(model: ModelState, part: pd.DataFrame, reading: ReadOptions, times: pd.Index | None) -> pd.Series:
-    history = _history(model, part, reading, times)
+def _ends(model: ModelState, part: pd.DataFrame, reading: ReadOptions, scope: Scope | None) -> pd.Series:
+    history = _history(model, part, reading, scope)
     return pd.Series(history.panel.ends, _keys(history))
 
 
@@ -172,13 +179,13 @@ def _forecast(
     model: ModelState,
     part: pd.DataFrame,
     reading: ReadOptions,
-    times: pd.Index | None,
+    scope: Scope | None,
     order: Order,
     groups: pd.Series | None,
 ) -> tuple[pd.DataFrame, list[Note]]:
     _reuse_memory()
     with collecting() as notes:
-        history = _history(model, part, reading, times)
+        history = _history(model, part, reading, scope)
         if groups is not None:
             own = groups.reindex(_keys(history)).to_numpy()
             history = replace(

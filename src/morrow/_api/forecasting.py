@@ -155,4 +155,4 @@ def anomalies(
         job.request, horizon=start.horizon if start else stride_within(max(steps // 6, 1), history.panel)
     )
     state = replace(job, histories=[replace(history, panel=early)], request=request).run()
-    return deliver_anomalies(state.forecaster, history, since, rate, order)
+    return deliver_anomalies(state, history, since, rate, order)

@@ -244,9 +244,7 @@ class FittedModel:
         )
         order = Order(future=future, output=output, plot=plot, report=report, progress=progress)
         rate, (reading,) = check_order(rate, order), split(options, ReadOptions)
-        return deliver_anomalies(
-            self._state.forecaster, *newer_rows(self._state, data, reading, events), rate, order
-        )
+        return deliver_anomalies(self._state, *newer_rows(self._state, data, reading, events), rate, order)
 
     def importance(self) -> pd.DataFrame:
         """For each `covariate`, the share by which the validation loss rises without it: 0.05 is 5 %."""

@@ -9,7 +9,7 @@ from morrow._core.messages import MorrowError, Note
 from morrow._core.options import ReadOptions
 from morrow._io.merging import positions_in
 from morrow._storage.model_file import Extent, ModelState
-from morrow._tasks.update import extended_since
+from morrow._tasks.update import check_dates, extend_history
 
 
 def updated(state: ModelState, data: Any, options: Mapping[str, Any], progress: bool | None) -> ModelState:
@@ -21,7 +21,8 @@ def updated(state: ModelState, data: Any, options: Mapping[str, Any], progress: 
     (reading,) = split(options, ReadOptions)
     check_reading(state, reading, has_data=True)
     refuse_model_file(data)
-    history, _ = extended_since(state.history, data, state.reading_with(reading))
+    history, ticks = extend_history(state.history, data, state.reading_with(reading))
+    check_dates(state.history.panel, ticks)
     end = Extent.of(history).end.removesuffix("T00:00:00")
     tell([*history.notes, Note(f"The history now runs to {end}.")], progress)
     notes = tuple(dict.fromkeys([*state.notes, *history.notes]))

@@ -9,7 +9,6 @@ from morrow._api.delivery import Order, history_for, save_figure, save_page
 from morrow._core.messages import MorrowError, Note
 from morrow._core.options import ReadOptions, plain
 from morrow._core.panel import Panel
-from morrow._engine import Forecaster
 from morrow._io.hierarchy import ending_together, rolled_up
 from morrow._io.knowledge import informed_further
 from morrow._io.layout import History
@@ -17,7 +16,7 @@ from morrow._io.output import check_table_path
 from morrow._io.source import with_future
 from morrow._storage.model_file import ModelState
 from morrow._tasks.anomalies import judge
-from morrow._tasks.update import extended_since
+from morrow._tasks.update import extend_history
 
 RATE, MOST_RATE = 0.001, 0.1
 _FEWEST_STEPS = 4
@@ -59,15 +58,19 @@ def newer_rows(state: ModelState, data: Any, reading: ReadOptions, events: Any) 
     else:
         check_reading(state, reading if events is None else replace(reading, dayfirst=None), has_data=True)
         refuse_model_file(data)
-        history, first = extended_since(state.history, data, reading := state.reading_with(reading))
+        history, ticks = extend_history(state.history, data, reading := state.reading_with(reading))
+        first = int(ticks[0])
+        if reading.missing == "zero" or reading.aggregate:  # an absent row then says something too
+            first = min(first, int(state.history.panel.ends.max()))
         history = informed_further(history, reading, events)
     return history, max(int(state.forecaster.template.ends.max()), first)
 
 
-def deliver_anomalies(forecaster: Forecaster, history: History, since: int, rate: float, order: Order) -> Any:
+def deliver_anomalies(state: ModelState, history: History, since: int, rate: float, order: Order) -> Any:
+    forecaster = state.forecaster
     history = ending_together(history)
     if order.future is not None:
-        history = with_future(history, order.future, forecaster.horizon, forecaster.horizon)
+        history = with_future(history, order.future, forecaster.horizon, forecaster.horizon, state.reading)
     history = rolled_up(history)
     tell(history.notes, progress=False)
     judgement = judge(forecaster, history, since, rate)

@@ -133,7 +133,7 @@ def hindcast(
         for k in range(first, stop):
             cut = windows[bounds[k] : bounds[k + 1]]
             seen = np.where(np.isin(np.arange(panel.items), cut.item), lengths[used[k]], 0)
-            yield replace(cut, panel=as_predicted(history, plan, seen, steps, steps))
+            yield replace(cut, panel=as_predicted(history, plan, seen, steps))
 
     for _ in cuts(0, len(used)):
         pass  # an incomplete plan is refused before any time goes into fitting

@@ -15,10 +15,10 @@ from morrow._io.columns import id_groups
 from morrow._io.forecast_file import ForecastRows
 from morrow._io.grids import is_grid
 from morrow._io.layout import History
-from morrow._io.merging import texts
+from morrow._io.merging import merged, texts
 from morrow._io.parquet import find_files
-from morrow._io.table_panel import table_schema, table_source
-from morrow._tables import RawTable, read_raw, read_table
+from morrow._io.table_panel import TableLayout, table_schema, table_source
+from morrow._tables import RawTable, Table, read_raw, read_table
 from morrow._tables.words import listed, plain
 
 
@@ -40,7 +40,7 @@ def read_actuals(data: object, forecast: ForecastRows, options: ReadOptions) -> 
     problem: MorrowError | None = None
     for calendar in _calendars(forecast, options):
         try:
-            history = _history(data, raw, options, calendar).without_absurd_values()
+            history = _history(data, raw, forecast, options, calendar).without_absurd_values()
             # What the reader says of a forecast to come does not apply here.
             said = [note for note in history.notes if note.warning or note.option == "missing"]
             return _placed(replace(history, notes=[*notes, *said]), forecast, options)
@@ -53,15 +53,57 @@ class _OtherStep(MorrowError):
     """The clearest account of why a forecast and its actuals do not meet."""
 
 
-def _history(data: object, raw: RawTable | None, options: ReadOptions, calendar: Calendar | None) -> History:
+def _history(
+    data: object,
+    raw: RawTable | None,
+    forecast: ForecastRows,
+    options: ReadOptions,
+    calendar: Calendar | None,
+) -> History:
     if raw is not None:
         table = read_table(raw, options, calendar=calendar)
-        return table_source(data, table, table_schema(table), calendar)
+        history = table_source(data, table, table_schema(table), calendar)
+        return _add_leading_zeros(history, table, forecast) if table.scope.fills_zeros else history
     from morrow._io.grids.panel import grid_source
     from morrow._io.grids.reading import read_grid
 
     with read_grid(data, options, None, calendar) as grid:
         return grid_source(grid)
+
+
+def _add_leading_zeros(history: History, table: Table, forecast: ForecastRows) -> History:
+    """`history` with zeros from the forecast's first step for its series that have no row until later.
+
+    The forecast shows that they had begun. A step at which no series has a value stays unknown.
+    """
+    panel = history.panel
+    layout = history.layout
+    assert isinstance(layout, TableLayout)
+    keys = {own: name for name in forecast.keys if (own := _spelt(name, list(panel.schema.ids)))}
+    if not keys or len(keys) < len(panel.schema.ids) or len(layout.anchors) > 1:
+        return history
+    ids = pd.DataFrame({own: forecast.keys[keys[own]] for own in panel.schema.ids}).drop_duplicates()
+    wanted, held = id_groups(ids, layout.ids)
+    item = pd.Index(held).get_indexer(wanted)
+    first = max(panel.starts.min(), panel.calendar.floor(forecast.times).min())
+    lengths = np.where(item < 0, panel.ends.max(), panel.starts[item]) - first
+    if (item < 0).all() or not (later := lengths > 0).any():
+        return history
+    lengths = lengths[later]
+    offsets = np.append(0, np.cumsum(lengths))
+    ticks = first + np.arange(offsets[-1]) - np.repeat(offsets[:-1], lengths)
+    valued = table.frame[list(panel.schema.targets)].notna().any(axis=1).to_numpy()
+    zeros = np.where(np.isin(ticks, panel.calendar.floor(table.times[valued])), 0.0, np.nan)
+    targets, known, past = (
+        np.tile(zeros[:, None, None], array.shape[2]) for array in (panel.targets, panel.known, panel.past)
+    )
+    static = np.full((len(lengths), *panel.static.shape[1:]), np.nan)
+    added = replace(
+        panel, targets=targets, known=known, past=past, static=static,
+        offsets=offsets, starts=np.full(len(lengths), first), lengths=lengths,
+    )  # fmt: skip
+    named = TableLayout(ids[later].reset_index(drop=True), layout.anchors, np.zeros(len(lengths), np.int64))
+    return merged(history, History(added, named, [])).history
 
 
 def _calendars(forecast: ForecastRows, options: ReadOptions) -> list[Calendar | None]:

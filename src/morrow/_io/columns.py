@@ -1,5 +1,7 @@
 """Columns of any type as the numbers that a panel holds."""
 
+import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -20,14 +22,30 @@ def labels(column: Any) -> tuple[np.ndarray, list[str]]:
     ]
 
 
+def spell_alike(*columns: Any) -> list[np.ndarray]:
+    """Each column of ids as text. An id that differs only in padding is spelt as where it first occurs.
+
+    A text file loses that padding. Ids that one column tells apart by it stay apart.
+    """
+    coded = [labels(column) for column in columns]
+    bare = [[unicodedata.normalize("NFC", " ".join(text.split())) for text in texts] for _, texts in coded]
+    twins = {key for keys in bare for key, count in Counter(keys).items() if count > 1}
+    first: dict[str, str] = {}
+    spelt = []
+    for (codes, texts), keys in zip(coded, bare, strict=True):
+        own = [
+            text if key in twins else first.setdefault(key, text)
+            for text, key in zip(texts, keys, strict=True)
+        ]
+        spelt.append(np.array([*own, ""], object)[codes])
+    return spelt
+
+
 def id_groups(named: pd.DataFrame, ids: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     """Numbers for the rows of each, which are equal where they agree in all the columns of `named`."""
     group = np.zeros(len(named) + len(ids), np.int64)
     for name in named:
-        texts = [
-            np.array([*text, ""], object)[codes] for codes, text in map(labels, (named[name], ids[name]))
-        ]
-        codes, distinct = pd.factorize(np.concatenate(texts))
+        codes, distinct = pd.factorize(np.concatenate(spell_alike(named[name], ids[name])))
         group = pd.factorize(group * len(distinct) + codes)[0]
     return group[: len(named)], group[len(named) :]
 

@@ -6,21 +6,25 @@ import numpy as np
 import pandas as pd
 
 from morrow._core.calendar import Calendar
+from morrow._core.calendar.periods import Periods, choose_covariate_merge
+from morrow._core.calendar.rules import Fixed
 from morrow._core.files import missing_array
 from morrow._core.messages import MorrowError, Note, within
 from morrow._core.options import ReadOptions
 from morrow._core.panel import Panel, Schema
-from morrow._io.columns import id_groups
+from morrow._io.columns import encode_all, id_groups, spell_alike
 from morrow._io.knowledge import Computed
 from morrow._io.layout import History, Layout
 from morrow._io.periods import ids_of
-from morrow._io.table_panel import TableLayout
+from morrow._io.table_panel import TableLayout, is_real
 from morrow._tables import Rows, read_rows
+from morrow._tables.columns import numbered
 from morrow._tables.timing import doubled_by_clock_change
 from morrow._tables.words import listed
 
 CUTOFF = "cutoff"
 _VALUES_PER_PASS = 1 << 22
+_MOST_STRAYS = 0.25
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,15 @@ class Plan:
     ids: pd.DataFrame = field(default_factory=pd.DataFrame)
     cutoffs: pd.Index | None = None
     reading: ReadOptions | None = None
+
+    def take(self, rows: np.ndarray) -> "Plan":
+        return replace(
+            self,
+            times=self.times[rows],
+            values=self.values[rows],
+            ids=self.ids.take(rows) if len(self.ids.columns) else pd.DataFrame(),
+            cutoffs=None if self.cutoffs is None else self.cutoffs[rows],
+        )
 
     def groups(self, ids: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         """Numbers that are equal where a row of this plan serves a row of `ids`; the plan's come first."""
@@ -53,19 +66,25 @@ class Plan:
     def find(
         self, calendar: Calendar, ids: pd.DataFrame, ticks: np.ndarray, cutoffs: np.ndarray | None
     ) -> np.ndarray:
-        """The plan's row for each of `ticks` [series, steps], or -1; as predicted at `cutoffs` [series]."""
+        """The plan's row for each of `ticks` [series, steps], or -1.
+
+        With `cutoffs` [series], it is the newest prediction that had been issued by then.
+        """
         own_group, group = self.groups(ids)
         own_ticks, on_calendar = calendar.ticks(self.times)
-        keys = [own_group, own_ticks]
-        wanted = [np.repeat(group, ticks.shape[1]), ticks.ravel()]
+        rows = np.flatnonzero(on_calendar & (own_ticks >= ticks.min()) & (own_ticks <= ticks.max()))
+        groups = np.append(own_group[rows], np.repeat(group, ticks.shape[1]))
+        key = numbered([groups, np.append(own_ticks[rows], ticks) - ticks.min()], len(groups))
         if cutoffs is not None and self.cutoffs is not None:
-            keys.append(calendar.floor(self.cutoffs))
-            wanted.append(np.repeat(cutoffs, ticks.shape[1]))
-        rows = np.flatnonzero(on_calendar)
-        key = np.zeros(len(rows) + ticks.size, np.int64)
-        for own, asked in zip(keys, wanted, strict=True):
-            codes, distinct = pd.factorize(np.concatenate([own[rows], asked]))
-            key = pd.factorize(key * len(distinct) + codes)[0]
+            issue = pd.factorize(self.cutoffs[rows], sort=True)[0] + 1
+            issued = pd.DataFrame(
+                {"key": key[: len(rows)], "at": calendar.floor(self.cutoffs[rows]), "issue": issue}
+            )
+            asked = pd.DataFrame({"key": key[len(rows) :], "at": np.repeat(cutoffs, ticks.shape[1])})
+            asked = asked.sort_values("at", kind="stable")
+            newest = pd.merge_asof(asked, issued.sort_values(["at", "issue"]), on="at", by="key")["issue"]
+            newest = newest.set_axis(asked.index).sort_index().fillna(0).to_numpy(np.int64)
+            key = numbered([key, np.append(issue, newest)], len(key))
         row_of_key = np.full(key.max() + 1, -1)
         row_of_key[key[: len(rows)][::-1]] = rows[::-1]
         used = np.isin(key[: len(rows)], key[len(rows) :])
@@ -80,9 +99,97 @@ class Plan:
         hourly = calendar.steps_per_day >= 24 and isinstance(times, pd.DatetimeIndex)
         if not len(times) or (hourly and doubled_by_clock_change(times.tz_localize(None))):
             return
+        raise _explain_repeat(times[0])
+
+
+def _explain_repeat(time: object) -> MorrowError:
+    return MorrowError(
+        f"future has several rows with different values for {time}. Keep one row for each series and "
+        "time, and include the id columns."
+    )
+
+
+def merge_plan(plan: Plan, source: History) -> Plan:
+    """`plan` with one row for each step, merged as the history's covariates were.
+
+    A period that it covers only in part gets no row.
+    """
+    calendar = source.panel.calendar
+    schema = source.panel.schema
+    if not (plan.reading and plan.reading.aggregate):
+        _check_steps(plan, source)
+        return plan
+    how = choose_covariate_merge(plan.reading.aggregate)
+    plan = _prepend_history(plan, source)
+    series = plan.groups(plan.ids)[0]
+    if plan.cutoffs is not None:
+        series = numbered([series, pd.factorize(plan.cutoffs)[0]], len(series))
+    readings = calendar.clock.read(plan.times)
+    order = np.lexsort((readings, series))
+    plan = plan.take(order)
+    series = series[order]
+    readings = readings[order]
+    repeats = pd.MultiIndex.from_arrays([series, plan.times]).duplicated()
+    cells = pd.DataFrame(plan.values.reshape(len(order), -1))
+    if len(plan.ids.columns) < len(schema.ids) and repeats.any():
+        differs = repeats & ~cells.assign(series=series, time=plan.times).duplicated().to_numpy()
+        for time in plan.times[differs]:
+            raise _explain_repeat(time)
+
+    stamps = calendar.period_times(plan.times)
+    period = numbered([series, pd.factorize(stamps, sort=True)[0]], len(series))
+    heads = np.unique(period, return_index=True)[1]
+    groups = cells.groupby(period)
+    values = groups.agg(how).to_numpy(copy=True).reshape(len(heads), *plan.values.shape[1:])
+    if any(coded := [name in schema.categories for name in supplied(schema)]):
+        values[..., coded] = groups.first().to_numpy().reshape(values.shape)[..., coded]
+
+    periods = replace(Periods.of(calendar, how, np.unique(readings)), transactions=False)
+    bounds = np.searchsorted(series[~repeats], np.arange(series[-1] + 2))
+    edges, short = periods.edges(readings[~repeats], bounds, fewest=2)
+    ticks = calendar.floor(stamps[heads])
+    partial = ((edges[:, series[heads]] == ticks) & short[:, series[heads]]).any(axis=0)
+    if how == "mean":
+        partial |= periods.find_incomplete(series[heads], ticks, np.bincount(period, ~repeats))
+    return replace(plan.take(heads[~partial]), times=stamps[heads[~partial]], values=values[~partial])
+
+
+def _prepend_history(plan: Plan, source: History) -> Plan:
+    """`plan` with the history's rows of the period in which it begins, if it has several rows a period."""
+    recent = source.layout.recent if isinstance(source.layout, TableLayout) else None
+    calendar = source.panel.calendar
+    schema = source.panel.schema
+    if not recent or recent.transactions or plan.cutoffs is not None:
+        return plan
+    own, theirs = plan.groups(recent.frame)
+    if not pd.MultiIndex.from_arrays([own, calendar.floor(plan.times)]).duplicated().any():
+        return plan
+    begins = pd.Series(calendar.clock.read(plan.times)).groupby(own).min()
+    begin = begins.reindex(theirs, fill_value=np.iinfo(np.int32).min).to_numpy()
+    times = pd.Index(recent.frame[schema.time])
+    same_period = calendar.floor(times) == calendar.rule.floor(begin, calendar.clock)
+    rows = recent.frame[same_period & (calendar.clock.read(times) < begin)]
+    rows = rows.drop_duplicates([*plan.ids, schema.time])
+    if rows.empty:
+        return plan
+    values = encode_all(rows, supplied(schema), schema.categories, [])[:, None]
+    ids = {name: np.concatenate(spell_alike(plan.ids[name], rows[name])) for name in plan.ids}
+    times = plan.times.append(pd.Index(rows[schema.time]))
+    return replace(plan, times=times, values=np.concatenate([plan.values, values]), ids=pd.DataFrame(ids))
+
+
+def _check_steps(plan: Plan, source: History) -> None:
+    """Refuse a plan with a finer step than the history's, of which only some rows would be read."""
+    met = np.zeros(len(plan.times), bool)
+    for calendar, _ in source.layout.calendars(source.panel, np.arange(len(ids_of(source.layout)))):
+        rule = replace(calendar.rule, runs=()) if isinstance(calendar.rule, Fixed) else calendar.rule
+        met |= replace(calendar, rule=rule).ticks(plan.times)[1]
+    group = plan.groups(plan.ids)[0]
+    steps = pd.MultiIndex.from_arrays([group, source.panel.calendar.floor(plan.times)])
+    if np.mean(~met & steps.duplicated(keep=False)) > _MOST_STRAYS:
         raise MorrowError(
-            f"future has several rows with different values for {times[0]}. Keep one row for each series and "
-            "time, and include the id columns."
+            f"The history comes {source.panel.calendar.describe()}, but future has rows between those steps, "
+            f"such as {plan.times[~met][0]}. Give one row for each step, merged as the history was."
         )
 
 
@@ -127,18 +234,18 @@ def read_plan_rows(future: object, options: ReadOptions, notes: list[Note]) -> t
     return rows, pd.Index(rows.frame[CUTOFF]) if has_cutoffs else None
 
 
-def as_predicted(source: History, plan: Plan, lengths: np.ndarray, steps: int, horizon: int) -> Panel:
+def as_predicted(source: History, plan: Plan, lengths: np.ndarray, steps: int) -> Panel:
     """The panel cut at `lengths` [items], followed by the known covariates as they were predicted then.
 
     A cutoff is the time of an item's last row. Items that are cut to nothing need no rows in `plan`.
     """
     if plan.cutoffs is None:
         raise MorrowError(
-            f"In a backtest, future needs a column {CUTOFF!r}: the last observed time when each row was "
+            f"In a backtest, future needs a column {CUTOFF!r}: the time at which each row was "
             "predicted. Add it, or leave future out to use the realised values."
         )
     panel = source.panel.until(lengths)
-    return extended(panel, source.layout, plan, plan.reading, steps, horizon, by_cutoff=True)
+    return extended(panel, source.layout, plan, plan.reading, steps, steps, by_cutoff=True)
 
 
 def _find(panel: Panel, layout: Layout, plan: Plan, ticks: np.ndarray, by_cutoff: bool = False) -> np.ndarray:
@@ -217,8 +324,13 @@ def _check_complete(
         return
     closed = (panel.ends < panel.ends.max()) & bool(panel.schema.hierarchy)  # they count as zero
     items = np.flatnonzero((panel.lengths > 0) & ~closed)
-    steps, times = layout.ahead(panel, items, panel.ends[items], horizon)
-    absent = np.argwhere(~np.take_along_axis(present[items], steps, axis=1))
+    if by_cutoff:  # a backtest's window is so many ticks, of which the clocks may skip some
+        ticks = panel.ends[items, None] + np.arange(horizon)
+        times = layout.times(panel, items, ticks)
+        absent = np.argwhere(~present[items] & is_real(panel.calendar, ticks.ravel()).reshape(ticks.shape))
+    else:
+        steps, times = layout.ahead(panel, items, panel.ends[items], horizon)
+        absent = np.argwhere(~np.take_along_axis(present[items], steps, axis=1))
     if not len(absent):
         return
     (at, step), names = absent[0], listed(supplied(panel.schema))
@@ -226,7 +338,7 @@ def _check_complete(
     whose = layout.name(item[0]) if isinstance(layout, TableLayout) else ""
     where = (f"{whose} at " if whose else "") + str(times[at * horizon + step])
     if by_cutoff:
-        where += f" with the cutoff {layout.times(panel, item, panel.ends[item] - 1)[0]}"
+        where += f" that was issued by the cutoff {layout.times(panel, item, panel.ends[item] - 1)[0]}"
     if planned:
         raise MorrowError(
             f"future has no row for {where}. Give {names} for all {horizon} steps ahead.", options=["future"]

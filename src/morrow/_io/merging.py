@@ -203,6 +203,7 @@ def _layout(lower: Layout, upper: Layout, items: np.ndarray, count: int, newest:
         anchor_of=np.concatenate([lower.anchor_of, np.array(anchor_of, np.int64)]),
         unfinished=unfinished if unfinished.any() else None,
         regions=lower.regions and tuple(regions),
+        recent=upper.recent,
     )
 
 

@@ -20,6 +20,7 @@ from morrow._io.future import (
     check_supplied,
     ending_where_plan_begins,
     extended,
+    merge_plan,
     plan_options,
     read_plan_rows,
     supplied,
@@ -100,12 +101,12 @@ def with_future(
     """
     panel, layout, notes = source.panel, source.layout, list(source.notes)
     if future is not None and not supplied(panel.schema):
-        notes.append(Note("future is not used, since no covariate is named as known.", "known", warning=True))
+        raise MorrowError("future holds known covariates, but none is named. Add known, or leave future out.")
     if not panel.schema.known:
         return replace(source, notes=notes)
     plan = None
-    if future is not None and supplied(panel.schema):
-        plan = read_plan(source, future, options, notes)
+    if future is not None:
+        plan = merge_plan(read_plan(source, future, options, notes), source)
         panel = ending_where_plan_begins(panel, layout, plan)
     notes += holiday_notes(source, panel.ends.min(), panel.ends.max() + horizon - 1)
     return History(extended(panel, layout, plan, options, steps, horizon), layout, notes)

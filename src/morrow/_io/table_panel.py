@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from morrow._core.calendar import Calendar
+from morrow._core.calendar.clock import Clock
 from morrow._core.calendar.inference import Placement, check_span, place
 from morrow._core.forecast import Forecast
 from morrow._core.messages import MorrowError, Note
@@ -17,6 +18,7 @@ from morrow._core.panel import Panel, Schema
 from morrow._io.columns import add_once, encode_all, find_categories
 from morrow._io.layout import History, Layout, Saved, pack, unpack
 from morrow._tables import RawTable, Roles, Table
+from morrow._tables.aggregation import RecentRows
 from morrow._tables.formats import is_dask
 
 _LIBRARIES = ("pandas", "polars", "pyarrow")
@@ -34,6 +36,7 @@ class TableLayout(Layout):
         unfinished: [items, 2]; the tick at which each item ends, and how many instants of a doubled hour
             are yet to come before that tick. None where no item ends within such an hour.
         regions: each item's codes for holidays, as a comma list, where a column gave them.
+        recent: where rows were merged into steps, the newest as they came, which an update adds to.
     """
 
     ids: pd.DataFrame
@@ -44,6 +47,7 @@ class TableLayout(Layout):
     dates: bool = False
     unfinished: np.ndarray | None = None
     regions: tuple[str, ...] | None = None
+    recent: RecentRows | None = None
 
     def arrange(self, panel: Panel, items: np.ndarray, times: pd.Index, forecast: Forecast) -> pd.DataFrame:
         channels = panel.channels
@@ -89,6 +93,7 @@ class TableLayout(Layout):
             "anchor_of": pack(self.anchor_of, arrays),
             "unfinished": pack(self.unfinished, arrays),
             "regions": self.regions,
+            "recent": self.recent and _pack_recent(self.recent, self.anchors[0].clock, arrays),
         }
         return saved | {"unit": self.unit, "library": self.library, "dates": self.dates}, arrays
 
@@ -107,8 +112,17 @@ class TableLayout(Layout):
         regions = tuple(map(str, saved.get("regions") or ())) or None
         if regions and len(regions) != len(ids):
             raise ValueError("there is not one region for each series")
+        recent = _unpack_recent(saved["recent"], anchors[0].clock, arrays) if saved.get("recent") else None
         return TableLayout(
-            ids, anchors, anchor_of, str(saved["unit"]), library, bool(saved["dates"]), unfinished, regions
+            ids,
+            anchors,
+            anchor_of,
+            str(saved["unit"]),
+            library,
+            bool(saved["dates"]),
+            unfinished,
+            regions,
+            recent,
         )
 
     def _back(self, item: np.ndarray, first_ticks: np.ndarray) -> np.ndarray | int:
@@ -119,6 +133,23 @@ class TableLayout(Layout):
 
     def _labels(self, item: np.ndarray, site: np.ndarray) -> dict[str, Any]:
         return {str(name): column.array.take(item) for name, column in self.ids.items()}
+
+
+def _pack_recent(recent: RecentRows, clock: Clock, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+    """The times, which come first, are saved as instants, and each distinct text once."""
+    (time, times), *others = recent.frame.items()
+    columns = {time: replace(clock, local=False).read(pd.Index(times))}
+    for name, column in others:
+        is_numeric = isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf"
+        columns[name] = column if is_numeric else column.astype("category").cat.remove_unused_categories()
+    packed = [[name, pack(column, arrays)] for name, column in columns.items()]
+    return {"columns": packed, "since": recent.since, "transactions": recent.transactions}
+
+
+def _unpack_recent(saved: dict[str, Any], clock: Clock, arrays: dict[str, np.ndarray]) -> RecentRows:
+    frame = pd.DataFrame({str(name): unpack(column, arrays) for name, column in saved["columns"]})
+    frame[frame.columns[0]] = replace(clock, local=False).times(frame.iloc[:, 0].to_numpy())
+    return RecentRows(frame, int(saved["since"]), bool(saved["transactions"]))
 
 
 def library_of(data: object, time: str) -> tuple[str, bool]:
@@ -275,7 +306,8 @@ def table_source(data: object, table: Table, schema: Schema, fitted: Calendar | 
     maker.has_values = isinstance(data, RawTable) and data.is_piece
     panel, layout = maker.make(table.frame, table.times, table.bounds)
     library, dates = library_of(data, table.roles.time)
-    return History(panel, replace(layout, library=library, dates=dates), maker.finish(panel.items))
+    layout = replace(layout, library=library, dates=dates, recent=table.recent)
+    return History(panel, layout, maker.finish(panel.items))
 
 
 @dataclass

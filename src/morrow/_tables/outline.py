@@ -14,6 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from morrow._core.calendar.scope import Scope
 from morrow._core.messages import MorrowError, Note
 from morrow._core.options import ReadOptions
 from morrow._tables import words
@@ -295,7 +296,7 @@ class RawTable:
         merged: the columns in which a number spanned several cells of a workbook.
         from_1904: whether that workbook counts its days from 1904.
         is_piece: whether these are some of a larger table's series, which may happen to have no values.
-        observed_at: for a piece, the times at which that table has a value.
+        scope: for a piece, what that table says about merging its rows.
     """
 
     frame: pd.DataFrame
@@ -307,7 +308,7 @@ class RawTable:
     merged: tuple[str, ...] = ()
     from_1904: bool = False
     is_piece: bool = False
-    observed_at: pd.Index | None = None
+    scope: Scope | None = None
 
 
 def pad(rows: Sequence[Row]) -> pa.Table:

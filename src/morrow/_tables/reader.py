@@ -8,10 +8,18 @@ import pandas as pd
 
 from morrow._core.calendar import Calendar
 from morrow._core.calendar.inference import infer_calendar
+from morrow._core.calendar.scope import Scope
 from morrow._core.messages import MorrowError, Note, among
 from morrow._core.options import ReadOptions
 from morrow._core.panel import Schema
 from morrow._tables import tidy
+from morrow._tables.aggregation import (
+    RecentRows,
+    aggregate,
+    collect_recent,
+    explain_no_values,
+    summarise_times,
+)
 from morrow._tables.columns import ColumnReader, IdSearch, numbered, ranked
 from morrow._tables.flags import fill_flags, is_flag
 from morrow._tables.formats import load
@@ -41,6 +49,8 @@ class Table:
     roles: Roles
     calendar: Calendar
     notes: list[Note]
+    scope: Scope
+    recent: RecentRows | None
 
 
 @dataclass(frozen=True)
@@ -154,9 +164,7 @@ def _table(
         rows = _without_padding(rows, roles, len(frame), notes)
     if options.aggregate is None:
         rows = tidy.without_repeats(rows, roles, lambda: search().likeliest(), notes)
-    rows, calendar = _on_calendar(rows, roles, options, calendar, raw.observed_at, notes)
-    remember(rows.frame, roles, options)
-    return Table(rows.frame, rows.times, rows.bounds, roles, calendar, notes)
+    return _on_calendar(rows, roles, options, calendar, raw, notes)
 
 
 def _infer_ids(
@@ -242,18 +250,25 @@ def _on_calendar(
     roles: Roles,
     options: ReadOptions,
     calendar: Calendar | None,
-    observed_at: pd.Index | None,
+    raw: RawTable,
     notes: list[Note],
-) -> tuple[Keyed, Calendar]:
-    """Find the calendar; merge rows into its steps and fill its gaps, if that was asked for."""
-    binning = options.aggregate and (options.freq or calendar)
-    if options.aggregate and not binning:
-        rows = tidy.merged(rows, options.aggregate, roles)
+) -> Table:
+    """The table on its calendar, with rows merged into steps and gaps filled if that was asked for."""
     if calendar is None:
         calendar, decisions = infer_calendar(rows.times, rows.series, options.freq)
         notes += decisions
         tidy.note_skipped_hour(rows, calendar, notes)
         if options.freq and not options.aggregate:
             tidy.check_steps(rows, calendar)
-    how = options.aggregate if binning else None
-    return tidy.on_steps(rows, calendar, roles, options, how, observed_at, notes), calendar
+    scope = raw.scope or Scope()
+    if not raw.scope and (options.aggregate or options.missing == "zero"):
+        scope = Scope.of(calendar, options, *summarise_times(rows, roles.targets, calendar))
+    tally = tidy.Tally()
+    rows = aggregate(rows, calendar, roles, scope, tally)
+    if scope.periods and not (rows.observed(roles.targets).any() or (raw.is_piece and len(rows.series))):
+        raise explain_no_values(scope, tally)
+    notes += tally.notes(scope.periods)
+    remember(rows.frame, roles, options)
+    return Table(
+        rows.frame, rows.times, rows.bounds, roles, calendar, notes, scope, collect_recent(scope, tally)
+    )

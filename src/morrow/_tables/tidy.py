@@ -1,6 +1,6 @@
 """Putting rows in order: one per series and step.
 
-These rules serve a table that is held whole and, with a `Scope` and a `Tally`, each piece of a larger one.
+These rules serve a table that is held whole and, with a `Tally`, each piece of a larger one.
 """
 
 from collections.abc import Callable
@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from morrow._core.calendar import Calendar
-from morrow._core.calendar.inference import Placement, check_span, place
-from morrow._core.calendar.periods import Periods
+from morrow._core.calendar.inference import Placement, place
+from morrow._core.calendar.periods import Periods, choose_covariate_merge, scale_sum
 from morrow._core.messages import MorrowError, Note
 from morrow._core.options import ReadOptions
-from morrow._tables.columns import ranked
+from morrow._tables.columns import numbered, ranked
 from morrow._tables.roles import Roles
 from morrow._tables.timing import doubled_by_clock_change, skipped_by_clock_change
 from morrow._tables.words import listed
@@ -71,19 +71,12 @@ class Keyed:
         return self.frame[list(targets)].notna().any(axis=1).to_numpy()
 
 
-@dataclass(frozen=True)
-class Scope:
-    """What some rows cannot tell about the table that they belong to.
-
-    Attributes:
-        periods: Those into which rows are merged, if that was asked for.
-        zeros_until: The last tick at which an absent row is zero, if that was asked for.
-        holds: [2, targets]; whether the rows hold each series' first and its last value.
-    """
-
-    periods: Periods | None
-    zeros_until: int | None
-    holds: np.ndarray
+def key_rows(frame: pd.DataFrame, options: ReadOptions) -> Keyed:
+    """A frame whose times are parsed, in its own order. `options` name its time and its ids."""
+    series = numbered(
+        (pd.factorize(frame[name], use_na_sentinel=False)[0] for name in options.id or ()), len(frame)
+    )
+    return Keyed(frame, series, pd.Index(frame[options.time]), str(options.time))
 
 
 @dataclass
@@ -92,8 +85,10 @@ class Tally:
 
     copies: int = 0
     zeros: int = 0
+    unknown: int = 0
     unfinished: set[int] = field(default_factory=set)
     lost: list[str] = field(default_factory=list)
+    recent: list[pd.DataFrame] = field(default_factory=list)
 
     def notes(self, periods: Periods | None = None) -> list[Note]:
         notes = []
@@ -102,6 +97,9 @@ class Tally:
             notes.append(Note(text, "aggregate", warning=True))
         if self.zeros:
             notes.append(Note(f"{self.zeros:,} absent row(s) are zero.", "missing"))
+        if self.unknown:
+            text = f"{self.unknown:,} sum(s) are unknown, since cells are empty, or rows are late or lost."
+            notes.append(Note(text, "missing"))
         if periods and self.unfinished:
             notes.append(periods.note(np.array(list(self.unfinished))))
         if self.lost:
@@ -109,109 +107,6 @@ class Tally:
             text = f"{len(self.lost):,} series fill no whole period, and are left out: {names}."
             notes.append(Note(text, "aggregate", warning=True))
         return notes
-
-
-def on_steps(
-    rows: Keyed,
-    calendar: Calendar,
-    roles: Roles,
-    options: ReadOptions,
-    how: str | None,
-    observed_at: pd.Index | None,
-    notes: list[Note],
-) -> Keyed:
-    """Whole series, merged into the calendar's steps with `how` and with zeros, as far as asked.
-
-    `observed_at` is as in RawTable.
-    """
-    if not how and options.missing != "zero":
-        return rows
-    observed, periods, until = rows.observed(roles.targets), None, None
-    times = rows.times[observed] if observed_at is None else observed_at
-    if how:
-        periods = Periods.of(calendar, how, np.sort(pd.unique(calendar.clock.read(times))))
-    if options.missing == "zero":
-        until = last_tick(
-            times, rows.series[observed], calendar, merging=bool(how) or observed_at is not None
-        )
-    tally = Tally()
-    rows = stepped(
-        rows, calendar, roles, Scope(periods, until, np.ones((2, len(roles.targets)), bool)), tally
-    )
-    if periods and not rows.observed(roles.targets).any():
-        raise periods.none_finished()
-    notes += tally.notes(periods)
-    return rows
-
-
-def stepped(rows: Keyed, calendar: Calendar, roles: Roles, scope: Scope, tally: Tally) -> Keyed:
-    """`rows` in the steps of `calendar`, with the zeros and without the periods that `scope` calls for."""
-    given = rows
-    if scope.periods:
-        steps = calendar.times(calendar.floor(rows.times)).astype(rows.times.dtype)
-        rows = replace(rows, frame=rows.frame.assign(**{roles.time: steps}), times=steps).sorted()
-        rows = merged(rows, scope.periods.how, roles)
-    if scope.zeros_until is not None:
-        count, rows = len(rows.series), _with_zeros(rows, calendar, roles, scope.zeros_until)
-        tally.zeros += len(rows.series) - count
-    if scope.periods:
-        cut = _unfinished(given, rows, roles, scope.periods, scope)
-        rows = _without_cells(given, rows, cut, calendar, roles, tally)
-    return rows
-
-
-def last_tick(times: pd.Index, series: np.ndarray, calendar: Calendar, merging: bool) -> int:
-    """The latest tick of `times`, in order of `series`. Unless merged, each keeps its own calendar."""
-    if merging:
-        return int(calendar.floor(times).max())
-    bounds = np.flatnonzero(np.diff(series, prepend=-1, append=-1))
-    return int(place(calendar, calendar.clock.read(times), bounds).ticks.max())
-
-
-def _unfinished(given: Keyed, rows: Keyed, roles: Roles, periods: Periods, scope: Scope) -> np.ndarray:
-    """[rows, targets]: the cells of `rows`, merged from `given`, that lie in unfinished periods."""
-    readings, ticks = periods.calendar.clock.read(given.times), periods.calendar.floor(rows.times)
-    moment = np.cumsum(~given.repeats)
-    cut = np.repeat(np.isin(ticks, periods.unfinished)[:, None], len(roles.targets), axis=1)
-    for at, name in enumerate(roles.targets):
-        seen = np.flatnonzero(given.frame[name].notna())
-        if not len(seen := seen[np.diff(moment[seen], prepend=0) > 0]):
-            continue
-        series, heads = np.unique(given.series[seen], return_index=True)
-        edges, short = periods.edges(readings[seen], np.append(heads, len(seen)))
-        short &= scope.holds[:, [at]]
-        short[1] &= scope.zeros_until is None  # with zeros, every series lasts as long as the table
-        for edge, is_short in zip(edges, short, strict=True):
-            own = pd.Series(edge[is_short], series[is_short]).reindex(range(given.series[-1] + 1))
-            cut[:, at] |= own.to_numpy()[rows.series] == ticks
-    return cut
-
-
-def _without_cells(
-    given: Keyed, rows: Keyed, cut: np.ndarray, calendar: Calendar, roles: Roles, tally: Tally
-) -> Keyed:
-    """Empty the cells `cut` [rows, targets], and drop the rows and the series that are left with nothing."""
-    filled = rows.frame[list(roles.targets)].notna().to_numpy()
-    touched, ticks = (cut & filled).any(axis=1), calendar.floor(rows.times)
-    if not touched.any():
-        return rows
-    tally.unfinished.update(np.unique(ticks[touched]).tolist())
-    remains = (filled & ~cut).any(axis=1)
-    dropped = touched & ~remains
-    if roles.known:  # where rows of the future follow, the last period is the first of them
-        continues = ~given.observed(roles.targets)[given.bounds[1:] - 1]
-        latest = np.maximum.reduceat(np.where(remains, ticks, ticks.min() - 1), rows.bounds[:-1])
-        dropped &= ~continues[rows.series] | (ticks < latest[rows.series])
-    lost = np.logical_and.reduceat(dropped, rows.bounds[:-1])
-    for ids in rows.frame[list(roles.ids)].take(rows.bounds[:-1][lost]).itertuples(index=False):
-        tally.lost.append(" ".join(map(str, ids)))
-    rows, cut = rows.take(np.flatnonzero(~dropped)), cut[~dropped]
-    emptied = {
-        name: rows.frame[name].mask(cells)
-        for name, cells in zip(roles.targets, cut.T, strict=True)
-        if cells.any()
-    }
-    return replace(rows, frame=rows.frame.assign(**emptied), series=pd.factorize(rows.series)[0])
 
 
 def merged(rows: Keyed, how: str, roles: Roles) -> Keyed:
@@ -224,12 +119,14 @@ def merged(rows: Keyed, how: str, roles: Roles) -> Keyed:
     for name, column in heads.frame.items():
         if name in (roles.time, *roles.ids):
             columns[name] = column.array
+        elif column.dtype.kind in "biuf" and name in roles.known + roles.past:
+            columns[name] = groups[name].agg(choose_covariate_merge(how)).array
         elif column.dtype.kind not in "iuf" or name in roles.static:
             columns[name] = groups[name].agg("max" if column.dtype.kind == "b" else "first").array
-        elif name in roles.known + roles.past and how not in ("first", "last"):
-            columns[name] = groups[name].mean().array
+        elif how == "sum":
+            columns[name] = scale_sum(groups[name].sum(), groups[name].count(), groups.size()).array
         else:
-            columns[name] = (groups[name].sum(min_count=1) if how == "sum" else groups[name].agg(how)).array
+            columns[name] = groups[name].agg(how).array
     return replace(heads, frame=pd.DataFrame(columns))
 
 
@@ -286,45 +183,15 @@ def note_skipped_hour(rows: Keyed, calendar: Calendar, notes: list[Note]) -> Non
             )
 
 
-def _placed(rows: Keyed, calendar: Calendar) -> Placement:
+def place_series(rows: Keyed, calendar: Calendar) -> Placement:
     return place(calendar, calendar.clock.read(rows.times), rows.bounds)
 
 
 def check_steps(rows: Keyed, calendar: Calendar) -> None:
-    if (share := _placed(rows, calendar).on_calendar.mean()) < 0.75:
+    if (share := place_series(rows, calendar).on_calendar.mean()) < 0.75:
         raise MorrowError(
             f"Only {share:.0%} of the rows come {calendar.describe()}.",
             mend="To merge rows into such steps, give aggregate='sum' or 'mean' (--aggregate); or leave "
             "freq out.",
             options=["aggregate", "freq"],
         )
-
-
-def _with_zeros(rows: Keyed, calendar: Calendar, roles: Roles, end: int) -> Keyed:
-    """Add a row of zeros for each absent step, from a series' first row to the tick `end`."""
-    firsts, placed = rows.bounds[:-1], _placed(rows, calendar)
-    starts = placed.ticks[firsts]
-    check_span(calendar, starts, np.maximum(starts, end), len(rows.series))
-    lengths = np.maximum(end - starts + 1, 0)
-    origins = np.cumsum(lengths) - lengths - starts  # a series' tick t is slot origin + t
-    absent = np.ones(lengths.sum(), bool)
-    absent[(origins[rows.series] + placed.ticks)[placed.ticks <= end]] = False
-    series = np.repeat(np.arange(len(firsts)), lengths)[absent]
-    ticks = np.flatnonzero(absent) - origins[series]
-    parts = []
-    for which, own in enumerate(placed.calendars):
-        chosen = np.flatnonzero(placed.which[series] == which)
-        times = own.times(ticks[chosen])
-        real = own.floor(times) == ticks[chosen]  # not in an hour that the clocks skip
-        parts.append(pd.Series(times[real].astype(rows.times.dtype), index=series[chosen[real]]))
-    times = pd.concat(parts)
-    if times.empty:
-        return rows
-    added = rows.frame[[*roles.ids, *roles.static]].take(firsts[times.index]).reset_index(drop=True)
-    added = added.assign(**{roles.time: times.array}, **dict.fromkeys(roles.targets, np.int8(0)))
-    truths = {
-        name: "boolean" for name, column in rows.frame.items() if column.dtype == "bool" and name not in added
-    }
-    frame = pd.concat([rows.frame.astype(truths), added], ignore_index=True)
-    series = np.concatenate([rows.series, times.index])
-    return Keyed(frame, series, pd.Index(frame[rows.time]), rows.time).sorted()

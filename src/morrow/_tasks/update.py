@@ -4,42 +4,98 @@ from dataclasses import replace
 
 import numpy as np
 
-from morrow._core.messages import Note
+from morrow._core.calendar import DAY_SECONDS
+from morrow._core.messages import MorrowError, Note
 from morrow._core.options import ReadOptions
 from morrow._core.panel import Panel
 from morrow._core.windows import Windows
+from morrow._io.grids import is_grid
 from morrow._io.hierarchy import check_hierarchy
 from morrow._io.knowledge import informed_like
 from morrow._io.layout import History
 from morrow._io.merging import Merged, in_order, merged
+from morrow._io.resuming import resume_periods
 from morrow._io.source import fitted_roles, load_like, whole_table
-from morrow._io.table_panel import is_real
+from morrow._io.table_panel import TableLayout, is_real
+
+_FEWEST_SILENT_STEPS = 7
+_STRAY_SHARE = 0.1
+_MONTH_DAYS = 27  # a wrong month moves a date at least so far
+_YEAR_DAYS = 300
 
 
-def extended_since(stored: History, data: object, options: ReadOptions) -> tuple[History, int]:
-    """The whole history, with the notes of this update alone; and the first tick that `data` speak of.
-
-    They may do so only by leaving out a row that is then zero.
-    """
+def extend_history(stored: History, data: object, options: ReadOptions) -> tuple[History, np.ndarray]:
+    """The whole history, with the notes of this update alone; and the sorted ticks of the new rows."""
     schema = stored.panel.schema
     # Ignored periods are applied to the whole, since the new rows may all lie in one.
     like = replace(stored.panel, schema=replace(schema, ignored=()))
+    if options.aggregate and isinstance(stored.layout, TableLayout):
+        both, ticks = resume_periods(stored, data, like, options)
+        history = both.history
+        notes = [*history.notes, *_note_changes(stored, both)]
+    else:
+        history, ticks, notes = _add_steps(stored, data, like, options)
+    check_hierarchy(history.layout, schema)
+    history = informed_like(replace(in_order(history), notes=notes), schema, options)
+    return replace(history, notes=list(dict.fromkeys(history.notes))), np.sort(ticks)
+
+
+def check_dates(stored: Panel, ticks: np.ndarray) -> None:
+    """Refuse new rows, at the sorted `ticks`, that lie so far ahead that a date must be mistyped.
+
+    The history would end there, and what the model reads of it would be empty or zero.
+    """
+    edges = np.unique(np.append(stored.ends.max() - 1, ticks[ticks >= stored.ends.max()]))
+    active = np.unique(_find_ticks(stored, np.nan_to_num(stored.targets) != 0))
+    longest = max(_FEWEST_SILENT_STEPS, 3 * np.diff(active).max(initial=0))
+    for at in np.flatnonzero(np.diff(edges) > longest):
+        days = (edges[at + 1] - edges[at]) * (stored.calendar.step_seconds or DAY_SECONDS) / DAY_SECONDS
+        beyond = np.mean(ticks > edges[at])
+        are_few = at + 2 == len(edges) or beyond <= _STRAY_SHARE
+        if days > _YEAR_DAYS or (are_few and (beyond < 1 or days > _MONTH_DAYS)):
+            last, far = (
+                str(time).removesuffix(" 00:00:00") for time in stored.calendar.times(edges[at : at + 2])
+            )
+            raise MorrowError(
+                f"The rows jump from {last} to {far}. Correct that date. If it is right, give the rows "
+                "between too, or fit again."
+            )
+
+
+def _add_steps(
+    stored: History, data: object, like: Panel, options: ReadOptions
+) -> tuple[History, np.ndarray, list[Note]]:
+    """The history with rows that each make a whole step; their ticks; and the notes."""
     zeros = options.missing == "zero"
+    if options.aggregate:
+        _check_several_frames(data, like, options)
     if zeros and isinstance(data, str) and data == "-":  # it is read twice
         roles = fitted_roles(data, like, replace(options, missing="mask"))[0]
-        data, options = whole_table(data, roles, like.calendar).frame, ReadOptions(missing="zero")
+        data = whole_table(data, roles, like.calendar).frame
+        options = ReadOptions(missing="zero")
     # A zero for a row that is absent from the new ones must not replace a stored value.
     new = load_like(data, like, replace(options, missing="mask") if zeros else options)
     both = merged(stored, new)
-    check_hierarchy(both.history.layout, schema)
     history = _with_zeros(stored, both, load_like(data, like, options)) if zeros else both.history
-    notes = [*new.notes, *_notes(stored, new, both, zeros)]
-    if options.aggregate:
-        text = "Each step is made from the new rows alone, so give every row of a step that they touch."
-        notes.append(Note(text, "aggregate"))
-    history = informed_like(replace(in_order(history), notes=notes), schema, options)
-    first = min(new.panel.starts.min(), stored.panel.ends.max()) if zeros else new.panel.starts.min()
-    return replace(history, notes=list(dict.fromkeys(history.notes))), int(first)
+    notes = [*new.notes, *_note_changes(stored, both), *([] if zeros else _note_gaps(stored, new, both))]
+    begun = new.panel.lengths > 0
+    # The last row of a series counts even with no value, since the history then ends there.
+    ticks = _find_ticks(new.panel, ~np.isnan(new.panel.targets))
+    return history, np.append(ticks, np.setdiff1d(new.panel.ends[begun] - 1, ticks)), notes
+
+
+def _check_several_frames(data: object, like: Panel, options: ReadOptions) -> None:
+    """A grid keeps no unmerged frames, and a single new one cannot show whether it fills its period."""
+    from morrow._io.grids.files import opened
+    from morrow._io.grids.reading import clean_dataset
+
+    if is_grid(data):
+        with opened(data, options) as parts:
+            dataset, time = clean_dataset(parts, options, [])
+        if dataset.sizes[time] == 1:
+            raise MorrowError(
+                "This model merges frames into periods. Give all the frames of a period together."
+            )
 
 
 def _with_zeros(stored: History, both: Merged, filled: History) -> History:
@@ -47,7 +103,10 @@ def _with_zeros(stored: History, both: Merged, filled: History) -> History:
     history, panel = both.history, both.history.panel
     stops = panel.starts.copy()
     stops[: stored.panel.items] = stored.panel.starts + np.diff(stored.panel.offsets)
-    last = max(_last_tick(stored.panel), _last_tick(filled.panel))
+    last = max(
+        _find_ticks(one, ~np.isnan(one.targets)).max(initial=one.starts.min())
+        for one in (stored.panel, filled.panel)
+    )
     starts = np.minimum(stops, panel.ends)
     lengths = np.maximum(last + 1 - starts, 0)
     offsets = np.concatenate([[0], np.cumsum(lengths)])
@@ -70,39 +129,47 @@ def _with_zeros(stored: History, both: Merged, filled: History) -> History:
     return merged(history, replace(history, panel=zeros)).history
 
 
-def _last_tick(panel: Panel) -> int:
-    """Of any value."""
-    rows = np.flatnonzero(~np.isnan(panel.targets).all(axis=(1, 2)))
+def _find_ticks(panel: Panel, marked: np.ndarray) -> np.ndarray:
+    """The tick of each row in which any of the targets is `marked`."""
+    rows = np.flatnonzero(marked.any(axis=(1, 2)))
     item = np.searchsorted(panel.offsets, rows, side="right") - 1
-    return int((panel.starts[item] + rows - panel.offsets[item]).max(initial=panel.starts.min()))
+    return panel.starts[item] + rows - panel.offsets[item]
 
 
-def _notes(stored: History, new: History, both: Merged, zeros: bool) -> list[Note]:
-    history, old, panel = both.history, stored.panel, both.history.panel
+def _name_items(history: History, items: np.ndarray) -> str:
+    return history.names(Windows.last(history.panel)[items * history.panel.channels])
 
-    def some(items: np.ndarray) -> str:
-        return history.names(Windows.last(panel)[items * panel.channels])
 
+def _note_changes(stored: History, both: Merged) -> list[Note]:
+    old = stored.panel
+    history = both.history
     notes = []
     if both.restated:
         text = f"{both.restated:,} new value(s) restate stored ones, and replace them"
         notes.append(Note(f"{text}; {both.changed:,} of them differ."))
-    if len(added := np.arange(old.items, panel.items)):
-        notes.append(Note(f"{len(added):,} series are new to the model: {some(added)}."))
+    if len(added := np.arange(old.items, history.panel.items)):
+        notes.append(Note(f"{len(added):,} series are new to the model: {_name_items(history, added)}."))
+    differs = np.abs(history.panel.static[: old.items] - old.static) > 0
+    if len(moved := np.flatnonzero(differs.any(axis=(1, 2)))):
+        text = f"The new rows replace a static covariate of {_name_items(history, moved)}."
+        notes.append(Note(text, warning=True))
+    return notes
+
+
+def _note_gaps(stored: History, new: History, both: Merged) -> list[Note]:
+    old = stored.panel
+    history = both.history
+    notes = []
     own = np.flatnonzero((both.items < old.items) & (new.panel.lengths > 0))
     items = both.items[own]
-    differs = np.abs(new.panel.static[own] - old.static[items]) > 0
-    if len(moved := items[differs.any(axis=(1, 2))]):
-        notes.append(Note(f"The new rows replace a static covariate of {some(moved)}.", warning=True))
-    if zeros:
-        return notes
     gaps = new.panel.starts[own] - old.ends[items]
-    gaps[(gaps <= panel.calendar.slack) & ~is_real(panel.calendar, old.ends[items])] = 0
+    gaps[(gaps <= old.calendar.slack) & ~is_real(old.calendar, old.ends[items])] = 0
     if len(late := items[gaps > 0]):
-        text = f"Up to {gaps.max():,} step(s) lie between the stored rows and the new ones of {some(late)}"
-        notes.append(Note(f"{text}. They are missing values.", warning=True))
+        text = f"Up to {gaps.max():,} step(s) lie between the stored rows and the new ones of"
+        notes.append(Note(f"{text} {_name_items(history, late)}. They are missing values.", warning=True))
     absent = np.setdiff1d(np.arange(old.items), items)
-    if len(behind := absent[old.ends[absent] == old.ends.max()]) and panel.ends.max() > old.ends.max():
+    behind = absent[old.ends[absent] == old.ends.max()]
+    if len(behind) and history.panel.ends.max() > old.ends.max():
         text = f"{len(behind):,} series have no new rows, so their forecasts start where they did"
-        notes.append(Note(f"{text}: {some(behind)}.", warning=True))
+        notes.append(Note(f"{text}: {_name_items(history, behind)}.", warning=True))
     return notes

@@ -49,6 +49,16 @@ class Calendar:
         """The stamps of `ticks`, flattened."""
         return self.clock.times(self._stamps(ticks).ravel())
 
+    def period_times(self, times: pd.Index) -> pd.Index:
+        """The stamp of the period that holds each time. The two copies of a doubled hour stay apart."""
+        readings = self.clock.read(times)
+        ticks = self.rule.floor(readings, self.clock)
+        stamps = self.times(ticks)
+        if self.slack:
+            elapsed = readings - self._stamps(ticks)
+            stamps = stamps.where(elapsed >= self._step, times - elapsed.astype("timedelta64[us]"))
+        return stamps.astype(times.dtype)
+
     def fields(self, ticks: np.ndarray) -> np.ndarray:
         """int32 [..., 9]: the `FIELDS` of each tick on the wall clock. Monday is 0 and weeks are ISO's."""
         if not self.dated:

@@ -1,49 +1,119 @@
-"""Which periods the data cover only in part, when rows or frames are merged into longer steps.
+"""The rule for merging rows into longer steps: which periods are whole, and what an absent row means.
 
-Four days of March are no month. Times here are *readings* of the periods' clock.
+Tables, grids, events and plans all follow it. Times here are *readings* of the periods' clock.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.api.typing import SeriesGroupBy
 
 from morrow._core.calendar import Calendar
+from morrow._core.calendar.clock import DAY, WEEK
 from morrow._core.calendar.inference import infer_calendar
+from morrow._core.calendar.rules import Fixed
+from morrow._core.calendar.silences import count_usual_rows, find_late_series
 from morrow._core.messages import MorrowError, Note
 
 _CHANCE = 0.02  # a silence that is less likely than this means that nothing was being recorded
 _STEADY = 0.9  # a series that has this share of its rows is meant to have all of them
 _HOLIDAY_SHARE = 0.05  # of a period, which such a series may lack at an edge: a month's last trading day
 _FEWEST_ROWS = 4  # fewer say nothing about how often a series has one
+_MOST_EMPTY = 0.1  # of the cells of a sum
+_FEWEST_LOST_EVENTS = 20  # a silence that usually holds so many is an outage
+_FEWEST_LOST_ROWS = 8  # the same, in a table that has rows at nearly every step
+_LATE = 14 * DAY  # a series that is silent for longer has closed
 
 
-@dataclass(frozen=True)
+def scale_sum(total: Any, filled: Any, rows: Any) -> Any:
+    """The sum over `rows` cells, of which `filled` add up to `total`; all are pandas or xarray objects.
+
+    A few empty cells count as the mean of the others. With more, the sum is NaN.
+    """
+    if (filled == rows).all():
+        return total
+    return (total * (rows / filled.clip(1))).where(rows - filled <= _MOST_EMPTY * rows)
+
+
+def choose_covariate_merge(how: str) -> str:
+    """How a numeric covariate is merged, when the targets are merged with `how`."""
+    return how if how in ("first", "last") else "mean"
+
+
+@dataclass(frozen=True, eq=False)
 class Periods:
     """The steps of `calendar`, into which rows are merged with the aggregation `how`.
 
     Attributes:
         rows: The calendar that the rows keep; None for events that keep none.
+        readings: The sorted, distinct times at which any series has a value.
+        density: The mean number of rows at each of them.
+        transactions: False if each series is meant to have one row at every step of `rows`.
         unfinished: The ticks of the first and the last period, if the data as a whole cover only a part.
     """
 
     calendar: Calendar
     how: str
     rows: Calendar | None
+    readings: np.ndarray
+    density: float = 1.0
+    transactions: bool = False
     unfinished: tuple[int, ...] = ()
 
     @staticmethod
-    def of(calendar: Calendar, how: str, readings: np.ndarray, latest: np.ndarray | None = None) -> "Periods":
-        """`readings` are sorted and distinct. If they are thinned, `latest` are the newest of them all."""
+    def of(
+        calendar: Calendar,
+        how: str,
+        readings: np.ndarray,
+        spans: np.ndarray | None = None,
+        latest: np.ndarray | None = None,
+    ) -> "Periods":
+        """`readings` are sorted and distinct. If they are thinned, `latest` are the newest of them all.
+
+        `spans` [3, series] are each series' first and last reading, and its number of rows with a value.
+        """
         wall = replace(calendar.clock, zone=None, local=False)
         try:
             rows = infer_calendar(wall.times(readings if latest is None else latest))[0]
         except MorrowError:
             rows = None
-        periods = Periods(calendar, how, rows)
+        spans = np.array([readings[:1], readings[-1:], [len(readings)]]) if spans is None else spans
+        periods = Periods(calendar, how, rows, readings, spans[2].sum() / len(readings))
         ticks, cut = periods.edges(readings, np.array([0, len(readings)]), fewest=2)
-        return replace(periods, unfinished=tuple(np.unique(ticks[cut]).tolist()))
+        if len(readings) == 1 and how not in ("first", "last"):
+            cut = calendar.rule.stamps(ticks, calendar.clock) != readings
+        return replace(
+            periods,
+            transactions=not periods._has_row_at_each_step(spans),
+            unfinished=tuple(np.unique(ticks[cut]).tolist()),
+        )
+
+    def find_incomplete(self, series: np.ndarray, ticks: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """[periods]: whether too many rows are lost for a sum. The period `ticks` has `counts` rows.
+
+        Transactions are lost only in an outage. Other series lose each row that they usually have.
+        """
+        if self.transactions or not self.rows:
+            return self.find_outages(ticks)
+        opens, closes = (_first_from(self.rows, self._beginnings(at)) for at in (ticks, ticks + 1))
+        absent = pd.Series(1 - counts / np.maximum(closes - opens, 1)).clip(0)
+        usual = absent.groupby(series).transform("quantile", 0.5, interpolation="lower")
+        return (absent - usual).to_numpy() > self._tolerance + 1e-9
+
+    def find_outages(self, ticks: np.ndarray) -> np.ndarray:
+        """[ticks]: whether a busy feed was silent everywhere for all or much of the period."""
+        firsts, lasts = self._outages
+        return np.searchsorted(firsts, ticks, side="right") > np.searchsorted(lasts, ticks)
+
+    def find_late(self, readings: np.ndarray, series: np.ndarray) -> np.ndarray:
+        """The numbers of the busy series whose rows stop a few days before those of the table."""
+        end = self.readings[-1]
+        wait = max(_LATE * self.calendar.dated, 2 * self._row_step)
+        late = find_late_series(readings, series, end, self.calendar.dated)
+        return late[end - readings[np.searchsorted(series, late, side="right") - 1] <= wait]
 
     def edges(
         self, readings: np.ndarray, bounds: np.ndarray, fewest: int = _FEWEST_ROWS
@@ -89,6 +159,60 @@ class Periods:
             options=["freq"],
         )
 
+    @property
+    def _length(self) -> float:
+        return self.calendar.rule.length(self.calendar.clock)
+
+    @property
+    def _row_step(self) -> float:
+        return self.rows.rule.length(self.rows.clock) if self.rows else 0
+
+    @cached_property
+    def _is_steady(self) -> bool:
+        """Whether the table as a whole has rows at nearly every step of `rows`."""
+        if not self.rows:
+            return False
+        return bool(np.mean(np.diff(self.rows.rule.floor(self.readings, self.rows.clock)) <= 1) >= _STEADY)
+
+    def _has_row_at_each_step(self, spans: np.ndarray) -> bool:
+        firsts, lasts, counts = spans
+        steps = np.searchsorted(self.readings, lasts, side="right") - np.searchsorted(self.readings, firsts)
+        return self._is_steady and bool(np.abs(counts - steps).sum() <= (1 - _STEADY) * steps.sum())
+
+    @property
+    def _tolerance(self) -> float:
+        """The share of a period that may have no rows: an hour that the clocks skip, or public holidays."""
+        if not self.calendar.dated or self._length < WEEK or self._row_step > DAY:
+            return _HOLIDAY_SHARE
+        has_closed_days = self.rows and isinstance(self.rows.rule, Fixed) and self.rows.rule.runs
+        return 0.2 if has_closed_days and self._length == WEEK else 0.1
+
+    @cached_property
+    def _outages(self) -> tuple[np.ndarray, np.ndarray]:
+        """The first and the last tick of each run of periods that an outage spoils, both sorted."""
+        readings = self.readings
+        dated = self.calendar.dated
+        before = np.flatnonzero(np.diff(readings) > self._tolerance * self._length / 2)
+        usual = count_usual_rows(readings, readings[before] + 1, readings[before + 1], dated)
+        if self._is_steady and self._row_step >= DAY * dated:  # the hours of a day differ too much for this
+            usual = usual * self.density
+        before = before[usual >= (_FEWEST_LOST_ROWS if self._is_steady else _FEWEST_LOST_EVENTS)]
+        starts = readings[before] + 1
+        stops = readings[before + 1]
+        firsts = self._floor(starts - 1)
+        lasts = self._floor(stops)
+
+        # The periods in which an outage begins and ends are spoilt if they lose much of their rows.
+        crosses = lasts > firsts
+        ticks = np.append(firsts, lasts[crosses])
+        lows = np.maximum(np.append(starts, starts[crosses]), self._beginnings(ticks))
+        highs = np.minimum(np.append(stops, stops[crosses]), self._beginnings(ticks + 1))
+        ticks, period = np.unique(ticks, return_inverse=True)
+        lost = np.bincount(period, count_usual_rows(readings, lows, highs, dated), len(ticks))
+        opens, closes = (np.searchsorted(readings, self._beginnings(at)) for at in (ticks, ticks + 1))
+        spoilt = ticks[lost > self._tolerance * (lost + closes - opens) + 1e-9]
+        return np.sort(np.append(firsts[crosses] + 1, spoilt)), np.sort(np.append(lasts[crosses] - 1, spoilt))
+
     def _allowed(self, others: SeriesGroupBy, gaps: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         """[series]: the longest silence at the edge of a period that nights, holidays or chance explain.
 
@@ -114,17 +238,6 @@ class Periods:
             inside = self._floor(middle) >= distinct
             before, within = np.where(inside, before, middle), np.where(inside, middle, within)
         return within[inverse]
-
-
-def finished_frames(times: pd.Index, calendar: Calendar, how: str, notes: list[Note]) -> np.ndarray:
-    """[times]: False for those in an unfinished first or last period of `calendar`, which is noted."""
-    periods = Periods.of(calendar, how, np.unique(calendar.clock.read(times)))
-    finished = ~np.isin(calendar.floor(times), periods.unfinished)
-    if not finished.any():
-        raise periods.none_finished()
-    if periods.unfinished:
-        notes.append(periods.note(np.array(periods.unfinished)))
-    return finished
 
 
 def _first_from(calendar: Calendar, readings: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ import xarray as xr
 
 from morrow._core.calendar import Calendar
 from morrow._core.calendar.inference import infer_calendar
-from morrow._core.calendar.periods import Periods
+from morrow._core.calendar.periods import Periods, scale_sum
 from morrow._core.messages import MorrowError, Note, unknown
 from morrow._core.options import ReadOptions
 from morrow._io.columns import encode, is_number
@@ -57,15 +57,16 @@ def grid_events(
     if not inside.any():
         raise MorrowError("No event lies in the box. Give --box as south,west,north,east in degrees.")
 
-    times = pd.Index(frame[rows.time])[inside]
+    times = pd.Index(frame[rows.time])  # those outside the box too show when the feed was running
     calendar, _ = infer_calendar(times, freq=freq)
     ticks = calendar.floor(times)
     _check_size((int(np.ptp(ticks)) + 1, int(shape[0]), int(shape[1])), times)
     stamps, frames = _frames(calendar, times, ticks)
     dims = (len(stamps), int(shape[0]), int(shape[1]))
     cells = np.minimum((places[:, inside] - low[:, None]) // size[:, None], shape[:, None] - 1).astype(int)
-    totals = np.zeros(dims, np.float32 if value is None else np.float64)
-    np.add.at(totals, (frames, *cells), 1 if value is None else _amounts(frame, value, notes)[inside])
+    amounts = None if value is None else _amounts(frame, value, notes)[inside]
+    totals = _sum_cells(np.ravel_multi_index((frames[inside], *cells), dims), amounts, dims)
+    totals, stamps = _keep_whole_frames(totals, stamps, calendar, times, notes)
 
     coords = {
         "time": stamps,
@@ -89,12 +90,36 @@ def grid_events(
     )
     if not located.all():
         notes.append(Note(f"{(~located).sum():,} event(s) with no valid place are left out.", warning=True))
-    if ticks.max() in Periods.of(calendar, "sum", np.unique(calendar.clock.read(times))).unfinished:
-        text = (
-            f"The events end at {times.max()}, early in the last frame. Drop those of it before a forecast."
-        )
-        notes.append(Note(text, "freq", warning=True))
     return dataset, notes
+
+
+def _sum_cells(cells: np.ndarray, amounts: np.ndarray | None, dims: tuple[int, int, int]) -> np.ndarray:
+    """The number of events in each of the flat `cells`, or the sum of their `amounts`, shaped as `dims`."""
+    groups = pd.Series(np.ones(len(cells), np.float32) if amounts is None else amounts).groupby(cells)
+    sums = scale_sum(groups.sum(), groups.count(), groups.size())
+    totals = np.zeros(math.prod(dims), np.float32 if amounts is None else np.float64)
+    totals[sums.index] = sums
+    return totals.reshape(dims)
+
+
+def _keep_whole_frames(
+    totals: np.ndarray, stamps: pd.Index, calendar: Calendar, times: pd.Index, notes: list[Note]
+) -> tuple[np.ndarray, pd.Index]:
+    """The frames and their stamps, with NaN for an outage, and less an unfinished first or last frame."""
+    readings = np.unique(calendar.clock.read(times))
+    periods = Periods.of(calendar, "sum", readings, np.array([readings[:1], readings[-1:], [len(times)]]))
+    ticks = calendar.floor(stamps)
+    finished = np.flatnonzero(~np.isin(ticks, periods.unfinished))
+    if not len(finished):
+        raise periods.none_finished()
+    if periods.unfinished:
+        notes.append(replace(periods.note(np.array(periods.unfinished)), option="freq"))
+    if (silent := periods.find_outages(ticks)).any():
+        totals[silent] = np.nan
+        text = f"The events stop everywhere in {silent.sum():,} frame(s), the first at {stamps[silent][0]}."
+        notes.append(Note(f"{text} Those frames are missing, and not zero."))
+    kept = slice(finished[0], finished[-1] + 1)
+    return totals[kept], stamps[kept]
 
 
 def _frames(calendar: Calendar, times: pd.Index, ticks: np.ndarray) -> tuple[pd.Index, np.ndarray]:
@@ -174,10 +199,7 @@ def _amounts(frame: pd.DataFrame, value: str, notes: list[Note]) -> np.ndarray:
         raise MorrowError(
             f"{value!r} is the name of one of the grid's axes. Sum another column, or rename it."
         )
-    amounts = encode(frame[value], value, {}, notes)
-    if empty := int(np.isnan(amounts).sum()):
-        notes.append(Note(f"{empty:,} event(s) have no {value!r}, and add nothing.", warning=True))
-    return np.nan_to_num(amounts)
+    return encode(frame[value], value, {}, notes).astype(float)
 
 
 def _centres(name: str, low: float, size: float, count: int) -> xr.Variable:

@@ -14,7 +14,7 @@ import xarray as xr
 from morrow._core.calendar import Calendar
 from morrow._core.calendar.clock import DAY, HOUR, MINUTE, SECOND, Clock
 from morrow._core.calendar.inference import check_span, infer_calendar
-from morrow._core.calendar.periods import finished_frames
+from morrow._core.calendar.periods import Periods, choose_covariate_merge, scale_sum
 from morrow._core.messages import MorrowError, Note
 from morrow._core.options import ReadOptions
 from morrow._tables.strays import find_stray_times
@@ -108,23 +108,45 @@ def _aggregated(
     how, times, targets = str(options.aggregate), dataset.indexes[time], options.target or ()
     timed = [name for name in dataset if time in dataset[name].dims]
     numbers = dataset[[name for name in timed if dataset[name].dtype.kind in "biuf"]].compute()
-    groups = numbers.groupby(xr.DataArray(calendar.floor(times), dims=time, name="tick"))
-    extra = {"min_count": 1} if how == "sum" else {}
-    merged = getattr(groups, how)(keep_attrs=True, **extra).rename(tick=time)
+    period, stamps = pd.factorize(calendar.period_times(times))
+    key = xr.DataArray(period, dims=time, name="period")
+    covariates = [name for name in (*(options.known or ()), *(options.past or ())) if name in numbers]
+    parts = [_merge_frames(numbers.drop_vars(covariates), key, how)]
+    parts += [_merge_frames(numbers[covariates], key, choose_covariate_merge(how))] if covariates else []
+    merged = xr.merge(parts, compat="override", combine_attrs="override").rename(period=time)
+    merged[time] = stamps.rename(time)
 
     filled = [numbers[name].notnull().any(set(numbers[name].dims) - {time}) for name in targets]
     if len(observed := times[np.any(filled, axis=0)]):
-        ticks, finished = calendar.floor(observed), finished_frames(observed, calendar, how, notes)
-        unfinished = merged[time].isin(ticks[~finished])
-        if options.known and not finished[-1]:  # the last period is then the future, and needs its covariates
-            last = merged[time] == ticks[-1]
-            merged = merged.assign({name: merged[name].where(~last) for name in targets})
-            unfinished &= ~last
-        merged = merged.isel({time: ~unfinished.values})
+        periods = Periods.of(calendar, how, np.unique(calendar.clock.read(observed)))
+        ticks = calendar.floor(merged.indexes[time])
+        unfinished = np.isin(ticks, periods.unfinished)
+        if np.isin(calendar.floor(observed), periods.unfinished).all():
+            raise periods.none_finished()
+        notes += [periods.note(ticks[unfinished])] if unfinished.any() else []
+        unknown = unfinished.copy()
+        if how == "sum" and options.missing != "zero":
+            unknown |= periods.find_incomplete(np.zeros_like(ticks), ticks, np.bincount(period))
+        if options.known:  # the last period is then the future, and needs its covariates
+            unfinished &= ticks < calendar.floor(observed)[-1]
+        if (unknown & ~unfinished).any():
+            merged = merged.assign(
+                {name: merged[name].where(xr.Variable(time, ~unknown)) for name in targets}
+            )
+        merged = merged.isel({time: ~unfinished})
 
-    merged[time] = calendar.times(merged[time].values).rename(time)
     merged[time].attrs = {key: value for key, value in dataset[time].attrs.items() if key != "bounds"}
     return dataset.drop_dims(time).merge(merged, combine_attrs="override")
+
+
+def _merge_frames(frames: xr.Dataset, key: xr.DataArray, how: str) -> xr.Dataset:
+    groups = frames.groupby(key)
+    merged: xr.Dataset = getattr(groups, how)(keep_attrs=True)
+    if how != "sum":
+        return merged
+    filled = groups.count()
+    rows = xr.DataArray(np.bincount(key), dims=key.name)
+    return merged.map(lambda total: scale_sum(total, filled[total.name], rows), keep_attrs=True)
 
 
 def _counted(count: int, options: ReadOptions) -> pd.Index:

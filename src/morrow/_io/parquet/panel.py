@@ -22,6 +22,7 @@ from morrow._io.parquet import Files
 from morrow._io.parquet.survey import Reading, Survey, read_sample, survey
 from morrow._io.table_panel import PanelMaker, Placer, TableLayout, by_series
 from morrow._tables import tidy
+from morrow._tables.aggregation import aggregate, collect_recent, explain_no_values
 from morrow._tables.roles import as_named
 from morrow._tables.timing import in_zone
 
@@ -46,11 +47,13 @@ def streamed_source(
                 continued = found.next_cut(piece) is not None
                 frame = as_named(rows.frame, options) if fitted else rows.frame
                 parts[piece] = _Part.stored(*maker.make(frame, rows.times, rows.bounds, continued), made)
-        if found.periods and not maker.has_values:
-            raise found.periods.none_finished()
-        notes += tally.notes(found.periods)
+        if found.scope.periods and not maker.has_values:
+            raise explain_no_values(found.scope, tally)
+        notes += tally.notes(found.scope.periods)
         panel, layout = _joined([parts[piece] for piece in sorted(parts)], maker, made)
-    return History(panel, layout, maker.finish(panel.items))
+    return History(
+        panel, replace(layout, recent=collect_recent(found.scope, tally)), maker.finish(panel.items)
+    )
 
 
 def _pieces(reading: Reading, found: Survey, file: IO[bytes]) -> Iterator[tuple[int, pa.Table]]:
@@ -121,19 +124,18 @@ def _tidied(
     rows, said = rows.sorted(roles.ids), list[Note]()
     if not options.aggregate:
         rows = tidy.distinct(rows, roles, list, said, tally)
-    elif not found.periods:
-        rows = tidy.merged(rows, options.aggregate, roles)
-    if not found.periods and not piece:
+    if not options.aggregate and not piece:
         tidy.note_skipped_hour(rows, calendar, said)
     for note in said:
         add_once(notes, note)
 
-    holds, until = np.ones((2, len(roles.targets)), bool), found.zeros_until
+    holds = np.ones((2, len(roles.targets)), bool)
+    scope = found.scope
     if (end := found.next_cut(piece)) is not None:
         holds &= found.valued[:, head] < end
-        until = until if until is None else min(until, end - 1)
+        scope = replace(scope, last=min(scope.last, end - 1))
     holds &= found.valued[:, head] >= found.cuts[1, piece]
-    return tidy.stepped(rows, calendar, roles, tidy.Scope(found.periods, until, holds), tally)
+    return aggregate(rows, calendar, roles, scope, tally, holds)
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from morrow._core.calendar import Calendar
 from morrow._core.calendar.clock import Clock
 from morrow._core.calendar.inference import infer_calendar
-from morrow._core.calendar.periods import Periods
 from morrow._core.calendar.rules import Fixed
+from morrow._core.calendar.scope import Scope
 from morrow._core.messages import MorrowError, Note
 from morrow._core.options import ReadOptions
 from morrow._core.panel import Schema
@@ -21,7 +21,6 @@ from morrow._io.columns import add_once, find_categories, labels
 from morrow._io.parquet import Files
 from morrow._io.table_panel import roles_schema
 from morrow._tables import Roles, Rows, Table, read_rows, read_table
-from morrow._tables.tidy import last_tick
 from morrow._tables.timing import report_untimed, row_times, timed
 
 PIECE_CELLS = 2 << 20
@@ -162,7 +161,7 @@ def read_sample(
     # A sample is too short to show a calendar, so it gets one that fits all.
     anything = Calendar(Fixed(1), Clock.of(pd.Index(found.times)))
     zone = options.timezone if anything.clock.zone else None
-    table = read_table(sample, replace(options, missing=None, timezone=zone), calendar=anything)
+    table = read_table(sample, replace(options, missing="mask", timezone=zone), calendar=anything)
     times, roles = TimeReader(files, used, found.options, counted), table.roles
     for note in [*(note for note in table.notes if note.option in ("time", "id", "target")), *times.notes]:
         add_once(notes, note)
@@ -175,7 +174,6 @@ class Survey:
     """Series are numbered by `Reading.series`.
 
     Attributes:
-        periods, zeros_until: As in `Scope`.
         valued: [2, series, targets]; the ticks of the first and last value, where the rules need them.
         cuts: [2, pieces]; the series and the tick at which each piece begins, in order.
         complete_at: [pieces]; how many rows of the files to read before each piece has all of its own.
@@ -183,8 +181,7 @@ class Survey:
 
     schema: Schema
     calendar: Calendar
-    periods: Periods | None
-    zeros_until: int | None
+    scope: Scope
     valued: np.ndarray
     cuts: np.ndarray
     complete_at: np.ndarray
@@ -213,31 +210,22 @@ def survey(reading: Reading, calendar: Calendar | None, notes: list[Note]) -> Su
         seen.add(read, *reading.times.of(batch), judged)
     report_untimed(reading.times.untimed, reading.files.rows, reading.times.used, notes)
 
-    binning = options.aggregate and (options.freq or calendar)
     if calendar is None:
         series, instants = np.concatenate(seen.sampled, axis=1)
         alone = _SAMPLED_SERIES + np.arange(len(seen.latest))  # these show open hours, but no series' step
         times = seen.times(np.concatenate([instants, seen.latest]))
         calendar, decisions = infer_calendar(times, np.concatenate([series, alone]), options.freq)
         notes += decisions
-    periods = until = None
     instants = seen.valued[:, : len(reading.series)]
     valued, present = np.full(instants.shape, -_NEVER), np.abs(instants) != _NEVER
     valued[present] = calendar.floor(seen.times(instants[present]))
-    if binning and options.aggregate and present.any():
-        spread, latest = (
-            np.unique(calendar.clock.read(seen.times(at))) for at in (seen.spread, seen.latest_valued)
-        )
-        periods = Periods.of(calendar, options.aggregate, spread, latest)
-    if options.missing == "zero" and present.any():
-        lasts = instants[1].max(axis=1)[present[1].any(axis=1)]
-        until = last_tick(seen.times(lasts), np.arange(len(lasts)), calendar, merging=bool(binning))
+    scope = seen.scope(calendar) if options.aggregate or options.missing == "zero" else Scope()
     schema = roles_schema(
         roles, {name: tuple(sorted(texts - {""})) for name, texts in seen.categories.items()}
     )
     cuts = seen.cuts(calendar, valued[1].max(axis=1) if judged else None)
     complete_at = np.maximum.reduceat(seen.complete_at[: len(reading.series)], cuts[0])
-    return Survey(schema, calendar, periods, until, valued, cuts, complete_at)
+    return Survey(schema, calendar, scope, valued, cuts, complete_at)
 
 
 class _Seen:
@@ -246,6 +234,7 @@ class _Seen:
     def __init__(self, reading: Reading) -> None:
         self.reading, self.piece_rows = reading, max(1, PIECE_CELLS // min(2 + len(reading.values), _WIDEST))
         self.sizes, self.complete_at = np.zeros(0, np.int64), np.zeros(0, np.int64)
+        self.filled = np.zeros(0, np.int64)  # how many of each series' rows have a value
         self.valued = np.zeros((2, 0, len(reading.roles.targets)), np.int64)
         self.categories: dict[str, set[str]] = {name: set() for name in reading.texts}
         self.sampled = [np.zeros((2, 0), np.int64)]  # the series and times of the first few series
@@ -277,11 +266,21 @@ class _Seen:
             observed |= (filled := columns[name].notna().to_numpy())
             np.minimum.at(self.valued[0, :, target], series[filled], instants[filled])
             np.maximum.at(self.valued[1, :, target], series[filled], instants[filled])
+        self.filled += np.bincount(series[observed], minlength=len(self.filled))
         if self.reading.options.aggregate and observed.any():
             self._add_valued(pd.unique(instants[observed]))
 
     def times(self, instants: np.ndarray) -> pd.Index:
         return self.reading.zoned(pd.Index(pd.Series(instants).astype(self._dtype)))
+
+    def scope(self, calendar: Calendar) -> Scope:
+        some = self.filled > 0
+        edges = (self.valued[0, some].min(axis=1), self.valued[1, some].max(axis=1))
+        firsts, lasts, spread, latest = (
+            calendar.clock.read(self.times(at)) for at in (*edges, self.spread, self.latest_valued)
+        )
+        spans = np.stack([firsts, lasts, self.filled[some]])
+        return Scope.of(calendar, self.reading.options, np.unique(spread), spans, np.unique(latest))
 
     def cuts(self, calendar: Calendar, last_valued: np.ndarray | None) -> np.ndarray:
         """See Survey. Short series share a piece. A long one is cut between steps, up to its last value."""
@@ -298,8 +297,8 @@ class _Seen:
 
     def _make_room(self, series: int) -> None:
         if series > len(self.sizes):
-            self.sizes, self.complete_at = (
-                np.pad(array, (0, series)) for array in (self.sizes, self.complete_at)
+            self.sizes, self.filled, self.complete_at = (
+                np.pad(array, (0, series)) for array in (self.sizes, self.filled, self.complete_at)
             )
             blank = np.full((series, self.valued.shape[2]), _NEVER)
             self.valued = np.concatenate([self.valued, [blank, -blank]], axis=1)

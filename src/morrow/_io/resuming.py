@@ -1,0 +1,168 @@
+"""New rows for a table whose rows are merged into periods, read together with the newest stored ones."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from morrow._core.calendar import Calendar
+from morrow._core.calendar.scope import Scope
+from morrow._core.messages import MorrowError, Note, unknown
+from morrow._core.options import ReadOptions
+from morrow._core.panel import Panel
+from morrow._io.columns import id_groups, spell_alike
+from morrow._io.layout import History
+from morrow._io.merging import Merged, merged
+from morrow._io.parquet import find_files
+from morrow._io.source import fitted_roles, load_like
+from morrow._io.table_panel import TableLayout
+from morrow._tables import RawTable, read_raw, read_rows
+from morrow._tables.aggregation import RecentRows, summarise_times
+from morrow._tables.roles import as_named, named
+from morrow._tables.tidy import key_rows
+
+_FEWEST_RESTATED = 0.25  # of a period's usual rows; fewer cannot be all of them
+
+
+def resume_periods(
+    stored: History, data: object, like: Panel, options: ReadOptions
+) -> tuple[Merged, np.ndarray]:
+    """The stored history with each period that `data` touch made again, and the tick of each new row.
+
+    New rows replace the stored ones of the same series and time, so an update can be repeated.
+    """
+    layout = stored.layout
+    assert isinstance(layout, TableLayout)
+    calendar = like.calendar
+    roles = fitted_roles(data, like, options)[0]
+    notes: list[Note] = []
+    new = _read_new_rows(data, like, roles, notes)
+    ticks = calendar.floor(pd.Index(new[roles.time]))
+    end = int(stored.panel.ends.max())
+    # An older model file kept no rows, and took an absent one as unknown.
+    recent = layout.recent or RecentRows(new[:0], end, False)
+    ids = layout.ids.copy()
+    kept = recent.frame.copy()
+    for name in like.schema.ids:
+        ids[name], kept[name], new[name] = spell_alike(ids[name], kept[name], new[name])
+    # The values are parsed by now, so only their meanings still apply.
+    meanings = ReadOptions(aggregate=options.aggregate, freq=options.freq, na_values=options.na_values)
+
+    both = Merged(stored, np.zeros(0, np.int64), 0, 0)
+    if (ticks < recent.since).any():
+        both = _restate_old_periods(stored, new, ticks, replace(recent, frame=kept), like, meanings)
+    if not (ticks >= recent.since).any():
+        return replace(both, history=replace(both.history, notes=notes)), ticks
+
+    rows, restated, changed = _replace_rows(kept, new[ticks >= recent.since], roles)
+    scope = Scope.of(calendar, options, *summarise_times(key_rows(rows, roles), roles.target or (), calendar))
+    if not scope.periods:
+        raise MorrowError("The new rows have no values. Check that these are the rows you meant.")
+    # The last stored period may have seemed whole when it was not, so it is made anew.
+    cut = max(recent.since, min(end - 1, scope.last))
+    scope = replace(
+        scope,
+        periods=replace(scope.periods, transactions=recent.transactions),
+        kept_from=max(scope.kept_from, recent.since),
+        resumed_at=cut,
+    )
+    running = ids[(stored.panel.starts < cut) & (stored.panel.ends >= cut)]
+    rows = open_series(rows, running, cut, calendar, roles)
+    upper = load_like(RawTable(rows, is_piece=True, scope=scope), like, meanings)
+    whole = merged(
+        replace(both.history, panel=_forget_from(both.history.panel, cut, scope.last)), upper
+    ).history
+    history = replace(whole, notes=[*notes, *upper.notes])
+    return Merged(history, both.items, both.restated + restated, both.changed + changed), ticks
+
+
+def open_series(
+    rows: pd.DataFrame, ids: pd.DataFrame, tick: int, calendar: Calendar, roles: ReadOptions
+) -> pd.DataFrame:
+    """`rows` with an empty one just before `tick` for each of `ids` that has none so early.
+
+    Zeros are filled in from a series' first row, so such a series gets them from `tick` on.
+    """
+    early = rows[calendar.floor(pd.Index(rows[roles.time])) < tick]
+    absent = ids[~np.isin(*id_groups(ids, early))]
+    time = calendar.times(np.array([tick - 1])).astype(rows[roles.time].dtype)
+    return pd.concat([absent.assign(**{str(roles.time): time.repeat(len(absent))}), rows], ignore_index=True)
+
+
+def _read_new_rows(data: object, like: Panel, roles: ReadOptions, notes: list[Note]) -> pd.DataFrame:
+    """The columns that have a role, parsed and under the model's names."""
+    raw = read_raw(files.whole() if (files := find_files(data)) else data, roles, notes)
+    rows = read_rows(replace(raw, frame=as_named(raw.frame, roles)), roles)
+    notes += rows.notes
+    frame = rows.frame.rename(columns={rows.time: roles.time})
+    names = [*named(roles), *([like.schema.holidays] if like.schema.holidays_by_series else [])]
+    for name in names:
+        if name not in frame:
+            raise unknown("column", name, frame.columns)
+    if zone := like.calendar.clock.zone:
+        like.calendar.clock.read(pd.Index(frame[roles.time][:1]))  # refuses times with no zone
+        frame[roles.time] = frame[roles.time].dt.tz_convert(zone)
+    return frame[list(dict.fromkeys(names))].copy()
+
+
+def _replace_rows(kept: pd.DataFrame, new: pd.DataFrame, roles: ReadOptions) -> tuple[pd.DataFrame, int, int]:
+    """Both as one frame; at how many series and times `new` restates `kept`; and how many of those differ.
+
+    A new row with no value replaces none that has one.
+    """
+    rows = pd.concat([kept, new], ignore_index=True) if len(kept) else new.reset_index(drop=True)
+    targets = rows[list(roles.target or ())]
+    moment = rows.groupby([*(roles.id or ()), str(roles.time)], sort=False).ngroup().to_numpy()
+    is_new = np.arange(len(rows)) >= len(kept)
+    valued = targets.notna().any(axis=1).to_numpy()
+    ranks = 2 * valued + is_new
+    from_new = pd.Series(ranks).groupby(moment).transform("max").to_numpy() % 2 == 1
+    was, now = (targets[side & valued].groupby(moment[side & valued]).sum() for side in (~is_new, is_new))
+    was, now = was.align(now, join="inner", axis=0)
+    return rows[from_new == is_new], was.size, int((was != now).sum(axis=None))
+
+
+def _restate_old_periods(
+    stored: History,
+    new: pd.DataFrame,
+    ticks: np.ndarray,
+    recent: RecentRows,
+    like: Panel,
+    options: ReadOptions,
+) -> Merged:
+    """`stored` with the periods before `recent` that `new` holds whole. Their own rows were not kept."""
+    calendar = like.calendar
+    schema = like.schema
+    periods, counts = np.unique(ticks[ticks < recent.since], return_counts=True)
+    own = np.isin(*id_groups(recent.frame[list(schema.ids)], new[ticks < recent.since]))
+    kept_ticks = calendar.floor(pd.Index(recent.frame[schema.time]))
+    is_partial = counts < _FEWEST_RESTATED * own.sum() / (
+        kept_ticks.max(initial=recent.since) - recent.since + 1
+    )
+    # An export of the last so many days begins in the middle of a period, which then stays as it is.
+    begins_export = (periods == periods[0]) & np.isin(periods + 1, ticks)
+    for tick in periods[is_partial & ~begins_export]:
+        raise MorrowError(
+            f"Some new rows belong to the period of {calendar.times(np.array([tick]))[0]}, whose own rows "
+            "the model no longer keeps. Give all the rows of that period, or leave them out."
+        )
+    rows = new[~np.isin(ticks, periods[is_partial])]
+    roles = fitted_roles(rows, like, replace(options, missing="mask"))[0]
+    scope = Scope.of(calendar, roles, *summarise_times(key_rows(rows, roles), schema.targets, calendar))
+    rows = rows[calendar.floor(pd.Index(rows[schema.time])) < recent.since]
+    unfinished = scope.periods.unfinished if scope.periods else ()
+    if np.isin(calendar.floor(pd.Index(rows[schema.time])), unfinished).all():
+        return Merged(stored, np.zeros(0, np.int64), 0, 0)
+    old = load_like(RawTable(rows.reset_index(drop=True), is_piece=True, scope=scope), like, roles)
+    assert isinstance(old.layout, TableLayout)
+    return merged(stored, replace(old, layout=replace(old.layout, recent=recent)))
+
+
+def _forget_from(panel: Panel, first: int, last: int) -> Panel:
+    """`panel` with each history ending before the tick `first`, unless it goes on after `last`."""
+    lengths = np.where(panel.ends > last + 1, panel.lengths, np.clip(first - panel.starts, 0, panel.lengths))
+    sizes = np.diff(panel.offsets)
+    steps = np.arange(len(panel.targets)) - np.repeat(panel.offsets[:-1], sizes)
+    forgotten = steps >= np.repeat(lengths, sizes)
+    targets = np.where(forgotten[:, None, None], np.nan, panel.targets)
+    return replace(panel, targets=targets, lengths=lengths)
