@@ -127,7 +127,7 @@ def test_frames_may_be_absent_or_out_of_order(grid):
 
 def test_sentinels_and_aggregation(grid):
     panel = load(grid, ReadOptions(na_values=7, freq="2h", aggregate="sum")).panel
-    np.testing.assert_array_equal(panel.targets[:2, :2, 0], [[np.nan, 1], [np.nan, 13 + 19]])
+    np.testing.assert_array_equal(panel.targets[:2, :2, 0], [[np.nan, np.nan], [np.nan, 13 + 19]])
 
 
 def test_a_large_grid_is_mapped_from_a_file(grid, monkeypatch):

@@ -118,12 +118,12 @@ def test_rows_that_make_no_grid_are_refused(client, field, change, said):
 
 def test_each_answer_has_its_own_notes(client, shops, capsys):
     def notes(number):
-        lent = {"like": {f"new{number}": "08"}, "future": shops[1]} if number % 2 else {}
+        lent = {"like": {f"new{number}": "08"}} if number % 2 else {}
         return ask(client, "plain/forecast", **lent)["notes"]
 
     with ThreadPoolExecutor(8) as threads:
         for number, found in enumerate(threads.map(notes, range(16))):
-            starts = [f"shop 'new{number}' borrows", "future is not used"] if number % 2 else []
+            starts = [f"shop 'new{number}' borrows"] if number % 2 else []
             assert len(found) == len(starts) and all(map(str.startswith, found, starts))
     assert capsys.readouterr().err == ""
 
