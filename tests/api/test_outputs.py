@@ -2,6 +2,9 @@
 
 import errno
 import os
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -107,3 +110,65 @@ def test_a_draft_is_not_made_with_the_mode_that_windows_takes_as_owner_only(monk
     with atomic("out.txt") as draft:
         draft.touch()
     assert modes and 0o700 not in modes
+
+
+@pytest.mark.parametrize("verb", ["forecast", "explain", "anomalies", "backtest"])
+def test_a_report_that_fails_leaves_every_output_as_it_was(verb, monkeypatch):
+    write_bytes = Path.write_bytes
+
+    def refuse_pages(path, content):
+        if path.suffix == ".html":
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write_bytes(path, content)
+
+    Path("out.csv").write_text("old")
+    before = contents()
+    monkeypatch.setattr(Path, "write_bytes", refuse_pages)
+    own = {
+        "forecast": {"horizon": 2, "save": "m.morrow", **QUICK},
+        "explain": {"horizon": 2, **QUICK},
+        "anomalies": {"train": 0.7, **QUICK},
+        "backtest": {"horizon": 2, "models": ["naive"], "windows": 1, "progress": False},
+    }
+    with pytest.raises(MorrowError, match=r"r\.html: No space"):
+        getattr(morrow, verb)("in.csv", target="sales", output="out.csv", report="r.html", **own[verb])
+    assert contents() == before
+
+
+def test_files_are_put_back_if_a_later_one_cannot_be_replaced(monkeypatch):
+    replace = Path.replace
+
+    def refuse_tables(draft, target):
+        if draft.name == "out.csv":  # as Windows does while a spreadsheet has it open
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return replace(draft, target)
+
+    for name in ("out.csv", "m.morrow"):
+        Path(name).write_text("old")
+    before = contents()
+    monkeypatch.setattr(Path, "replace", refuse_tables)
+    with pytest.raises(MorrowError, match=r"Cannot write out\.csv"):
+        morrow.forecast("in.csv", 2, output="out.csv", save="m.morrow", **QUICK)
+    assert contents() == before
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no such signals")
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGKILL"])
+def test_a_run_that_is_ended_leaves_no_draft(name):
+    """After SIGKILL, it is the next run that removes it."""
+    before = set(Path().iterdir())
+    script = f"""import os, signal, morrow
+os.fsync = lambda _: signal.raise_signal(signal.{name})
+morrow.example(output="out.csv")"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == -getattr(signal, name)
+    if name == "SIGKILL":
+        assert len(set(Path().iterdir()) - before) == 1
+        morrow.example(output="in.csv")
+    assert set(Path().iterdir()) == before
+
+
+def test_the_draft_of_a_live_run_is_left_alone():
+    with atomic("one.txt") as draft:
+        draft.write_text("one")
+        morrow.example(output="two.csv")
+    assert Path("one.txt").read_text() == "one"

@@ -1,10 +1,11 @@
-import json
+import os
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
+import morrow
 from morrow._core.messages import MorrowError
 from morrow._core.options import ReadOptions
 from morrow._io import parquet as files
@@ -220,42 +221,15 @@ def test_damaged_text_is_named(cells, monkeypatch):
         load(Path(__file__).parent / "files" / "damaged.parquet", ReadOptions())
 
 
-def delta_table(folder, *commits):
-    """The files `old.parquet` and `new one.parquet`, whose sales are 1 and 2, and a log of `commits`."""
-    for name, sales in (("old", 1), ("new one", 2)):
-        pd.DataFrame({"date": DAYS, "sales": sales}).to_parquet(folder / f"{name}.parquet")
-    (folder / "_delta_log").mkdir()
-    for version, actions in enumerate(commits):
-        (folder / "_delta_log" / f"{version:020}.json").write_text("\n".join(map(json.dumps, actions)))
-    return folder
-
-
-WRITE = [{"add": {"path": "old.parquet"}}]
-OVERWRITE = [{"add": {"path": "new%20one.parquet"}}, {"remove": {"path": "old.parquet"}}]
-
-
-def test_a_delta_table_is_its_latest_version(tmp_path):
-    log, options = delta_table(tmp_path, WRITE, OVERWRITE) / "_delta_log", ReadOptions(aggregate="sum")
-    assert set(read(tmp_path, options)[0].sales) == {2}
-    (log / f"{0:020}.json").unlink()
-    with pytest.raises(MorrowError, match="Delta Lake table whose log"):
-        read(tmp_path, options)
-    pd.DataFrame(WRITE).to_parquet(log / f"{0:020}.checkpoint.parquet")
-    assert set(read(tmp_path, options)[0].sales) == {2}
-
-
-@pytest.mark.parametrize(
-    ("action", "cause"),
-    [
-        ({"add": {"path": "old.parquet", "deletionVector": {"cardinality": 2}}}, "deletion vectors"),
-        ({"add": {"path": "lost.parquet"}}, "gone"),
-        ({"metaData": {"configuration": {"delta.columnMapping.mode": "name"}}}, "other names"),
-        ({"add": 3}, "damaged"),
-    ],
-)
-def test_a_delta_table_that_is_more_than_its_files_is_refused(action, cause, tmp_path):
-    with pytest.raises(MorrowError, match=cause):
-        load(delta_table(tmp_path, WRITE, [action]), ReadOptions())
+@pytest.mark.skipif(os.name == "nt", reason="links need a privilege")
+def test_a_linked_folder_is_read_once(tmp_path):
+    for folder in ("t/store=a", "elsewhere"):
+        (tmp_path / folder).mkdir(parents=True)
+        pd.DataFrame({"date": DAYS, "sales": 2.0}).to_parquet(tmp_path / folder / "p.parquet")
+    (tmp_path / "t/store=b").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "t/latest").symlink_to("store=a")
+    rows = read(tmp_path / "t", ReadOptions(**ROLES, aggregate="sum"))[0]
+    assert rows.groupby("store").sales.sum().to_dict() == {"a": 60, "b": 60}
 
 
 @pytest.mark.parametrize("within", ["", "data"])
@@ -268,4 +242,4 @@ def test_other_tables_with_versions_are_refused(mark, kind, within, tmp_path):
     (tmp_path / mark).touch()
     saved(table(), tmp_path / "data")
     with pytest.raises(MorrowError, match=kind):
-        load(tmp_path / within, ReadOptions())
+        morrow.read(tmp_path / within)

@@ -98,9 +98,13 @@ def test_workers_read_a_bucket_themselves(linear, folder, address, bucket):
     linear.forecast(f"{bucket}/sales", cluster=address, output=f"{bucket}/next", stream=True)
     store.get(f"{bucket}/next", str(folder.with_name("next")), recursive=True)
     assert_same(pd.read_parquet(folder.with_name("next")), linear.forecast(folder))
-    store.pipe(f"{bucket}/sales/_delta_log/0.json", b"{}")
-    with pytest.raises(MorrowError, match="a table with versions"):
-        linear.forecast(f"{bucket}/sales", cluster=address)
+
+
+def test_a_delta_table_is_shared_out_at_its_latest_version(linear, folder, address, tmp_path):
+    deltalake = pytest.importorskip("deltalake")
+    for mode in ("error", "overwrite"):
+        deltalake.write_deltalake(tmp_path / "t", morrow.read(folder), mode=mode)
+    assert_same(linear.forecast(tmp_path / "t", cluster=address), linear.forecast(folder))
 
 
 @pytest.mark.parametrize(

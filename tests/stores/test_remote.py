@@ -1,7 +1,9 @@
 import functools
 import http.server
+import shutil
 import threading
 import traceback
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -10,6 +12,7 @@ from pandas.testing import assert_frame_equal
 
 import morrow
 from morrow import MorrowError
+from morrow._core.urls import resolve_file_url
 
 fsspec = pytest.importorskip("fsspec")
 
@@ -54,6 +57,54 @@ def test_a_pattern_picks_geotiff_files(bucket):
     for day in range(3):
         morrow.impute(city.isel(time=[day]), freq="D", steps=1, output=f"{bucket}/2025-06-0{day + 2}.tif")
     assert morrow.inspect(f"{bucket}/*-0[23].tif")["longest"] == 2
+
+
+@pytest.mark.parametrize("name", ["*.tif", "a.tif", ""])
+def test_a_maps_sidecar_comes_with_it(tmp_path, name):
+    pytest.importorskip("rasterio")
+    city = morrow.example("city").isel(time=slice(0, 1))
+    morrow.impute(city, freq="D", steps=1, output=tmp_path / "a.tif")
+    band = '<PAMRasterBand band="1"><Scale>0.5</Scale></PAMRasterBand>'
+    (tmp_path / "a.tif.aux.xml").write_text(f"<PAMDataset>{band}</PAMDataset>")
+    fsspec.filesystem("memory").put(str(tmp_path), f"/{tmp_path.name}", recursive=True)
+    when = {"start": "2025-01-01", "freq": "D"}
+    by_path = morrow.read(tmp_path / name, **when)
+    xr.testing.assert_equal(morrow.read(f"memory://{tmp_path.name}/{name}", **when), by_path)
+    assert float(next(iter(by_path.values())).sum()) == float(city.trips.sum()) / 2
+
+
+@pytest.mark.parametrize("within", ["", "/data"])
+def test_an_iceberg_table_is_refused_by_url_too(tmp_path, within):
+    table = f"/{tmp_path.name}"
+    fsspec.filesystem("memory").pipe(
+        {f"{table}/metadata/v1.metadata.json": b"", f"{table}/data/a.parquet": b""}
+    )
+    with pytest.raises(MorrowError, match="Iceberg"):
+        morrow.read(f"memory:/{table}{within}")
+
+
+def test_an_upload_that_fails_undoes_the_others(bucket, sales, tmp_path, monkeypatch):
+    store = fsspec.filesystem("s3", skip_instance_cache=True)
+    store.pipe(f"{bucket}/a.csv", b"old")
+    copy = shutil.copyfileobj
+
+    def refuse_model(source, target):
+        if str(getattr(target, "path", "")).endswith(".morrow"):
+            raise ConnectionResetError("Connection reset by peer")
+        copy(source, target)
+
+    monkeypatch.setattr(shutil, "copyfileobj", refuse_model)
+    to = {"output": f"{bucket}/a.csv", "plot": f"{bucket}/a.svg", "save": f"{bucket}/a.morrow"}
+    with pytest.raises(MorrowError, match="Connection reset"):
+        morrow.forecast(sales, 2, target="sales", model="naive", progress=False, **to)
+    assert (listing(bucket), store.cat(f"{bucket}/a.csv")) == (["a.csv"], b"old")
+
+
+def test_an_update_does_not_replace_its_new_rows(model, sales, tmp_path, command):
+    model.save(tmp_path / "a.morrow")
+    morrow.example(output=(new := f"memory://{tmp_path.name}/new.csv"))
+    status, said = command("update", tmp_path / "a.morrow", new, "-o", new)
+    assert (status, "is also an input" in said) == (2, True)
 
 
 def test_a_grid_goes_in_and_out_as_zarr(bucket):
@@ -124,6 +175,40 @@ def test_a_web_address_is_read_and_its_signature_is_not_repeated(sales, model, t
             model.forecast(f"{site}/b.csv{signed}")
         server.shutdown()
     assert "hunter22" not in "".join(traceback.format_exception(raised.value))
+
+
+def test_a_web_address_is_sent_as_it_was_given(sales, tmp_path):
+    pytest.importorskip("aiohttp")
+    sales.to_csv(tmp_path / "a,b c.csv", index=False)
+    asked = set()
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def log_request(self, *_):
+            asked.add(self.path)
+
+    with http.server.ThreadingHTTPServer(
+        ("127.0.0.1", 0), functools.partial(Handler, directory=tmp_path)
+    ) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        morrow.read(f"http://127.0.0.1:{server.server_port}/a%2Cb c.csv?sig=a%2Fb%3A")
+        server.shutdown()
+    assert asked == {"/a%2Cb%20c.csv?sig=a%2Fb%3A"}
+
+
+def test_file_urls_are_local_paths(tmp_path):
+    path = tmp_path / "a b.csv"
+    rest = path.as_uri().removeprefix("file://")
+    for start in ("file://", "file://localhost", "FILE://LOCALHOST", "file:"):
+        assert resolve_file_url(start + rest) == str(path)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_file_urls_on_windows(monkeypatch):
+    monkeypatch.setattr("urllib.request.url2pathname", pytest.importorskip("nturl2path").url2pathname)
+    monkeypatch.setattr("morrow._core.urls.os", SimpleNamespace(name="nt"))
+    for start in ("file:///", "file://localhost/", "file://"):
+        assert resolve_file_url(f"{start}C:/my%20data/a.csv") == r"C:\my data\a.csv"
+    assert resolve_file_url("file://server/share/a.csv") == r"\\server\share\a.csv"
 
 
 def test_other_protocols_serve_too(model, tmp_path):

@@ -92,30 +92,177 @@ def test_a_table_is_replaced_only_when_asked(url, model):
     assert rows_in(url, "soon") == 9
     with pytest.raises(MorrowError, match=r"no column that can hold '0\.95'"):
         model.forecast(quantiles=0.95, **to, if_exists="append")
-    run(url, "DROP VIEW soon")
-    model.forecast(quantiles=0.95, **to, if_exists="replace")
-    assert len(run(url, "SELECT * FROM next")[0]) == 5
+
+
+def test_replacing_with_other_quantiles_keeps_the_table(url, sales):
+    early = sales[sales.date < "2025-12-25"]
+    to = {"output": f"{url}#next", "if_exists": "replace", **QUICK}
+    morrow.forecast(early, 7, quantiles=0.5, **to)
+    run(url, "ALTER TABLE next ADD COLUMN note text DEFAULT 'new'", "CREATE INDEX mine ON next (date)")
+    made = morrow.forecast(early, 7, quantiles=[0.05, 0.95], **to)
+    counts = 'SELECT count("0.5"), count("0.95"), count(note) FROM next'
+    assert run(url, "DROP INDEX mine", counts) == [(0, 21, 21)]
+    scores = morrow.score(f"{url}#next", sales, progress=False).scores
+    assert_frame_equal(scores, morrow.score(made, sales, progress=False).scores)
 
 
 def test_a_table_of_the_users_own_making_is_kept(url, model):
-    columns = 'store varchar(9), date timestamp, variable text, mean numeric(9, 2), "0.5" real'
+    columns = 'store varchar(9), date timestamp, variable text, mean numeric, "0.5" real'
     run(url, f"CREATE TABLE next ({columns}, loaded timestamp DEFAULT current_timestamp)")
     model.forecast(quantiles=0.5, output=f"{url}#next", if_exists="replace")
     assert run(url, "SELECT count(loaded) FROM next") == [(21,)]
 
 
-@pytest.mark.parametrize(
-    "columns", ["store text, mean int", "store text, mean numeric(9, 0)", "store int, mean real"]
-)
-def test_a_column_that_would_cut_its_values_is_refused(pg, model, columns):
-    run(pg, f'CREATE TABLE next (date date, variable text, "0.5" real, {columns})')
-    with pytest.raises(MorrowError, match="no column that can hold"):
-        model.forecast(quantiles=0.5, output=f"{pg}#next", if_exists="replace")
+def write_one(url, declared, value):
+    """The value as it is stored in a column of that type."""
+    run(url, "DROP TABLE IF EXISTS next", f"CREATE TABLE next (x {declared})")
+    path = Path("rows.parquet")
+    pd.DataFrame({"x": [value]}).to_parquet(path)
+    with sql.Database(url, "next").prepare(path, "append", ()) as commit:
+        commit()
+    return run(url, "SELECT x FROM next")[0][0]
 
 
-def test_an_input_table_is_never_the_output(url, model):
+def test_postgres_stores_a_value_unchanged_or_not_at_all(pg, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run(pg, "CREATE DOMAIN money2 AS numeric(9, 2)")
+    noon = pd.Timestamp("2024-01-01 12:00:00.5")
+    zoned = noon.tz_localize("Asia/Tokyo")
+    changed = {
+        "int": [0.5, "007"],
+        "money2": [0.001, 123.456],
+        "real": [16777217, 1234567.89],
+        "double precision": [2**53 + 1],
+        "varchar(3)": ["abcd", "abc "],
+        "date": [noon, zoned.normalize()],
+        "time": [noon],
+        "timestamp(0)": [noon],
+        "timestamp": [zoned, noon + pd.Timedelta(1)],
+        "timestamptz": [noon, noon.normalize()],
+    }
+    for declared, values in changed.items():
+        for value in values:
+            with pytest.raises(MorrowError, match="no column that can hold 'x'"):
+                write_one(pg, declared, value)
+    kept = {"int": 3.0, "money2": 1.25, "real": 0.1, "varchar(3)": "007", "timestamptz": zoned}
+    assert {declared: write_one(pg, declared, value) for declared, value in kept.items()} == kept
+
+
+def test_sqlite_stores_a_value_unchanged_or_not_at_all(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for declared, value in [("int", "007"), ("string", "1e3"), ("real", 2**53 + 1), ("int", 2**63)]:
+        with pytest.raises(MorrowError, match="no column that can hold 'x'"):
+            write_one("sqlite:///a.db", declared, value)
+    kept = {"int": 0.5, "numeric(9, 2)": 0.001, "": "007"}
+    assert {x: write_one("sqlite:///a.db", x, value) for x, value in kept.items()} == kept
+
+
+@pytest.mark.parametrize("rows", ["sales", "recent", "(SELECT * FROM SALES) AS s"])
+def test_a_table_that_a_query_read_is_not_replaced(url, sales, rows):
+    run(url, "CREATE VIEW recent AS SELECT * FROM sales")
+    to = {"output": url.replace("127.0.0.1", "localhost").replace("/a.db", "/./a.db"), "if_exists": "replace"}
+    query = f"SELECT * FROM {rows}"
+    with pytest.raises(MorrowError, match=r"'sales' in .* is also an input"):
+        morrow.forecast(url, 7, query=query, output_table="sales", **to, **QUICK)
     with pytest.raises(MorrowError, match="is also an input"):
-        model.forecast(f"{url}#sales", output=url, output_table="sales", if_exists="replace")
+        morrow.fit(url, 7, query=query, **QUICK).forecast(output_table="sales", **to)
+    assert rows_in(url, "sales") == len(sales)
+
+
+@pytest.mark.parametrize(
+    ("read", "written"),
+    [
+        ("sales", "public.sales"),
+        ("sales", "recent"),
+        ("frozen", "sales"),
+        ("all_sales", "part"),
+        ("part", "all_sales"),
+    ],
+)
+def test_an_input_is_known_through_schemas_views_and_partitions(pg, model, read, written):
+    run(
+        pg,
+        "CREATE VIEW recent AS SELECT * FROM sales",
+        "CREATE MATERIALIZED VIEW frozen AS SELECT * FROM recent",
+        "CREATE TABLE all_sales (LIKE sales) PARTITION BY RANGE (date)",
+        "CREATE TABLE part PARTITION OF all_sales DEFAULT",
+        "INSERT INTO all_sales SELECT * FROM sales",
+    )
+    with pytest.raises(MorrowError, match="is also an input"):
+        model.forecast(f"{pg}#{read}", output=f"{pg}#{written}", if_exists="replace")
+
+
+def test_replacing_does_not_cascade_to_another_table(pg, model):
+    model.forecast(output=f"{pg}#next")
+    run(
+        pg,
+        "ALTER TABLE next ADD COLUMN key serial PRIMARY KEY",
+        "CREATE TABLE approvals (key int REFERENCES next ON DELETE CASCADE)",
+        "INSERT INTO approvals VALUES (1)",
+    )
+    with pytest.raises(MorrowError, match="rows of approvals"):
+        model.forecast(output=f"{pg}#next", if_exists="replace")
+    assert rows_in(pg, "approvals") == 1
+
+
+def test_no_file_replaces_a_database(tmp_path, sales):
+    url = filled(f"sqlite:///{tmp_path}/a.db", sales)
+    with pytest.raises(MorrowError, match="is a database, which would be lost"):
+        morrow.fit(f"{url}#sales", 7, output=tmp_path / "a.db", **QUICK)
+    with pytest.raises(MorrowError, match="would replace the table"):
+        morrow.forecast(sales, 7, output=tmp_path / "b.db", output_table="f", save=tmp_path / "b.db", **QUICK)
+    assert rows_in(url, "sales") == len(sales)
+
+
+def test_a_table_that_refuses_its_rows_leaves_the_files_as_they_were(pg, sales, tmp_path):
+    """The constraint is tested only at the commit, when the files are in place."""
+    columns = (
+        'store text UNIQUE DEFERRABLE INITIALLY DEFERRED, date date, variable text, mean float, "0.5" float'
+    )
+    run(pg, f"CREATE TABLE next ({columns})")
+    (saved := tmp_path / "a.morrow").write_text("old")
+    to = {"output": f"{pg}#next", "if_exists": "append", "save": saved, "plot": tmp_path / "a.svg"}
+    with pytest.raises(MorrowError, match="duplicate key"):
+        morrow.forecast(sales, 2, quantiles=0.5, **to, **QUICK)
+    assert (rows_in(pg), saved.read_text(), list(tmp_path.iterdir())) == (0, "old", [saved])
+
+
+def test_the_settings_of_a_database_change_nothing(pg, sales):
+    name = uuid.uuid4().hex[:8]
+    run(
+        pg,
+        f"CREATE DATABASE d{name} ENCODING 'WIN1252' LOCALE 'C' TEMPLATE template0",
+        f"ALTER DATABASE d{name} SET datestyle = 'German, DMY'",
+        f"ALTER DATABASE d{name} SET extra_float_digits = -10",
+    )
+    url = f"{pg.removesuffix('postgres')}d{name}"
+    times = pd.date_range("2024-01-01", periods=60, freq="h", tz="UTC")
+    made = morrow.forecast(
+        sales[:60].assign(store="Zürich", date=times), 3, id="store", output=f"{url}#f", **QUICK
+    )
+    assert sql.Database(url, "f").read(None)[0].to_dict("list") == made.to_dict("list")
+
+
+def test_rows_may_be_written_through_a_view(pg, model):
+    model.forecast(output=f"{pg}#next")
+    run(pg, "CREATE VIEW soon AS SELECT * FROM next")
+    made = model.forecast(horizon=2, output=f"{pg}#soon", if_exists="replace")
+    assert sql.Database(pg, "next").read(None)[0].to_dict("list") == made.to_dict("list")
+
+
+@pytest.mark.parametrize("name", ["a%20b.db", "why?.db", "no#1.db"])
+def test_the_path_of_a_database_is_not_read_as_a_url(tmp_path, name):
+    made = morrow.example("plan", output=tmp_path / name, output_table="plan")
+    assert [path.name for path in tmp_path.iterdir()] == [name]
+    assert len(morrow.read(tmp_path / name, query="SELECT * FROM plan")) == len(made)
+
+
+@pytest.mark.parametrize("dialect", ["mysql+pymysql", "mariadb", "mssql+pyodbc", "oracle"])
+def test_other_databases_are_refused(dialect):
+    with pytest.raises(MorrowError, match="neither PostgreSQL nor SQLite"):
+        morrow.read(f"{dialect}:///shop#sales")
+    with pytest.raises(MorrowError, match="neither PostgreSQL nor SQLite"):
+        morrow.example(output=f"{dialect}:///shop#sales")
 
 
 def test_one_midnight_may_begin_a_table_of_hours(pg, sales):
@@ -153,7 +300,7 @@ def test_names_and_ids_stay_text(url, sales, name):
     )
     for if_exists in ("fail", "replace"):
         made = morrow.forecast(odd, 7, **QUICK, output=url, output_table=name, if_exists=if_exists)
-    assert_frame_equal(sql.Database(url, name).read(None).drop(columns="date"), made.drop(columns="date"))
+    assert_frame_equal(sql.Database(url, name).read(None)[0].drop(columns="date"), made.drop(columns="date"))
     assert rows_in(url, "sales") == len(sales)
 
 
@@ -209,7 +356,8 @@ def test_a_column_may_change_its_type_along_the_way(tmp_path, monkeypatch):
         ("SELECT * FROM absent", "absent"),
         ("SELECT * FROM sales WHERE sales < 0", "no such rows"),
         ("DROP TABLE sales", "read-?only"),
-        ("DELETE FROM sales; COMMIT", "read-?only|one statement"),
+        ("DELETE FROM sales; COMMIT", "read-?only|one statement|multiple commands"),
+        ("COMMIT; DROP TABLE sales", "multiple commands|one statement|no transaction"),
         (None, "--query"),
     ],
 )
@@ -262,22 +410,22 @@ def test_no_password_is_said_or_kept(pg, servers, command, tmp_path):
     assert servers.PASSWORD.encode() not in str(runs).encode() + saved.read_bytes() + report.read_bytes()
 
 
-@pytest.mark.parametrize("quantiles", [None, 0.5], ids=["emptied", "dropped"])
+@pytest.mark.parametrize("quantiles", [None, 0.55], ids=["same columns", "new column"])
 def test_a_write_that_fails_halfway_leaves_the_old_table(url, model, quantiles, monkeypatch):
     model.forecast(horizon=2, output=f"{url}#next")
-    before, insert, calls = run(url, "SELECT * FROM next"), sql._insert, []
+    dialect = sql.SQLite if url.startswith("sqlite") else sql.Postgres
+    before, insert, calls = run(url, "SELECT * FROM next"), dialect.insert, []
 
-    def failing(connection, table, rows):
+    def failing(self, rows):
         calls.append(rows)
-        if len(calls) == 2 and connection.dialect.name == "postgresql":
-            backend = connection.connection.driver_connection.info.backend_pid
-            run(url, f"SELECT pg_terminate_backend({backend}, 5000)")
+        if len(calls) == 2 and dialect is sql.Postgres:
+            run(url, f"SELECT pg_terminate_backend({self.connection.info.backend_pid}, 5000)")
         elif len(calls) == 2:
             raise sqlite3.OperationalError("disk I/O error")
-        insert(connection, table, rows)
+        insert(self, rows)
 
     monkeypatch.setattr(sql, "_BATCH_ROWS", 5)
-    monkeypatch.setattr(sql, "_insert", failing)
+    monkeypatch.setattr(dialect, "insert", failing)
     with pytest.raises(MorrowError, match=r"^Cannot write to [^\n]*$"):
         model.forecast(quantiles=quantiles, output=f"{url}#next", if_exists="replace")
     assert run(url, "SELECT * FROM next") == before

@@ -1,7 +1,7 @@
 """The object that `fit` and `load` return."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,8 @@ from morrow.models._registry import is_available
 
 class FittedModel:
     """A fitted model, with the newest history of each series. Get one from `fit`, `pretrain` or `load`."""
+
+    _sources: frozenset[Hashable] = frozenset()  # the URLs and tables that it was made from; `staged` sets it
 
     def __init__(self, state: ModelState, inputs: Sequence[Path] = (), file: Path | None = None) -> None:
         self._state = state

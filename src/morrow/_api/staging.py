@@ -1,28 +1,31 @@
 """Lets every verb read and write URLs, databases and Delta tables, while it sees only frames and local files.
 
-Inputs are fetched first. Outputs go to a temporary folder, and on to their places if the verb succeeds.
+Inputs are fetched first. Outputs stay drafts until the verb has succeeded, and are then published together.
 """
 
 import functools
 import inspect
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import ExitStack
 from dataclasses import fields
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import unquote
 
 import pandas as pd
 
+from morrow._core.files import Drafts, lies_in, scratch_folder
 from morrow._core.messages import MorrowError
 from morrow._core.options import Destination, Query
-from morrow._core.urls import is_database, is_url, shown
-from morrow._io.parquet import needs_delta_library
-from morrow._io.stores.delta import check_delta, read_delta, write_delta
+from morrow._core.signals import postpone_signals, unwind_on_termination
+from morrow._core.urls import is_database, is_url, resolve_file_url, shown
+from morrow._io.parquet import open_parquet
+from morrow._io.stores import delta
+from morrow._io.stores.places import Place
 from morrow._io.stores.remote import Remote
+from morrow._io.stores.versions import find_delta
 from morrow._tables.formats import is_dask
 
 if TYPE_CHECKING:
@@ -33,6 +36,7 @@ _MAIN = ("data", "path", "actuals", "history", "events")  # the first that a ver
 _TABLES = (*_MAIN, "future", "override", "ignore", "forecast")
 _MODELS = ("init", "model", "models", "checkpoint", "options")
 _OUTPUTS = ("output", "plot", "report", "save")
+_TABLE_FILE = "table.parquet"
 
 
 def staged(verb: Callable[..., Any], groups: tuple[type, ...], writes: str | None) -> Callable[..., Any]:
@@ -52,17 +56,19 @@ def staged(verb: Callable[..., Any], groups: tuple[type, ...], writes: str | Non
             return verb(*positional, **named)  # which raises it under its own name
         given |= given.pop(rest, {}) if rest else {}
         data = given.get(main or "")
-        with Stage() as stage:
-            _stage_outputs(stage, given, destination, writes)
+        with unwind_on_termination(), Stage(getattr(given.get("self"), "_sources", ())) as stage:
+            outputs = _stage_outputs(stage, given, destination, writes)
             if main and query and query.query is not None:
-                given[main] = stage.queried(data, query.query)
+                given[main] = stage.query(data, query.query)
             for name in (name for name in (*_TABLES, *_MODELS) if name in given and name != writes):
-                if name == main and given.get("cluster") and not is_database(given[name]):
-                    given[name] = _local(given[name])  # the workers read it
-                else:
-                    given[name] = stage.fetched(given[name], is_table=bool(query) and name in _TABLES)
+                is_table = bool(query) and name in _TABLES
+                given[name] = stage.fetch(given[name], is_table, name == main and bool(given.get("cluster")))
+            stage.check_inputs_spared()
+            drafts = stage.enter_context(Drafts(outputs))
             result = verb(**given)
-            stage.send()
+            stage.publish(drafts)
+        if hasattr(type(result), "_sources"):  # a fitted model, whose later outputs must spare them too
+            result._sources = frozenset(stage.sources)
         if is_dask(data) and isinstance(result, pd.DataFrame):
             from dask.dataframe import from_pandas
 
@@ -79,95 +85,154 @@ def _taken(group: type, named: dict[str, Any]) -> Any:
 
 def _stage_outputs(
     stage: "Stage", given: dict[str, Any], destination: Destination | None, writes: str | None
-) -> None:
+) -> list[Any]:
+    """The outputs that are local files. In `given`, each of the others is exchanged for a temporary file."""
+    names = [name for name in (*_OUTPUTS, writes) if name and name in given]
+    given |= {name: resolve_file_url(given[name]) for name in (*names, "logs") if name in given}
     if is_url(given.get("logs")):
         raise MorrowError("logs takes a local folder, and no URL.")
-    if given.get("resume") and any(is_url(given.get(name)) for name in _OUTPUTS):
+    if given.get("resume") and any(is_url(given[name]) for name in names):
         raise MorrowError("resume needs a local output, since checkpoints are kept beside it.")
-    if destination and (table := stage.table(given.get("output"), destination)):
+    if destination and (table := stage.add_table(given.get("output"), destination)):
         given["output"] = table
-    for name in (name for name in (*_OUTPUTS, writes) if name in given):
-        given[name] = stage.file(given[name])
+        names.remove("output")
+    local = [given[name] for name in names if _is_path(given[name])]
+    given |= {name: stage.add_file(given[name]) for name in names}
+    return local
 
 
 class Stage(ExitStack):
-    """The temporary folder of one call, and what is to be sent from it. Errors name the real places."""
+    """The temporary folder of one call, what it has read, and what is to be sent. Errors name real places.
 
-    def __init__(self) -> None:
+    `sources` holds a Place for each path and URL of data, and the identity of each database's table.
+    """
+
+    def __init__(self, sources: Iterable[Hashable]) -> None:
         super().__init__()
+        self.sources = set(sources)
         self._names: dict[str, str] = {}
-        self._sendings: list[tuple[Path, Callable[[Path], None]]] = []
-        self._table: object = None  # the database's table, or the Delta table, that is to be written
+        self._files: list[Place] = []
+        self._uploads: list[tuple[Path, Remote]] = []
+        self._table: Database | str | None = None  # to write; text is the place of a Delta table
+        self._if_exists = "fail"
 
     @cached_property
     def _folder(self) -> Path:
-        return Path(self.enter_context(tempfile.TemporaryDirectory(prefix="morrow-"))).resolve()
+        return self.enter_context(scratch_folder(Path(tempfile.gettempdir()).resolve()))
 
-    def queried(self, data: Any, query: str) -> pd.DataFrame:
-        if not (database := _database(data)):
+    def query(self, data: Any, query: str | None) -> pd.DataFrame:
+        if not (database := _database(resolve_file_url(data))):
             raise MorrowError("query needs a database: give its URL, or a file that ends in .db.")
-        return database.read(query)
+        frame, tables = database.read(query)
+        self.sources.update(tables)
+        return frame
 
-    def fetched(self, given: Any, is_table: bool) -> Any:
-        """A frame or a local path in place of each URL."""
-        if isinstance(given, list | tuple) and any(map(is_url, given)):
-            return [self.fetched(one, is_table) for one in given]
-        given = _local(given)
-        if self._table and self._table == (_database(given) if is_database(given) else _delta_place(given)):
-            raise MorrowError(
-                f"{shown(str(given))} is also an input, and would be lost. Choose another output."
-            )
-        if is_table and needs_delta_library(given):
-            return read_delta(str(Path(given).expanduser()))
-        if not is_url(given):
+    def fetch(self, given: Any, is_table: bool, for_cluster: bool = False) -> Any:
+        """A frame or a local path for each URL and Delta table. A cluster's workers read other URLs."""
+        if isinstance(given, list | tuple) and any(map(_is_location, given)):
+            fetched = [self.fetch(one, is_table) for one in given]
+            return tuple(fetched) if isinstance(given, tuple) else fetched
+        if not _is_location(given := resolve_file_url(given)):
             return given
         if is_database(given):
-            if not (is_table and (database := _database(given))):
+            if not is_table:
                 raise MorrowError(f"{shown(given)} is a database, and a file is needed here.")
-            return database.read(None)
-        members = (remote := Remote(given)).members()
-        if is_table and any(name.parts[:1] == ("_delta_log",) for name in members.values()):
-            return read_delta(given)
-        remote.download(members, copy := self._mirror(remote, given))
+            return self.query(given, None)
+        remote = Remote(given) if is_url(given) else None
+        if is_table and (copy := self._export_delta(given, remote)):
+            return open_parquet(copy).whole() if for_cluster else copy
+        if is_table:
+            self.sources.add(Place.of(given))
+        if remote is None or for_cluster:
+            return given
+        remote.download(copy := self._mirror(remote, given))
         return copy
 
-    def table(self, output: Any, destination: Destination) -> Path | None:
+    def _export_delta(self, given: Any, remote: Remote | None) -> Path | None:
+        """A Parquet file of the rows of a Delta table, or of one of its partitions; None for other data."""
+        place = given.rstrip("/") if remote else Place.of(given).path.as_posix()
+        if remote:
+            partition = find_delta(remote.path, remote.list_folder) if remote.is_folder else None
+        else:
+            partition = find_delta(place, _list_folder) if os.path.isdir(place) else None  # noqa: PTH112
+        if partition is None:
+            return None
+        table = place.rsplit("/", len(partition))[0]
+        self.sources.add(Place.of(table))
+        if remote and table.partition("://")[0] not in delta.PROTOCOLS:
+            whole = Remote(table)
+            whole.download(mirror := self._mirror(whole, table))
+            table = str(mirror)
+        copy = self._folder / f"input-{len(self._names)}.parquet"
+        self._names[str(copy)] = shown(str(given))
+        delta.export_delta(table, partition, copy)
+        return copy
+
+    def add_table(self, output: Any, destination: Destination) -> Path | None:
         """A Parquet file that stands in for a database's table or a Delta table; None for other outputs."""
-        output, if_exists = _local(output), destination.if_exists or "fail"
+        self._if_exists = destination.if_exists or "fail"
         if database := _database(output, destination.output_table):
-            database.check_writable(if_exists)
-            self._table, send = database, partial(database.write, if_exists=if_exists)
+            database.check_writable(self._if_exists)
+            self._table = database
         elif destination.output_table is not None:
             raise MorrowError(
                 "output_table needs a database as the output: its URL, or a file that ends in .db."
             )
         elif place := _delta_place(output):
-            check_delta(place, if_exists)
-            self._table, send = place, partial(write_delta, place=place, if_exists=if_exists)
+            delta.check_delta(place, self._if_exists)
+            self._table = place
         elif destination.if_exists:
             raise MorrowError(
                 "if_exists is for a database's table or a Delta table. A file is just replaced."
             )
-        else:
-            return None
-        self._sendings.append((file := self._folder / "table.parquet", send))
-        return file
+        return self._folder / _TABLE_FILE if self._table else None
 
-    def file(self, output: Any) -> Any:
-        if not is_url(output := _local(output)):
-            return output
+    def add_file(self, output: Any) -> Any:
+        """The local path to write `output` to."""
         if is_database(output):
             raise MorrowError(
                 f"{shown(output)} is a database, and this output is a file. Give a file's name."
             )
+        if _is_location(output):
+            self._files.append(Place.of(output))
+        if not is_url(output):
+            return output
         (remote := Remote(output)).check_writable()
-        self._sendings.append((copy := self._mirror(remote, output), remote.upload))
+        self._uploads.append((copy := self._mirror(remote, output), remote))
         return copy
 
-    def send(self) -> None:
-        for path, send in reversed(self._sendings):  # a table last, since appending cannot be repeated
-            if path.exists():  # under torchrun, only the first process has written
-                send(path)
+    def check_inputs_spared(self) -> None:
+        """Refuse an output that would change a source or the table. A verb sees only their copies."""
+        for file in self._files:
+            file.check_spares(self.sources, is_table=False)
+        if isinstance(self._table, str):
+            Place.of(self._table).check_spares(self.sources, is_table=True)
+        elif self._table and self._if_exists == "replace":
+            self._table.check_writable(self._if_exists, self.sources)
+        table = self._table if isinstance(self._table, str | None) else self._table.file
+        for file in self._files:
+            if table and lies_in(Place.of(table).path, file.path):
+                raise MorrowError(f"The output {file.name} would replace the table. Choose another name.")
+
+    def publish(self, drafts: Drafts) -> None:
+        """Write all outputs or none. A table is committed last, since that cannot be undone."""
+        # Under torchrun, only the first process has written.
+        rows = [self._folder / _TABLE_FILE] if self._table and (self._folder / _TABLE_FILE).exists() else []
+        uploads = [(copy, remote) for copy, remote in self._uploads if copy.exists()]
+        reversible = len(rows) + len(uploads) + len(drafts.written) > 1
+        with ExitStack() as undo:
+            commits = [undo.enter_context(self._prepare_table(path)) for path in rows]
+            for copy, remote in uploads:
+                undo.enter_context(remote.publish(copy, reversible))
+            with postpone_signals(), undo.pop_all(), drafts.publish(reversible):
+                for commit in commits:
+                    commit()
+
+    def _prepare_table(self, path: Path) -> Any:
+        assert self._table
+        if isinstance(self._table, str):
+            return delta.prepare_delta(path, self._table, self._if_exists)
+        return self._table.prepare(path, self._if_exists, self.sources)
 
     def _mirror(self, remote: Remote, url: str) -> Path:
         copy = remote.mirror(self._folder)
@@ -182,23 +247,34 @@ class Stage(ExitStack):
         super().__exit__(*raised)
 
 
-def _local(given: Any) -> Any:
-    return unquote(given[7:]) if isinstance(given, str) and given.startswith("file://") else given
+def _is_location(given: object) -> bool:
+    return isinstance(given, str | os.PathLike) and given != "-"
+
+
+def _is_path(given: object) -> bool:
+    return _is_location(given) and not is_url(given)
+
+
+def _list_folder(path: str) -> list[str]:
+    """The names in a local folder; none if it cannot be listed."""
+    try:
+        return os.listdir(path)  # noqa: PTH208
+    except OSError:
+        return []
 
 
 def _database(given: Any, table: str | None = None) -> "Database | None":
     """Of a URL, or of the path of an SQLite file."""
-    is_path = isinstance(given := _local(given), str | os.PathLike) and not is_url(given)
-    if not (is_database(given) or (is_path and Path(given).suffix.lower() in _SQLITE_ENDINGS)):
+    if not (is_database(given) or (_is_path(given) and Path(given).suffix.lower() in _SQLITE_ENDINGS)):
         return None
     from morrow._io.stores.sql import Database
 
-    return Database(f"sqlite:///{Path(given).expanduser()}", table) if is_path else Database.at(given, table)
+    return Database.at(given, table) if is_url(given) else Database(Path(given).expanduser(), table)
 
 
 def _delta_place(given: Any) -> str | None:
     """Of a name that ends in .delta, or of a local Delta table."""
-    if not isinstance(given, str | os.PathLike):
+    if not _is_location(given):
         return None
-    place = given.rstrip("/") if is_url(given) else os.path.realpath(given)
+    place = given.rstrip("/") if is_url(given) else str(Place.of(given).path)
     return place if place.lower().endswith(".delta") or os.path.isdir(f"{place}/_delta_log") else None  # noqa: PTH112

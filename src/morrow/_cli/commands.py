@@ -39,7 +39,7 @@ from morrow._cli.flags import (
 from morrow._core.files import check_outputs
 from morrow._core.messages import MorrowError, Note
 from morrow._core.options import Destination, FitOptions, Query, ReadOptions, RunOptions
-from morrow._core.urls import is_url, shown
+from morrow._core.urls import is_url, resolve_file_url, shown
 from morrow._training.run import World
 
 _LISTED = 12
@@ -186,6 +186,7 @@ def update(
     """Add new rows to a model's history, without training."""
     from morrow._storage.checkpoints import reserved  # not above, since it loads pandas
 
+    output = resolve_file_url(output)
     local = None if is_url(output) else output
     check_outputs([local] if local else [], [new])
     with reserved(local, World.launched()):  # before reading, or two updates could lose each other's rows

@@ -5,11 +5,14 @@ import fnmatch
 import itertools
 import math
 import os
+import platform
 import secrets
 import shutil
 import tempfile
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import IO, Any
 
@@ -22,6 +25,8 @@ Location = str | os.PathLike[str]
 _PART_ENDINGS = (".parquet", ".pq", ".parq", "")
 IN_MEMORY_BYTES = 256 << 20
 OUR_FOLDER = "_morrow"  # an empty file that marks a folder of results, which a later run may replace
+_OLD = ".replaced"  # in a scratch folder, the earlier output
+_DEFERRED = ContextVar[dict[Path, "Drafts"]]("deferred")
 
 
 def files_of(*inputs: object) -> list[Path]:
@@ -50,10 +55,10 @@ def check_outputs(outputs: Sequence[Location], inputs: Iterable[object], folder:
 
 def check_writable(path: Location, folder: bool = False) -> None:
     """Refuse a hopeless destination before any work is spent on it."""
-    with _drafted(
-        path, folder
-    ) as draft:  # only a trial tells: permissions, mounts and the length of the name
-        draft.touch()
+    _check_replaceable(path, folder)
+    # Only a trial tells of permissions, mounts and the length of the name.
+    with _explained(path), scratch_folder(_real(path).parent) as scratch:
+        (scratch / Path(path).name).touch()
 
 
 def check_folder(path: Location) -> None:
@@ -61,7 +66,7 @@ def check_folder(path: Location) -> None:
     with _explained(path):
         real = _real(path)
         nearest = next(folder for folder in (real, *real.parents) if folder.exists())
-        with _scratch_folder(nearest) as scratch:
+        with scratch_folder(nearest) as scratch:
             (scratch / real.relative_to(nearest)).mkdir(parents=True, exist_ok=True)
 
 
@@ -71,17 +76,66 @@ def atomic(path: Location, folder: bool = False) -> Iterator[Path]:
 
     With `folder`, `path` may be a folder that is empty or holds OUR_FOLDER. A Zarr store always may be one.
     """
-    with _drafted(path, folder) as draft:
-        target = _real(path)
+    _check_replaceable(path, folder)
+    target = _real(path)
+    drafts = _DEFERRED.get({}).get(target)
+    with _explained(path), ExitStack() as own:
+        draft = (drafts or own).enter_context(scratch_folder(target.parent)) / Path(path).name
         yield draft
         if draft.is_file():
             with draft.open("rb+") as file:
                 os.fsync(file.fileno())
             if target.exists():
                 shutil.copymode(target, draft)
-        elif target.exists():  # a folder cannot be renamed over another
-            target.rename(draft.with_name(".replaced"))
-        draft.replace(target)
+        if drafts:
+            drafts.written[path] = draft
+        else:
+            own.enter_context(_replace(path, draft, reversible=False))
+
+
+class Drafts(ExitStack):
+    """Within it, `atomic` leaves what it writes to `paths` as drafts, so that they can be published together.
+
+    A path that an enclosing `Drafts` has stays with that one.
+    """
+
+    def __init__(self, paths: Iterable[Location]) -> None:
+        super().__init__()
+        self.written: dict[Location, Path] = {}
+        deferred = dict.fromkeys(map(_real, paths), self) | _DEFERRED.get({})
+        self.callback(_DEFERRED.reset, _DEFERRED.set(deferred))
+
+    @contextmanager
+    def publish(self, reversible: bool) -> Iterator[None]:
+        """Move the drafts to their places. If that or the block fails, the earlier files are put back."""
+        with ExitStack() as undo:
+            for path, draft in self.written.items():
+                undo.enter_context(_replace(path, draft, reversible))
+            yield
+
+
+@contextmanager
+def _replace(path: Location, draft: Path, reversible: bool) -> Iterator[None]:
+    target = _real(path)
+    old = draft.with_name(_OLD)
+    existed = target.exists()
+    try:
+        with _explained(path):
+            if existed and draft.is_dir():  # a folder cannot be renamed over another
+                target.rename(old)
+            elif existed and reversible and target.is_file():
+                try:
+                    old.hardlink_to(target)  # so that readers always find a file
+                except OSError:
+                    target.rename(old)
+            draft.replace(target)
+        yield
+    except BaseException:
+        if not draft.exists() and (target.is_dir() or not existed):
+            target.rename(draft)
+        if old.exists():
+            old.replace(target)
+        raise
 
 
 @contextmanager
@@ -99,12 +153,12 @@ def locked(path: Location) -> Iterator[bool]:
     if claim is None:
         yield False
         return
-    with claim:
-        try:
-            yield True
-        finally:
-            if os.name != "nt":  # Windows cannot remove an open file, and there filelock does it on release
-                file.unlink(missing_ok=True)
+    with ExitStack() as own:
+        holder = _DEFERRED.get({}).get(target) or own  # a draft's claim lasts until it is published
+        holder.enter_context(claim)
+        if os.name != "nt":  # Windows cannot remove an open file, and there filelock does it on release
+            holder.callback(file.unlink, missing_ok=True)
+        yield True
 
 
 def lies_in(path: Location, place: Location) -> bool:
@@ -161,9 +215,7 @@ def _same_file(one: Path, other: Path) -> bool:
         return False
 
 
-@contextmanager
-def _drafted(path: Location, folder: bool) -> Iterator[Path]:
-    """Yield a path with the name of `path`, in a scratch folder beside it."""
+def _check_replaceable(path: Location, folder: bool) -> None:
     if not isinstance(path, str | os.PathLike):
         raise MorrowError(f"An output takes the name of a file; got {type(path).__name__}.")
     with _explained(path):
@@ -179,20 +231,37 @@ def _drafted(path: Location, folder: bool) -> Iterator[Path]:
                 raise MorrowError(f"Cannot write {path}: it is a folder of other files. Choose another name.")
         elif given.exists() and not given.is_file():
             raise MorrowError(f"Cannot write {path}: it is a device or a pipe. Give a file name.")
-        with _scratch_folder(_real(path).parent) as scratch:
-            yield scratch / given.name
+        elif os.access(given, os.R_OK):
+            with given.open("rb") as file:
+                if file.read(16) == b"SQLite format 3\0":
+                    raise MorrowError(f"{path} is a database, which would be lost. Choose another name.")
 
 
 @contextmanager
-def _scratch_folder(parent: Path) -> Iterator[Path]:
-    folder = parent / f".morrow-{secrets.token_hex(4)}"
-    # Others may not enter. On Windows tempfile's 0o700, and no other mode, would keep what is made
-    # here from inheriting the parent's permissions.
-    folder.mkdir(0o744)
-    try:
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    """Yield a hidden folder that is removed afterwards or, if the process is killed, by a later run."""
+    import filelock
+
+    def claim(folder: Path) -> Any:
+        return filelock.FileLock(folder / f"{folder.name}.lock").acquire(timeout=0)
+
+    # Only this host's folders are removed, since some network disks do not share their locks.
+    prefix = f".morrow-{zlib.crc32(platform.node().encode()):08x}-"
+    for stale in parent.glob(f"{prefix}*"):
+        with suppress(OSError, NotImplementedError):  # a filelock.Timeout is an OSError
+            # An owner locks before it writes. A folder that was moved aside may be the only copy.
+            if len(list(stale.iterdir())) > 1 and not (stale.is_symlink() or (stale / _OLD).is_dir()):
+                with claim(stale):
+                    shutil.rmtree(stale, ignore_errors=True)
+    folder = parent / f"{prefix}{secrets.token_hex(4)}"
+    with ExitStack() as cleanup:
+        cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+        # Others may not enter. On Windows tempfile's 0o700, and no other mode, would keep what is made
+        # here from inheriting the parent's permissions.
+        folder.mkdir(0o744)
+        with suppress(OSError, NotImplementedError):  # a disk with no locks
+            cleanup.enter_context(claim(folder))
         yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextmanager

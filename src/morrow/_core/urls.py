@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import TypeGuard
+from typing import Any, TypeGuard
 from urllib.parse import unquote
 
 _SCHEME = r"[A-Za-z][\w+.-]+://"
@@ -13,6 +13,19 @@ _SHORTEST_KEY = 8  # a shorter value in the environment is a setting, such as "t
 
 def is_url(given: object) -> TypeGuard[str]:
     return isinstance(given, str) and bool(re.match(rf"(\w+::)*{_SCHEME}", given))
+
+
+def resolve_file_url(given: Any) -> Any:
+    """The local path that a file URL stands for (RFC 8089); anything else as it is."""
+    found = isinstance(given, str) and re.fullmatch(r"(?:file|local):(?://([^/]*)|(?=/))(.*)", given, re.I)
+    if not found:
+        return given
+    from urllib.request import url2pathname
+
+    host = "" if (found[1] or "").lower() == "localhost" else found[1] or ""
+    is_share = os.name == "nt" and host.strip(".") and not host.endswith(":")
+    # Otherwise, as in fsspec, what stands in the host's place begins the path.
+    return url2pathname(f"//{host}{found[2]}" if is_share else host + found[2])
 
 
 def is_database(given: object) -> bool:

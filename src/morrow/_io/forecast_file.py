@@ -51,6 +51,8 @@ def read_forecast(data: object, options: ReadOptions) -> ForecastRows:
     """Of a hierarchy, only the bottom series. Of the `options`, only those about times apply."""
     options, notes = ReadOptions(timezone=options.timezone, dayfirst=options.dayfirst), list[Note]()
     raw = _raw(_flattened(data) if is_grid(data) else data, options)
+    # A table that was replaced keeps the columns of earlier results, empty.
+    raw = replace(raw, frame=raw.frame.dropna(axis="columns", how="all"))
     if rollup := rollup_column(raw.frame):
         bottom = (raw.frame[rollup] == BOTTOM).to_numpy(bool)
         if not bottom.any():

@@ -12,8 +12,9 @@ import pandas as pd
 
 from morrow._core.messages import MorrowError, unknown
 from morrow._core.options import ReadOptions
-from morrow._core.urls import is_url, shown
-from morrow._io.parquet import Files, find_files, gather, has_versions, is_part
+from morrow._core.urls import is_url
+from morrow._io.parquet import Files, find_files, open_parquet
+from morrow._io.stores import reaching
 from morrow._io.stores.remote import Remote
 from morrow._tables.formats import is_dask
 from morrow._tables.roles import as_named, named
@@ -95,19 +96,14 @@ def _frame(data: Any) -> Any:
 
 def _files(data: Any) -> Files:
     if is_url(data):
-        names = (remote := Remote(data)).members()
-        if has_versions(names.values()):
-            raise MorrowError(
-                f"{shown(data)} is a table with versions, so its files may not be its current rows. Read it "
-                "into a Dask frame with its own library, or leave cluster out."
-            )
-        if paths := [Path(path) for path, name in sorted(names.items()) if is_part(name)]:
-            return gather(Path(remote.path), paths, remote.filesystem)
-    elif isinstance(data, str | Path) and (path := Path(data).expanduser().absolute()).exists():
+        remote = Remote(data)
+        with reaching("read", data):
+            return open_parquet(Path(remote.path), remote.filesystem)
+    if isinstance(data, str | Path) and (path := Path(data).expanduser().absolute()).exists():
         if files := find_files(path):
             return files
         if path.suffix.lower() == ".parquet":
-            return gather(path, [path])
+            return open_parquet(path)
     raise MorrowError(f"A cluster reads a folder of Parquet files, or a Dask frame; got {str(data)[:200]}.")
 
 

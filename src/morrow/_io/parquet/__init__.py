@@ -1,9 +1,7 @@
 """A folder of Parquet files, or one such file, as a stream of batches."""
 
-import json
 import os
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -15,9 +13,10 @@ from urllib.parse import unquote
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pyarrow import parquet
+from pyarrow import fs, parquet
 
 from morrow._core.messages import MorrowError
+from morrow._io.stores.versions import refuse_versions
 from morrow._tables.outline import check_columns
 
 WHOLE_CELLS = 40_000_000  # up to here a table is read whole, with everything that the table reader can do
@@ -25,14 +24,13 @@ BATCH_ROWS = 1 << 18
 _BATCH_CELLS = 1 << 24
 _SAMPLE_PLACES, _SAMPLE_ROWS = 6, 20_000
 _ENDINGS = (".parquet", ".pq", ".parq")
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 @dataclass(frozen=True)
 class Files:
     """`parts` are each file's path, and the columns that folders such as `store=7` give it.
 
-    `unlike` has one part for each set of columns that the files hold. `filesystem` is fsspec's, for a URL.
+    `unlike` has one part for each set of columns that the files hold.
     """
 
     path: Path
@@ -40,7 +38,7 @@ class Files:
     parts: list[tuple[str, dict[str, Any]]]
     unlike: list[int]
     rows: int
-    filesystem: Any = None
+    filesystem: fs.FileSystem
 
     @property
     def is_large(self) -> bool:
@@ -100,41 +98,16 @@ def find_files(data: object) -> Files | None:
         return None
     path = Path(data).expanduser()
     if os.path.isdir(path):  # noqa: PTH112, since Path.is_dir raises for a name that is too long
-        return gather(path, _members(path))
-    if not _begins_as_parquet(path):
+        return open_parquet(path)
+    if not _begins_as_parquet(path.absolute().as_posix(), fs.LocalFileSystem()):
         return None
     with _blamed(path), parquet.ParquetFile(path) as file:
         check_columns(file.metadata.num_columns)
         if file.metadata.num_rows * file.metadata.num_columns > WHOLE_CELLS:
-            return gather(path, [path])
+            return open_parquet(path)
         for batch in file.iter_batches():
             batch.validate(full=True)
     return None
-
-
-def needs_delta_library(data: object) -> bool:
-    """Whether `data` is a Delta Lake table whose rows are not simply those of its current files."""
-    if not isinstance(data, str | os.PathLike) or not os.path.isdir(Path(data, "_delta_log").expanduser()):  # noqa: PTH112
-        return False
-    try:
-        _delta_files(Path(data).expanduser())
-    except MorrowError:
-        return True
-    return False
-
-
-def is_part(name: PurePath) -> bool:
-    """Whether a file of this name, within its folder, may hold some of the table's rows."""
-    return not _is_hidden(name) and name.suffix.lower() in (*_ENDINGS, "")
-
-
-def has_versions(names: Iterable[PurePath]) -> bool:
-    """Whether the files of a folder are those of a Delta Lake, Hudi or Iceberg table."""
-    return any({"_delta_log", ".hoodie"} & {*name.parts} or ".metadata.json" in name.name for name in names)
-
-
-def _is_hidden(name: PurePath) -> bool:
-    return any(part[0] in "._" for part in name.parts)
 
 
 def _plain(kind: pa.DataType) -> pa.DataType:
@@ -145,96 +118,57 @@ def _batch_rows(names: Sequence[str]) -> int:
     return max(1, min(BATCH_ROWS, _BATCH_CELLS // max(1, len(names))))
 
 
-def _begins_as_parquet(path: Path) -> bool:
-    with suppress(OSError):
-        if path.is_file():  # a pipe can be read only once
-            with path.open("rb") as file:
+def _begins_as_parquet(path: str, filesystem: fs.FileSystem) -> bool:
+    with suppress(OSError, ValueError):
+        if filesystem.get_file_info(path).is_file:  # a pipe can be read only once
+            with filesystem.open_input_file(path) as file:
                 return file.read(4) == b"PAR1"
     return False
 
 
-def _members(folder: Path) -> list[Path]:
-    """Hive and Athena give their files no ending, so those are known by their first bytes."""
-    shown = (x for x in sorted(folder.rglob("*")) if not _is_hidden(x.relative_to(folder)) and x.is_file())
-    paths = [path for path in shown if path.suffix.lower() in _ENDINGS or _begins_as_parquet(path)]
-    if not (paths := _current(folder, paths)):
-        raise MorrowError(f"{folder} is a folder with no Parquet files. Give a file, or a folder of them.")
-    return paths
-
-
-def _current(folder: Path, paths: list[Path]) -> list[Path]:
-    """`paths` without those that a Delta Lake table, in or around `folder`, has superseded."""
-    top = root = folder.resolve()
-    places = {path: root / path.relative_to(folder) for path in paths}
-    while "=" in top.name or top.name == "data":  # a partition, or the files of an Iceberg table
-        top = top.parent
-    above = {parent for place in places.values() for parent in place.parents} - set(top.parents)
-    for table in sorted(above):
-        if (table / "_delta_log").is_dir():
-            live = _delta_files(table)
-            if lost := [file for file in live if file.is_relative_to(root) and not file.exists()]:
-                raise _not_followed(
-                    table, "a Delta Lake", f"whose log names a file that is gone, {lost[0].name}"
-                )
-            paths = [path for path in paths if places[path] in live or table not in places[path].parents]
-        elif (table / ".hoodie").is_dir():
-            raise _not_followed(table, "a Hudi", "whose timeline Morrow cannot follow")
-        elif any(table.glob("metadata/*.metadata.json*")):
-            raise _not_followed(table, "an Iceberg", "whose snapshots Morrow cannot follow")
-    return paths
-
-
-def _delta_files(table: Path) -> set[Path]:
-    """The files of the table's latest version."""
-    live: dict[Path, bool] = {}  # and whether rows of each are deleted
+def _list_parts(root: Path, filesystem: fs.FileSystem) -> list[str]:
+    """The Parquet files in a folder. Hive and Athena give theirs no ending, so their first bytes tell."""
+    if filesystem.get_file_info(root.as_posix()).is_file:
+        return [root.as_posix()]
     try:
-        for actions in _delta_versions(table):
-            for removed in filter(None, (action.get("remove") for action in actions)):
-                live.pop(table / unquote(removed["path"]), None)
-            for added in filter(None, (action.get("add") for action in actions)):
-                live[table / unquote(added["path"])] = bool(added.get("deletionVector"))
-                if re.search(r":/|^/|\.\./", added["path"]):
-                    raise _not_followed(table, "a Delta Lake", "with files in other places")
-            for metadata in filter(None, (action.get("metaData") for action in actions)):
-                if (
-                    dict(metadata.get("configuration") or {}).get("delta.columnMapping.mode", "none")
-                    != "none"
-                ):
-                    raise _not_followed(table, "a Delta Lake", "that stores its columns under other names")
-    except (AttributeError, LookupError, OSError, TypeError, ValueError, pa.ArrowException) as error:
-        raise _not_followed(table, "a Delta Lake", "whose log is damaged") from error
-    if any(live.values()):
-        raise _not_followed(table, "a Delta Lake", "with deletion vectors")
-    return set(live)
+        entries = filesystem.get_file_info(fs.FileSelector(root.as_posix(), recursive=True))
+    except OSError as error:
+        raise MorrowError(f"Cannot list {root}: {error}. Check its folders and links.") from None
+    names = {entry.path: PurePath(entry.path).relative_to(root) for entry in entries}
+    refuse_versions(str(root), names.values())
+    shown = [entry for entry in entries if not any(part[0] in "._" for part in names[entry.path].parts)]
+    files = sorted((entry.path for entry in shown if entry.is_file), key=names.__getitem__)
+    paths = [x for x in files if names[x].suffix.lower() in _ENDINGS or _begins_as_parquet(x, filesystem)]
+    if not paths:
+        raise MorrowError(f"{root} is a folder with no Parquet files. Give a file, or a folder of them.")
+    if not isinstance(filesystem, fs.LocalFileSystem):
+        return paths
+    # A link such as `latest` to another part of the folder would count its rows twice.
+    real_root = root.resolve()
+    own = {real_root / names[path]: names[path] for path in paths}
+
+    def is_repeat(path: str) -> bool:
+        original = own.get(Path(path).resolve(), names[path])
+        return original != names[path] and {*_key_folders(names[path])} <= {*_key_folders(original)}
+
+    return [path for path in paths if not is_repeat(path)]
 
 
-def _delta_versions(table: Path) -> Iterator[list[dict[str, Any]]]:
-    """The actions of the newest checkpoint, and of each commit after it."""
-    log = sorted((table / "_delta_log").iterdir())
-    checkpoints = [path for path in log if re.fullmatch(r"\d{20}\.checkpoint\.parquet", path.name)]
-    first = int(checkpoints[-1].name[:20]) + 1 if checkpoints else 0
-    commits = [path for path in log if re.fullmatch(r"\d{20}\.json", path.name) and int(path.stem) >= first]
-    saved = [action for path in checkpoints[-1:] for action in parquet.read_table(path).to_pylist()]
-    unbroken = [int(path.stem) for path in commits] == list(range(first, first + len(commits)))
-    if not (unbroken and (saved or commits)) or any(action.get("sidecar") for action in saved):
-        raise _not_followed(table, "a Delta Lake", "whose log Morrow cannot follow")
-    yield saved
-    for path in commits:
-        yield [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
+def _key_folders(name: PurePath) -> list[str]:
+    return [folder for folder in name.parts[:-1] if "=" in folder]
 
 
-def _not_followed(table: Path, kind: str, reason: str) -> MorrowError:
-    return MorrowError(
-        f"{table} is {kind} table {reason}, so its files may not be its current rows. Read it with its own "
-        "library, and give the frame; or export it to a folder of plain Parquet files."
-    )
-
-
-def gather(root: Path, paths: list[Path], filesystem: Any = None) -> Files:
+def open_parquet(root: Path, filesystem: Any = None) -> Files:
+    """The table in a file or a folder. `filesystem` is fsspec's, for a URL."""
+    if filesystem is None:
+        root = root.absolute()
+    filesystem = fs.LocalFileSystem() if filesystem is None else fs.PyFileSystem(fs.FSSpecHandler(filesystem))
+    paths = _list_parts(root, filesystem)
     schemas: list[pa.Schema] = []
-    unlike, rows = [], 0
+    unlike = []
+    rows = 0
     for part, path in enumerate(paths):
-        with _blamed(path), parquet.ParquetFile(path.as_posix(), filesystem=filesystem) as file:
+        with _blamed(path), parquet.ParquetFile(path, filesystem=filesystem) as file:
             rows += file.metadata.num_rows
             fields = [
                 field
@@ -252,22 +186,23 @@ def gather(root: Path, paths: list[Path], filesystem: Any = None) -> Files:
     check_columns(len(schema))
     if len(set(schema.names)) < len(schema):
         raise MorrowError(f"Several columns of {root} have the same name. Rename them.")
-    keys = _folder_keys(root, paths).drop(columns=schema.names, errors="ignore")
+    keys = _folder_keys(root, paths, filesystem).drop(columns=schema.names, errors="ignore")
     for field in pa.Schema.from_pandas(keys, preserve_index=False):
         schema = schema.append(field)
     records = keys.to_dict("records") if len(keys.columns) else [{}] * len(paths)
-    return Files(
-        root, schema, list(zip(map(Path.as_posix, paths), records, strict=True)), unlike, rows, filesystem
-    )
+    return Files(root, schema, list(zip(paths, records, strict=True)), unlike, rows, filesystem)
 
 
-def _folder_keys(root: Path, paths: list[Path]) -> pd.DataFrame:
+def _folder_keys(root: Path, paths: list[str], filesystem: fs.FileSystem) -> pd.DataFrame:
     """A row for each file, from the folders named key=value above it. An id such as 007 stays text."""
-    folders = [path.relative_to(root).parts[:-1] for path in paths]
-    pairs = ([part.partition("=") for part in parts if "=" in part] for parts in folders)
-    keys = pd.DataFrame(
-        [{key: unquote(value.replace(_HIVE_NULL, "")) for key, _, value in named} for named in pairs]
-    )
+    from pyarrow import dataset
+
+    folders = (folder for path in paths for folder in _key_folders(PurePath(path).relative_to(root)))
+    names = list(dict.fromkeys(unquote(folder.partition("=")[0]) for folder in folders))
+    as_text = pa.schema((name, pa.string()) for name in names)
+    parts = dataset.dataset(paths, as_text, "parquet", filesystem, "hive", root.as_posix()).get_fragments()
+    records = (dataset.get_partition_keys(part.partition_expression) for part in parts)
+    keys = pd.DataFrame([{name: own[name] or "" for name in names if name in own} for own in records])
     if keys.isna().any(axis=None):
         raise MorrowError(f"Only some files in {root} lie in folders named key=value. Move the others out.")
     for name, texts in keys.items():

@@ -1,9 +1,10 @@
-"""Delta Lake tables, through deltalake. A plain local one is read without it, as Parquet files."""
+"""Delta Lake tables, through deltalake."""
 
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 import pyarrow as pa
 from pyarrow import parquet
 
@@ -11,15 +12,26 @@ from morrow._core.files import check_folder
 from morrow._core.messages import MorrowError, require
 from morrow._core.urls import is_url, shown
 from morrow._io.stores import reaching, taken
+from morrow._io.stores.values import cannot_hold, check_unchanged, is_text
+
+PROTOCOLS = ("s3", "s3a", "gs", "az", "abfs", "abfss", "adl", "hdfs", "lakefs")  # those that deltalake reads
+_MODES = {"fail": "error", "append": "append", "replace": "overwrite"}
 
 
-def read_delta(place: str) -> pd.DataFrame:
-    """The latest version, without the rows that are marked as deleted."""
+def export_delta(place: str, partition: Mapping[str, str | None], path: Path) -> None:
+    """Copy the latest version's rows to a Parquet file, without the columns that `partition` selects by."""
+    conditions = [
+        _quote(name, '"') + (" IS NULL" if value is None else " = " + _quote(value, "'"))
+        for name, value in partition.items()
+    ]
     with reaching("read", place):
-        rows = pa.table(_deltalake().DeltaTable(place).scan())
-    texts = {pa.string_view(): pa.large_string()}
-    plain = pa.schema((column.name, texts.get(column.type, column.type)) for column in rows.schema)
-    return rows.cast(plain).to_pandas(date_as_object=False)
+        table = _deltalake().DeltaTable(place)
+        columns = pa.schema(table.schema().to_arrow())
+        schema = pa.schema((x.name, _delta_type(x.type)) for x in columns if x.name not in partition)
+        batches = pa.RecordBatchReader.from_stream(table.scan(predicate=" AND ".join(conditions) or None))
+        with parquet.ParquetWriter(path, schema) as writer:
+            for batch in batches:
+                writer.write_batch(batch.select(schema.names).cast(schema))
 
 
 def check_delta(place: str, if_exists: str) -> None:
@@ -34,16 +46,57 @@ def check_delta(place: str, if_exists: str) -> None:
             raise MorrowError(f"Cannot write {place}: it is a folder of other files. Choose another name.")
 
 
-def write_delta(path: Path, place: str, if_exists: str) -> None:
-    """The rows of a Parquet file, as one commit. Earlier versions stay in the table's history."""
-    modes: dict[str, dict[str, Any]] = {
-        "fail": {"mode": "error"},
-        "append": {"mode": "append"},
-        "replace": {"mode": "overwrite", "schema_mode": "overwrite"},
-    }
-    with reaching("write", place), parquet.ParquetFile(path) as file:
-        batches = pa.RecordBatchReader.from_batches(file.schema_arrow, file.iter_batches())
-        _deltalake().write_deltalake(place, batches, **modes[if_exists])
+@contextmanager
+def prepare_delta(path: Path, place: str, if_exists: str) -> Iterator[Callable[[], None]]:
+    """Yield a function that commits the rows of a Parquet file. The table keeps its columns and types."""
+
+    def commit() -> None:
+        with reaching("write", place):
+            batches = pa.RecordBatchReader.from_batches(schema, (x.cast(schema) for x in file.iter_batches()))
+            _deltalake().write_deltalake(place, batches, mode=_MODES[if_exists], schema_mode="merge")
+
+    with parquet.ParquetFile(path) as file:
+        schema = _target_schema(place, file.schema_arrow, if_exists)
+        for column in schema:
+            for batch in file.iter_batches(columns=[column.name]):
+                _check_column(shown(place), column, batch[column.name])
+        yield commit
+
+
+def _target_schema(place: str, result: pa.Schema, if_exists: str) -> pa.Schema:
+    """The result's columns, with the types that they will have in the table."""
+    tables = _deltalake().DeltaTable
+    with reaching("write", place):
+        existing = pa.schema(tables(place).schema().to_arrow() if tables.is_deltatable(place) else [])
+    types = dict(zip(existing.names, existing.types, strict=True))
+    for name in result.names:
+        if types and name not in types and if_exists == "append":
+            raise cannot_hold(shown(place), name)
+    return pa.schema((x.name, types.get(x.name, _delta_type(x.type))) for x in result)
+
+
+def _check_column(table: str, column: pa.Field, values: pa.Array) -> None:
+    values = values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
+    try:
+        stored = values.cast(column.type, safe=False)
+    except pa.ArrowException as error:
+        raise cannot_hold(table, column.name, str(error)) from None
+    check_unchanged(table, column.name, values, stored)
+
+
+def _delta_type(kind: pa.DataType) -> pa.DataType:
+    """The nearest type that Delta has. It keeps times in microseconds, and zoned ones in UTC."""
+    if pa.types.is_dictionary(kind):
+        return _delta_type(kind.value_type)
+    if pa.types.is_timestamp(kind):
+        return pa.timestamp("us", kind.tz and "UTC")
+    if pa.types.is_unsigned_integer(kind):
+        return pa.int64()
+    return pa.large_string() if is_text(kind) or pa.types.is_null(kind) else kind
+
+
+def _quote(text: str, mark: str) -> str:
+    return mark + text.replace(mark, mark * 2) + mark
 
 
 def _deltalake() -> Any:

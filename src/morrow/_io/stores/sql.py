@@ -1,9 +1,8 @@
-"""A query's rows as a frame, and a result as a table in one transaction, through SQLAlchemy."""
+"""A query's rows as a frame, and a result as a table in one transaction, in PostgreSQL or SQLite."""
 
 import datetime
-import io
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Container, Hashable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from operator import itemgetter
 from pathlib import Path
@@ -12,25 +11,28 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import csv, parquet
+from pyarrow import parquet
 
 from morrow._core.messages import MorrowError, require
 from morrow._core.urls import reason, shown
 from morrow._io.stores import taken
+from morrow._io.stores.dialects import Dialect, Postgres, SQLite, Tables, quote
+from morrow._io.stores.values import cannot_hold, check_unchanged
 
 sa = require("sqlalchemy", "sql", "A database")
 
 _BATCH_ROWS = 1 << 16
-_READ_ONLY = {"sqlite": "PRAGMA query_only = ON", "postgresql": "SET TRANSACTION READ ONLY"}
 _PADDED = 1042  # PostgreSQL's code for char(n)
 _ARROW_KNOWS = (bool, int, float, str, datetime.date, type(None))
+_DOUBLE = "double precision"
+_TYPES = {pa.types.is_boolean: "boolean", pa.types.is_integer: "bigint", pa.types.is_floating: _DOUBLE}
 
 
 @dataclass(frozen=True)
 class Database:
-    """`table` is a name, or a schema and a name with a dot between them."""
+    """`address` is a URL, or an SQLite file. `table` is a name, or a schema and a name parted by a dot."""
 
-    url: str = field(repr=False)
+    address: str | Path = field(repr=False)
     table: str | None = None
 
     @classmethod
@@ -43,138 +45,175 @@ class Database:
             raise MorrowError(f"{shown(url)} names a table already. Leave output_table out.")
         return cls(start, name)
 
-    def read(self, query: str | None) -> pd.DataFrame:
-        """Nothing is committed, and PostgreSQL and SQLite refuse a query that writes."""
+    def __str__(self) -> str:
+        return shown(str(self.address))
+
+    @property
+    def file(self) -> Path | None:
+        """That of an SQLite database."""
+        url = self._parse()
+        is_file = url.get_backend_name() == "sqlite" and "uri" not in url.query
+        return Path(url.database or "") if is_file else None
+
+    def read(self, query: str | None) -> tuple[pd.DataFrame, Tables]:
+        """The rows, and the tables that they came from. The database refuses a query that writes."""
         if bool(query) == bool(self.table):
             raise MorrowError(
-                f"{shown(self.url)} is a database. Choose the rows in one way: with --query, or by ending "
-                "the URL in #TABLE."
+                f"{self} is a database. Choose the rows in one way: with --query, or by ending the URL in "
+                "#TABLE."
             )
-        with self._connected("read from") as connection, closing(connection.connection.cursor()) as cursor:
-            if setting := _READ_ONLY.get(connection.dialect.name):
-                cursor.execute(setting)
-            # The driver's own cursor takes the text as it is, and spares an object for each row.
-            cursor.execute(query or f"SELECT * FROM {_quoted(connection, self._table(connection, {}))}")
+        with self._transaction(writing=False) as dialect:
+            cursor, tables = dialect.run(query or f"SELECT * FROM {dialect.table}", writing=False)
             if cursor.description is None:
                 raise MorrowError("The query gives no rows. Write one SELECT.")
-            names = [column[0] for column in cursor.description]
-            columns = [_Column(padded=column[1] == _PADDED) for column in cursor.description]
-            while rows := cursor.fetchmany(_BATCH_ROWS):
-                for at, column in enumerate(columns):
-                    column.add(list(map(itemgetter(at), rows)))
-        if not columns or not columns[0].chunks:
-            raise MorrowError(f"There are no such rows in {shown(self.url)}. Check the query or the table.")
-        return pa.table([column.whole() for column in columns], names).to_pandas(date_as_object=False)
+            rows = _fetch(cursor)
+        if not len(rows):
+            raise MorrowError(f"There are no such rows in {self}. Check the query or the table.")
+        return rows.to_pandas(date_as_object=False), tables
 
-    def check_writable(self, if_exists: str) -> None:
+    def check_writable(self, if_exists: str, inputs: Container[Hashable] = ()) -> None:
         """Refuse, before any work, a database that is out of reach, and a table that must not be replaced."""
         if not self.table:
-            raise MorrowError(f"{shown(self.url)} is a database. Name a table with --output-table.")
-        if (file := self._file()) and file.parent.is_dir() and not file.exists():
+            raise MorrowError(f"{self} is a database. Name a table with --output-table.")
+        if (file := self.file) and file.parent.is_dir() and not file.exists():
             return
-        with self._connected("write to") as connection:
-            if not self._present(connection, if_exists):  # only a trial tells of rights, schemas and names
-                with suppress(_Undo), _transaction(connection):
-                    self._table(connection, {"trial": sa.Integer()}).create(connection)
-                    raise _Undo
+        with self._transaction(writing=True) as dialect:
+            if self._find_types(dialect, [], if_exists) is None:  # only a trial tells of rights and schemas
+                dialect.connection.execute(f"CREATE TABLE {dialect.table} (trial integer)")
+            elif if_exists == "replace":
+                self._delete_rows(dialect, inputs, "EXPLAIN")
 
-    def write(self, path: Path, if_exists: str) -> None:
-        """The rows of a Parquet file. Readers see the old table until they see the whole new one."""
-        with (
-            parquet.ParquetFile(path) as file,
-            self._connected("write to", creating=True) as connection,
-            _transaction(connection),
-        ):
-            kinds = {one.name: _kind(file, one, connection.dialect.name) for one in file.schema_arrow}
-            table = self._table(connection, kinds)
-            self._make_room(connection, table, kinds, if_exists)
+    @contextmanager
+    def prepare(
+        self, path: Path, if_exists: str, inputs: Container[Hashable]
+    ) -> Iterator[Callable[[], None]]:
+        """Insert the rows of a Parquet file, and yield the function that commits them."""
+        with parquet.ParquetFile(path) as file, self._transaction(writing=True, creating=True) as dialect:
+            midnights = {column.name: _count_midnights(file, column) for column in file.schema_arrow}
+            wanted = {x.name: _sql_type(dialect, x.type, midnights[x.name]) for x in file.schema_arrow}
+            types = self._prepare_table(dialect, wanted, if_exists, inputs)
             for batch in file.iter_batches(_BATCH_ROWS):
-                cells = [_cells(*pair) for pair in zip(batch.columns, kinds.values(), strict=True)]
-                _insert(connection, table, pa.table(cells, table.columns.keys()))
+                cells = {name: dialect.encode(_cells(batch[name], midnights[name])) for name in wanted}
+                for name, values in cells.items():
+                    self._check_column(dialect, name, types[name], values)
+                dialect.insert(pa.table(cells))
+            yield dialect.connection.commit
 
-    def _make_room(self, connection: Any, table: Any, kinds: dict[str, Any], if_exists: str) -> None:
-        """A table that has all the columns is kept, with its other columns, grants, indexes and views."""
-        spelt = str.lower if connection.dialect.name == "sqlite" else str
-        present = {spelt(name): kind for name, kind in self._present(connection, if_exists).items()}
-        if not present or (if_exists == "replace" and not set(map(spelt, kinds)) <= set(present)):
-            table.drop(connection, checkfirst=True)
-            table.create(connection)
-            return
-        for name, kind in kinds.items():
-            if spelt(name) not in present or _loses(present[spelt(name)], kind, connection.dialect.name):
-                raise MorrowError(
-                    f"The table {self.table!r} has no column that can hold {name!r}, and is unchanged. "
-                    "Alter it, drop it, or choose another."
-                )
+    def _prepare_table(
+        self, dialect: Dialect, wanted: dict[str, str], if_exists: str, inputs: Container[Hashable]
+    ) -> dict[str, str]:
+        """The type of each column in `wanted`. A table that exists is never dropped."""
+        types = self._find_types(dialect, list(wanted), if_exists)
+        if types is None:
+            columns = ", ".join(f"{quote(name)} {declared}" for name, declared in wanted.items())
+            dialect.connection.execute(f"CREATE TABLE {dialect.table} ({columns})")
+            return wanted
         if if_exists == "replace":
-            if connection.dialect.name == "postgresql":  # or two runs at once would both leave their rows
-                connection.connection.cursor().execute(
-                    f"LOCK TABLE {_quoted(connection, table)} IN EXCLUSIVE MODE"
-                )
-            connection.execute(table.delete())
+            dialect.lock()
+            types = (
+                self._find_types(dialect, list(wanted), if_exists) or {}
+            )  # another run may have added some
+        for name in (name for name in wanted if name not in types):
+            if if_exists != "replace":
+                raise cannot_hold(repr(self.table), name)
+            dialect.connection.execute(f"ALTER TABLE {dialect.table} ADD COLUMN {quote(name)} {wanted[name]}")
+        if if_exists == "replace":
+            self._delete_rows(dialect, inputs)
+        return wanted | types
 
-    def _present(self, connection: Any, if_exists: str) -> dict[str, Any]:
-        """The type of each column, if the table exists and may be written to."""
-        inspector, table = sa.inspect(connection), self._table(connection, {})
-        if not inspector.has_table(table.name, table.schema):
-            return {}
-        if if_exists == "fail":
-            raise taken(f"{self.table!r} in {shown(self.url)}")
-        return {column["name"]: column["type"] for column in inspector.get_columns(table.name, table.schema)}
-
-    def _table(self, connection: Any, kinds: dict[str, Any]) -> Any:
-        schema, _, name = str(self.table).rpartition(".")
-        if connection.dialect.name == "sqlite":  # it has no schemas
-            schema, name = "", str(self.table)
-        longest = connection.dialect.max_identifier_length
-        for text in (text for text in (name, *kinds) if len(text.encode()) > longest):  # it would be cut
+    def _delete_rows(self, dialect: Dialect, inputs: Container[Hashable], prefix: str = "") -> None:
+        """The database tells which tables this reaches, through views, partitions and triggers."""
+        cursor, tables = dialect.run(f"{prefix} DELETE FROM {dialect.table}", writing=True)
+        cursor.close()
+        if lost := [name for table, name in tables.items() if table in inputs]:
             raise MorrowError(
-                f"The name {text!r} is longer than this database's {longest} bytes. Shorten it."
+                f"The table {lost[0]!r} in {self} is also an input, and would be lost. Choose another output."
             )
-        columns = (sa.Column(text, kind, key=f"c{at}") for at, (text, kind) in enumerate(kinds.items()))
-        return sa.Table(name, sa.MetaData(), *columns, schema=schema or None)
+        if dependents := dialect.find_cascades():
+            raise MorrowError(
+                f"Replacing {self.table!r} would change the rows of {dependents[0]} that refer to it. "
+                "Append to it, or choose another table."
+            )
 
-    def _parsed(self) -> Any:
+    def _check_column(self, dialect: Dialect, name: str, declared: str, values: pa.Array) -> None:
+        if declared.lower() == _DOUBLE and pa.types.is_floating(values.type):
+            return
+        distinct = values.drop_null().unique()
         try:
-            url = sa.make_url(self.url)
+            stored = _fetch(dialect.convert(distinct, name, declared))[0].combine_chunks()
+        except (dialect.connection.DataError, OverflowError) as error:
+            raise cannot_hold(repr(self.table), name, reason(error, str(self.address))) from None
+        check_unchanged(repr(self.table), name, distinct, stored)
+
+    def _find_types(self, dialect: Dialect, names: list[str], if_exists: str) -> dict[str, str] | None:
+        """The types of those columns that the table has, if it exists and may be written to."""
+        longest = dialect.longest_name
+        for name in (name for name in (*dialect.names, *names) if len(name.encode()) > longest):
+            raise MorrowError(
+                f"The name {name!r} is longer than this database's {longest} bytes. Shorten it."
+            )
+        types = dialect.find_types(names)
+        if types is not None and if_exists == "fail":
+            raise taken(f"{self.table!r} in {self}")
+        return types
+
+    def _parse(self) -> Any:
+        if isinstance(self.address, Path):
+            return sa.URL.create("sqlite", database=str(self.address))
+        try:
+            url = sa.make_url(self.address)
         except (ValueError, sa.exc.ArgumentError):
             url = None
-        if url is None or (url.drivername != "sqlite" and "@" in f"{url.host}{url.database}"):
+        if url is not None and url.get_backend_name() == "sqlite":
+            return url.set(drivername="sqlite")
+        if url is None or "@" in f"{url.host}{url.database}":
             raise MorrowError(
                 "A database's URL has the form postgresql://HOST:PORT/NAME, with any USER:PASSWORD@ before "
                 "the host. Write an @ in the password as %40."
             )
-        is_postgres = url.drivername in ("postgres", "postgresql")
-        return url.set(drivername="postgresql+psycopg") if is_postgres else url
-
-    def _file(self) -> Path | None:
-        url = self._parsed()
-        is_file = url.get_backend_name() == "sqlite" and "uri" not in url.query
-        return Path(url.database or "") if is_file else None
+        if url.get_backend_name() not in ("postgres", "postgresql"):
+            raise MorrowError(
+                f"{self} is neither PostgreSQL nor SQLite, so Morrow cannot keep a query from writing, or "
+                "undo a failed write. In Python, use pandas.read_sql and DataFrame.to_sql."
+            )
+        require("psycopg", "sql", "PostgreSQL")
+        return url.set(drivername="postgresql+psycopg").update_query_dict({"client_encoding": "utf8"})
 
     @contextmanager
-    def _connected(self, action: str, creating: bool = False) -> Iterator[Any]:
-        url, file = self._parsed(), self._file()
-        if file and not creating and not file.is_file():  # SQLite would make an empty one
+    def _transaction(self, writing: bool, creating: bool = False) -> Iterator[Dialect]:
+        """Whatever the block does not commit is rolled back."""
+        url = self._parse()
+        file = self.file
+        absent = file if file and not file.is_file() else None
+        if absent and not creating:  # SQLite would make an empty one
             raise MorrowError(f"There is no database {file}. Check its name, and its folder.")
-        if url.drivername == "postgresql+psycopg":
-            require("psycopg", "sql", "PostgreSQL")
         try:
             engine = sa.create_engine(url, poolclass=sa.NullPool)
-        except (ImportError, sa.exc.NoSuchModuleError) as error:
-            raise MorrowError(
-                f"There is no driver for {shown(self.url)} ({reason(error, self.url)}). Install one."
-            ) from None
         except (TypeError, ValueError, sa.exc.ArgumentError) as error:
-            raise MorrowError(
-                f"Cannot use {shown(self.url)}: {reason(error, self.url)}. Correct it."
-            ) from None
+            raise MorrowError(f"Cannot use {self}: {reason(error, str(self.address))}. Correct it.") from None
         try:
             with engine.connect() as connection:
-                yield connection
+                kind = SQLite if url.drivername == "sqlite" else Postgres
+                dialect = kind(connection.connection.driver_connection, self.table or "")
+                dialect.begin(writing)
+                yield dialect
         except (sa.exc.SQLAlchemyError, engine.dialect.loaded_dbapi.Error) as error:
-            cause = reason(getattr(error, "orig", None) or error, self.url)
-            raise MorrowError(f"Cannot {action} {shown(self.url)}: {cause}. Nothing was written.") from None
+            cause = reason(getattr(error, "orig", None) or error, str(self.address))
+            action = "write to" if writing else "read from"
+            raise MorrowError(f"Cannot {action} {self}: {cause}. Nothing was written.") from None
+        finally:
+            if absent and absent.is_file() and not absent.stat().st_size:
+                absent.unlink()
+
+
+def _fetch(cursor: Any) -> pa.Table:
+    """The rows of the driver's cursor."""
+    names = [column[0] for column in cursor.description]
+    columns = [_Column(padded=column[1] == _PADDED) for column in cursor.description]
+    while rows := cursor.fetchmany(_BATCH_ROWS):
+        for at, column in enumerate(columns):
+            column.add(list(map(itemgetter(at), rows)))
+    return pa.table([column.whole() for column in columns], names)
 
 
 class _Column:
@@ -182,7 +221,8 @@ class _Column:
 
     def __init__(self, padded: bool) -> None:
         self.chunks: list[pa.Array] = []
-        self.padded, self.is_decimal = padded, False
+        self.padded = padded
+        self.is_decimal = False
 
     def add(self, cells: list[Any]) -> None:
         first = next((cell for cell in cells if cell is not None), None)
@@ -211,77 +251,28 @@ class _Column:
         return column
 
 
-class _Midnight(sa.DateTime):  # type: ignore[name-defined]
-    """One midnight fits a column of dates, but a new column must allow for hours that may follow."""
+def _count_midnights(file: parquet.ParquetFile, column: pa.Field) -> int:
+    """How many distinct times the column has, if all are midnights with no zone; otherwise 0."""
+    if not pa.types.is_timestamp(column.type) or column.type.tz:
+        return 0
+    times = pd.DatetimeIndex(file.read([column.name])[0].unique().to_pandas()).dropna()
+    return len(times) if times.is_normalized else 0
 
 
-class _Undo(Exception):
-    pass
-
-
-@contextmanager
-def _transaction(connection: Any) -> Iterator[None]:
-    connection.rollback()
-    with connection.begin():
-        if connection.dialect.name == "sqlite":  # its driver would begin only at the first row
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
-        yield
-
-
-def _quoted(connection: Any, named: Any) -> str:
-    """A table or a column, for the driver's own cursor. SQLAlchemy doubles each %, for parameters."""
-    preparer = connection.dialect.identifier_preparer
-    name = preparer.format_table(named) if isinstance(named, sa.Table) else preparer.format_column(named)
-    return name.replace("%%", "%") if "format" in connection.dialect.paramstyle else name
-
-
-def _kind(file: parquet.ParquetFile, column: pa.Field, dialect: str) -> Any:
-    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+def _sql_type(dialect: Dialect, kind: pa.DataType, midnights: int) -> str:
+    """The type of a new column."""
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
     if pa.types.is_timestamp(kind):
-        times = pd.DatetimeIndex(file.read([column.name])[0].unique().to_pandas()).dropna()
-        if kind.tz is None and times.is_normalized:
-            return sa.Date() if len(times) > 1 or dialect == "sqlite" else _Midnight()
-        # SQLite keeps times as text, and SQLAlchemy would leave the offset out.
-        return sa.Text() if dialect == "sqlite" else sa.DateTime(timezone=kind.tz is not None)
-    kinds = {
-        pa.types.is_boolean: sa.Boolean,
-        pa.types.is_integer: sa.BigInteger,
-        pa.types.is_floating: sa.Double,
-    }
-    return next((own() for is_kind, own in kinds.items() if is_kind(kind)), sa.Text())
+        return dialect.time_type(kind, midnights)
+    return next((declared for is_kind, declared in _TYPES.items() if is_kind(kind)), "text")
 
 
-def _loses(present: Any, kind: Any, dialect: str) -> bool:
-    """Whether the column that is `present` would silently cut values of this `kind`."""
-    is_number = isinstance(present, sa.Integer | sa.Numeric | sa.Float)
-    if isinstance(kind, sa.Text):  # 007 as a number, or a time as a date
-        return is_number or isinstance(present, sa.Date)
-    if dialect == "sqlite":  # which keeps a number as it comes
-        return False
-    if type(kind) is sa.DateTime:
-        return isinstance(present, sa.Date) or getattr(present, "timezone", kind.timezone) != kind.timezone
-    if isinstance(kind, sa.Double):
-        return isinstance(present, sa.Integer) or (is_number and getattr(present, "scale", None) == 0)
-    return isinstance(kind, sa.Integer) and isinstance(present, sa.REAL)
-
-
-def _cells(column: pa.Array, kind: Any) -> pa.Array:
+def _cells(column: pa.Array, midnights: int) -> pa.Array:
+    """The values as booleans, numbers, dates, times or text."""
     column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
-    if isinstance(kind, sa.Date | _Midnight):
+    if midnights:
         return column.cast(pa.date32())
     if pa.types.is_float32(column.type):  # so that 0.1 is not written 0.10000000149
         return column.cast(pa.string()).cast(pa.float64())
-    if isinstance(kind, sa.Text) and pa.types.is_timestamp(column.type):
-        return pa.array([time and time.isoformat(" ") for time in column.to_pylist()], pa.string())
-    return column.cast(pa.string()) if isinstance(kind, sa.Text) else column
-
-
-def _insert(connection: Any, table: Any, rows: pa.Table) -> None:
-    if connection.dialect.driver != "psycopg":
-        connection.execute(table.insert(), rows.to_pylist())
-        return
-    names = ", ".join(_quoted(connection, column) for column in table.columns)
-    csv.write_csv(rows, text := io.BytesIO(), csv.WriteOptions(include_header=False))
-    statement = f"COPY {_quoted(connection, table)} ({names}) FROM STDIN (FORMAT csv)"
-    with connection.connection.cursor().copy(statement) as copy:
-        copy.write(text.getbuffer())
+    is_native = any(is_kind(column.type) for is_kind in (*_TYPES, pa.types.is_temporal))
+    return column if is_native else column.cast(pa.string())
