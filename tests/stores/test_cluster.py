@@ -242,7 +242,7 @@ def test_mistakes_are_one_line_and_leave_nothing(linear, shops, folder, address,
         "reads a folder of Parquet files": {"data": tmp_path / "absent"},
         "up to 7 steps": {"horizon": 8},
         "ids cannot be used on a cluster": {"ids": ["7"]},
-        "folder of other files": {"output": folder},
+        "is also an input": {"output": folder},
         "would be part of the input": {"output": folder / "next"},
         "Cannot reach a Dask scheduler": {"cluster": f"127.0.0.1:{servers.free_ports(1)[0]}"},
     }

@@ -49,30 +49,26 @@ def check_delta(place: str, if_exists: str) -> None:
 @contextmanager
 def prepare_delta(path: Path, place: str, if_exists: str) -> Iterator[Callable[[], None]]:
     """Yield a function that commits the rows of a Parquet file. The table keeps its columns and types."""
+    deltalake = _deltalake()
+    with reaching("write", place):
+        exists = deltalake.DeltaTable.is_deltatable(place)
+        existing = pa.schema(deltalake.DeltaTable(place).schema().to_arrow() if exists else [])
+    types = dict(zip(existing.names, existing.types, strict=True))
 
     def commit() -> None:
+        merging = None if set(types) == set(schema.names) else "merge"  # which may reorder the columns
         with reaching("write", place):
             batches = pa.RecordBatchReader.from_batches(schema, (x.cast(schema) for x in file.iter_batches()))
-            _deltalake().write_deltalake(place, batches, mode=_MODES[if_exists], schema_mode="merge")
+            deltalake.write_deltalake(place, batches, mode=_MODES[if_exists], schema_mode=merging)
 
     with parquet.ParquetFile(path) as file:
-        schema = _target_schema(place, file.schema_arrow, if_exists)
+        schema = pa.schema((x.name, types.get(x.name, _delta_type(x.type))) for x in file.schema_arrow)
         for column in schema:
+            if exists and if_exists == "append" and column.name not in types:
+                raise cannot_hold(shown(place), column.name)
             for batch in file.iter_batches(columns=[column.name]):
                 _check_column(shown(place), column, batch[column.name])
         yield commit
-
-
-def _target_schema(place: str, result: pa.Schema, if_exists: str) -> pa.Schema:
-    """The result's columns, with the types that they will have in the table."""
-    tables = _deltalake().DeltaTable
-    with reaching("write", place):
-        existing = pa.schema(tables(place).schema().to_arrow() if tables.is_deltatable(place) else [])
-    types = dict(zip(existing.names, existing.types, strict=True))
-    for name in result.names:
-        if types and name not in types and if_exists == "append":
-            raise cannot_hold(shown(place), name)
-    return pa.schema((x.name, types.get(x.name, _delta_type(x.type))) for x in result)
 
 
 def _check_column(table: str, column: pa.Field, values: pa.Array) -> None:
