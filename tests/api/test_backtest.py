@@ -44,7 +44,7 @@ def test_impossible_windows_are_left_out_and_counted():
 
 def test_series_that_never_overlap_are_not_joined_in_silence():
     data = pd.concat([series(np.arange(50.0), "new"), series(np.arange(50.0), "old", end="2024-06-30")])
-    with pytest.warns(morrow.MorrowWarning, match="one series.*'key'.*--id"):
+    with pytest.raises(morrow.MorrowError, match="--id key"):
         morrow.backtest(data, 5, models="naive", **QUIET)
 
 
@@ -101,3 +101,61 @@ def test_any_blend_starts_from_init_as_it_does_in_a_fit():
     start = morrow.fit(morrow.example(), 3, target="sales", model="linear", progress=False)._state
     requests = _contenders(["best", "auto", "linear", "theta"], [None] * 4, FitOptions(), None, start, ())
     assert [request.init is not None for request in requests] == [True, True, True, False]
+
+
+@pytest.mark.parametrize("refit", [False, True])
+@pytest.mark.parametrize("counted", [False, True], ids=["dates", "counts"])
+def test_no_series_learns_from_rows_of_others_after_its_cutoff(counted, refit):
+    rng = np.random.default_rng(0)
+    market = 500 + rng.normal(0, 3, 200).cumsum()
+    lengths = {"first": 12, "short": 120, "late": 198, "a": 200, "b": 200, "c": 200}
+    data = pd.concat(
+        [pd.DataFrame({"key": k, "step": range(n), "y": market[:n]}) for k, n in lengths.items()]
+    )
+    step = data.pop("step").to_numpy()
+    data["t"] = step if counted else pd.Timestamp("2024-01-01") + pd.to_timedelta(step, "D")
+    options = {"id": "key", "time": "t", "models": "linear", "windows": 2, "refit": refit, **QUIET}
+    before = morrow.backtest(data, 5, **options).forecasts
+    assert set(before["key"]) == set(lengths)
+    assert before.merge(data).eval("actual == y").all()
+    for key in ("short", "late"):
+        first = before["cutoff"][before["key"] == key].min()
+        noise = np.resize([40, 0, -40], len(data)) * ((data["key"] != key) & (data["t"] > first))
+        after = morrow.backtest(data.assign(y=data["y"] + noise), 5, **options).forecasts
+        own = (before["key"] == key) & (before["cutoff"] == first)
+        np.testing.assert_allclose(after["mean"][own], before["mean"][own])
+
+
+def test_refit_takes_a_duration():
+    data = series(np.random.default_rng(0).normal(size=120).cumsum())
+    by_count, by_days, never = (
+        morrow.backtest(data, 3, models="linear", windows=4, refit=refit, **QUIET).forecasts["mean"].tolist()
+        for refit in (2, "5d", False)
+    )
+    assert by_days == by_count != never
+    with pytest.raises(morrow.MorrowError, match="Cannot read the duration"):
+        morrow.backtest(data, 3, models="naive", refit="often", **QUIET)
+
+
+@pytest.mark.parametrize("first", ["2024-03-29 23:00", "2024-10-25 23:00"])
+def test_each_cutoff_gets_the_newest_forecast_issued_by_then_across_a_clock_change(first):
+    cutoffs = pd.date_range(first, periods=3, freq="D", tz="Europe/Berlin")
+    hours = pd.date_range(end=cutoffs[-1] + pd.Timedelta(days=3), periods=900, freq="h")
+    heat = np.random.default_rng(0).normal(size=900)
+    data = pd.DataFrame({"t": hours, "heat": heat, "y": 100 + 10 * heat})
+
+    def issue(time, error):
+        return data[data["t"] > time][:48].assign(heat=lambda rows: rows["heat"] + error, cutoff=time)
+
+    issues = [
+        issue(cutoff + pd.Timedelta(hours=lag), error)
+        for cutoff in cutoffs
+        for lag, error in [(-17, 5), (-11, 0), (1, 5)]
+    ]
+    future = pd.concat(issues[::-1]).drop(columns="y")
+    result = morrow.backtest(
+        data, "1d", known="heat", cutoffs=cutoffs, future=future, models="linear", **QUIET
+    )
+    rows = result.forecasts.query("model == 'linear'")
+    assert rows.groupby("cutoff")["t"].max().dt.hour.tolist() == [23] * 3
+    assert result.scores["mae"][0] < 2

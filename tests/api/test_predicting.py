@@ -194,8 +194,11 @@ def test_a_backtest_takes_a_fitted_model_as_it_is(tmp_path):
     assert list(result.scores["model"]) == ["linear", "linear (2)", "naive", "seasonal-naive"]
     direct = earlier.forecast(SALES.query("date <= '2025-12-26'"), horizon=5)
     np.testing.assert_allclose(result.forecasts.query("model == 'linear (2)'")["mean"], direct["mean"])
-    with pytest.warns(MorrowWarning, match="learned from data up to 2025-09-30"):
+    with pytest.raises(MorrowError, match="learned from data up to 2025-09-30"):
         morrow.backtest(SALES, 7, model=earlier, cutoffs=["2025-09-01"])
+    with pytest.warns(MorrowWarning, match="earlier cutoffs are left out"):
+        result = morrow.backtest(SALES, 7, model=earlier, cutoffs=["2025-09-29", "2025-09-30"])
+    assert set(result.forecasts["cutoff"].astype(str)) == {"2025-09-30"}
     with pytest.raises(MorrowError, match="up to 7 steps"):
         morrow.backtest(SALES, 8, model=earlier)
 

@@ -15,12 +15,16 @@ import numpy as np
 import pandas as pd
 
 from morrow._api.staging import staged
+from morrow._core.calendar import DAY_SECONDS, Calendar
+from morrow._core.calendar.inference import infer_calendar
+from morrow._core.calendar.rules import count_days
 from morrow._core.files import Location, check_folder, check_outputs, lies_in
 from morrow._core.messages import COLLECTED, QUIET, MorrowError, MorrowWarning, Note, unknown
 from morrow._core.options import FitOptions, ReadOptions, at_least, plain, whole_number
 from morrow._core.panel import Panel
 from morrow._core.policy import MAX_HORIZON
 from morrow._io.future import supplied
+from morrow._io.grids import is_grid
 from morrow._io.output import Sheets, check_result_path, write_result
 from morrow._storage.model_file import ModelState, is_archive
 from morrow._training.run import World
@@ -44,6 +48,39 @@ def split(given: Mapping[str, Any], *groups: type) -> list[Any]:
     ]
 
 
+def refuse_unused(reason: str, **given: object) -> None:
+    """Refuse any of the arguments that was `given` a value, which has no effect for this `reason`."""
+    for name, value in given.items():
+        is_empty = isinstance(value, tuple | list | dict) and not value
+        if not (value is None or value is False or is_empty):
+            raise MorrowError(f"{name} has no effect, since {reason}. Leave it out.", options=[name])
+
+
+def _check_format_options(verb: Callable[..., Any]) -> Callable[..., Any]:
+    """`verb`, refusing the options about a file's format that its data have no use for."""
+    signature = inspect.signature(verb)
+    main = next(
+        name for name in ("data", "path", "actuals", "history", "events") if name in signature.parameters
+    )
+
+    @functools.wraps(verb)
+    def run(*positional: Any, **named: Any) -> Any:
+        layout = {name: named.get(name) for name in ("encoding", "separator", "header", "sheet")}
+        if any(named.get(name) is not None for name in (*layout, "decimal", "axes", "start")):
+            data = signature.bind(*positional, **named).arguments.get(main)
+            if data is not None and is_grid(data):
+                refuse_unused("the data are a grid", **layout, decimal=named.get("decimal"))
+            elif data is not None and not isinstance(data, list | tuple):
+                refuse_unused("the data are a table", axes=named.get("axes"))
+                if named.get("time") not in (None, "time"):
+                    refuse_unused("the times are in a column", start=named.get("start"))
+                if not isinstance(data, str | os.PathLike):
+                    refuse_unused("the data are not a file", **layout)
+        return verb(*positional, **named)
+
+    return run
+
+
 def reading_and_fitting(given: Mapping[str, Any]) -> tuple[ReadOptions, FitOptions]:
     reading, fitting = split(given, ReadOptions, FitOptions)
     return reading, fitting
@@ -53,6 +90,7 @@ def takes(*groups: type, writes: str | None = None) -> Callable[[_Verb], _Verb]:
     """Let a verb take URLs, and show the groups' fields in place of `**options`, for `help`."""
 
     def annotate(local: _Verb) -> _Verb:
+        local = cast(_Verb, _check_format_options(local)) if ReadOptions in groups else local
         signature, verb = (
             inspect.signature(local),
             cast(_Verb, _follow_progress(staged(local, groups, writes))),
@@ -99,11 +137,19 @@ def steps_in(horizon: Horizon, panel: Panel, name: str = "horizon", low: int = 1
     return int(steps)
 
 
+def find_days(span: Horizon | None, calendar: Calendar) -> int | None:
+    """The length of `span`, if it is given in whole days or weeks and a day may have 23 or 25 hours."""
+    text = whole_number(_duration(span) if isinstance(span, timedelta | np.timedelta64) else span)
+    return count_days(text) if isinstance(text, str) and calendar.clock_change_steps else None
+
+
 def _duration(span: timedelta | np.timedelta64) -> str:
     """As it would be typed, to the microsecond."""
     if isinstance(span, np.timedelta64) and np.datetime_data(span.dtype)[0] in ("Y", "M"):
         return str(span)  # these have no fixed length
     seconds: float = (span if isinstance(span, timedelta) else pd.Timedelta(span)).total_seconds()
+    if seconds and seconds % DAY_SECONDS == 0:
+        return f"{seconds / DAY_SECONDS:.0f}d"
     return f"{np.format_float_positional(seconds, trim='-')}s" if seconds else "0"
 
 
@@ -136,6 +182,14 @@ def check_reading(state: ModelState, reading: ReadOptions, has_data: bool) -> No
             raise MorrowError(
                 f"{name} says how to read data, but none are given. Give data, or leave it out."
             )
+        if name == "freq" and not state.forecaster.general:
+            template = state.forecaster.template
+            steps = template.calendar.times(template.ends[0] + np.arange(3))
+            if infer_calendar(steps, freq=given)[0].freq != template.calendar.freq:
+                raise MorrowError(
+                    f"The model keeps the step that it was fitted with, {template.calendar.freq}. Leave freq "
+                    "out, or ask for sums with total."
+                )
         if name in roles and not state.forecaster.general:
             raise MorrowError(
                 f"The model keeps the {name} that it was fitted with, {roles[name]!r}. "

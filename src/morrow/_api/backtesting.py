@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from datetime import timedelta
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +15,7 @@ from morrow._api.arguments import (
     check_destinations,
     file_of,
     reading_and_fitting,
+    refuse_unused,
     steps_in,
     tables_in,
     takes,
@@ -25,7 +27,7 @@ from morrow._api.fitting import Settings, can_start, read_like, request_of
 from morrow._api.model import FittedModel, files_behind, is_fitted, state_of
 from morrow._core.files import Location
 from morrow._core.messages import MorrowError, Note, unknown
-from morrow._core.options import Destination, FitOptions, Query, ReadOptions, at_least
+from morrow._core.options import Destination, FitOptions, Query, ReadOptions, at_least, plain, whole_number
 from morrow._core.panel import Panel
 from morrow._engine import FitRequest, Forecaster, PredictRequest, fit_notes
 from morrow._evaluation.backtest import (
@@ -50,6 +52,7 @@ from morrow._report.assessment import Assessment
 from morrow.models import Model
 
 Entrant = str | Model | FittedModel | os.PathLike[str]
+_TRAINING = ("context", "steps", "time_limit", "seed", "device", "bounds", "outliers", "logs")
 
 
 class Backtest:
@@ -107,7 +110,7 @@ def backtest(
     step: Horizon | None = None,
     cutoffs: Iterable[Any] | None = None,
     gap: Horizon = 0,
-    refit: bool | int = False,
+    refit: bool | Horizon = False,
     future: Any = None,
     output: Location | None = None,
     plot: Location | None = None,
@@ -125,8 +128,9 @@ def backtest(
         step: From one cutoff to the next. Default: the horizon.
         cutoffs: The times of the cutoffs, in place of `windows` and `step`. Each is the last time seen.
         gap: Steps after each cutoff that are skipped before the horizon starts.
-        refit: Fit again at every cutoff, or at every n-th. By default there is one fit, before the first.
-        future: Known covariates as they were predicted, with a `cutoff` column. Default: the realised ones.
+        refit: Fit again at every cutoff, at every n-th, or after a duration such as "7d". Default: never.
+        future: Known covariates as they were predicted, with the time of issue in a column `cutoff`.
+            Default: the realised ones.
         output: A file to write every forecast to, beside its actual.
         plot: A .png, .svg or .pdf file to draw them in.
         report: An HTML file to write, with the verdict and the evidence for it.
@@ -145,11 +149,23 @@ def backtest(
         logs=options.get("logs"),
     )
     check_table_path(file_of(output))
-    at_least("refit", int(refit), 0)
+    refit = whole_number(plain(refit or 0))
+    is_duration = isinstance(refit, str | timedelta | np.timedelta64)
+    every: Any = 0 if is_duration else int(refit) if isinstance(refit, bool) else refit
+    at_least("refit", every, 0)
     reading, fitting = reading_and_fitting(options)
     start = None if init is None else state_of(init)
     states = [state_of(one) if is_fitted(one) else None for one in entrants]
     contenders = _contenders(entrants, states, fitting, settings, start, freeze)
+
+    if all(states):
+        usual = FitOptions()
+        training = {
+            name: options[name] for name in _TRAINING if getattr(fitting, name) != getattr(usual, name)
+        }
+        refuse_unused(
+            "every model is already fitted", settings=settings, freeze=freeze, refit=refit or None, **training
+        )
 
     like = next((one for one in (start, *states) if one and not one.forecaster.general), None)
     history = read_like(like, data, reading, fitting)
@@ -158,10 +174,12 @@ def backtest(
     history = rolled_up(ending_together(history))
     panel = history.panel
     origins = _origins(panel, skipped, steps, windows, step, cutoffs)
+    notes: list[Note] = []
+    for one in contenders:
+        origins = _keep_unseen(one, panel, origins, skipped, steps, notes)
     history = history if like else history.seasoned(fitting.season, panel.until(origins[0]))
     tell(history.notes, fitting.progress)
 
-    notes = [note for one in contenders for note in _checked(one, history.panel, origins[0], skipped, steps)]
     if future is not None and not supplied(panel.schema):
         raise MorrowError("future holds known covariates, but none is named. Add known, or leave future out.")
     if future is not None and panel.rollup:
@@ -179,8 +197,10 @@ def backtest(
         levels=fitting.quantiles,
         horizon=steps,
         gap=skipped,
-        refit=int(refit),
+        refit=every,
+        refit_after=steps_in(refit, panel, "refit") if is_duration else 0,
         plan=plan,
+        detect_seasons=not (like or fitting.season),
     )
 
     for name, one in by_name.items():
@@ -225,24 +245,35 @@ def _contenders(
     return contenders
 
 
-def _checked(contender: Contender, panel: Panel, first: np.ndarray, gap: int, horizon: int) -> list[Note]:
-    """Refuse a fitted model that cannot forecast these data, and warn of one that has seen the answers."""
+def _keep_unseen(
+    contender: Contender, panel: Panel, origins: list[np.ndarray], gap: int, horizon: int, notes: list[Note]
+) -> list[np.ndarray]:
+    """`origins` with no history where a fitted model has learned from later rows.
+
+    A fitted model that cannot forecast these data is refused.
+    """
     fitted: Forecaster | None = contender.init if isinstance(contender, FitRequest) else contender
     if isinstance(contender, Forecaster):
         PredictRequest(horizon=horizon, gap=gap).reach(contender.horizon)
     if not fitted or fitted.general:
-        return []
+        return origins
     template = fitted.template
     if template.calendar != panel.calendar or not knows_all_of(panel.schema, template.schema):
         raise MorrowError(
             "The fitted models differ in their columns or calendars, or in what they were told. "
             "Backtest each on its own."
         )
-    if (panel.starts + first)[first > 0].min(initial=template.ends[0]) >= template.ends[0]:
-        return []
-    last = panel.calendar.times(template.ends[:1] - 1)[0]
-    text = f"The fitted {fitted.name} learned from data up to {last}, which is after the first cutoff."
-    return [Note(f"{text} If it saw these series, its scores are too good.", "cutoffs", warning=True)]
+    lengths = np.stack(origins)
+    seen = (lengths > 0) & (panel.starts + lengths < template.ends[0])
+    if not seen.any():
+        return origins
+    text = (
+        f"The fitted {fitted.name} learned from data up to {panel.calendar.times(template.ends[:1] - 1)[0]}"
+    )
+    if not (lengths[~seen] > 0).any():
+        raise MorrowError(f"{text}, after every cutoff. Give newer data, or a model's name to fit it anew.")
+    notes.append(Note(f"{text}, so earlier cutoffs are left out.", "cutoffs", warning=True))
+    return list(np.where(seen, 0, lengths))
 
 
 def _origins(

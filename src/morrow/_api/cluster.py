@@ -94,8 +94,9 @@ def _started(state: ModelState, data: Any, reading: ReadOptions, order: Order) -
     forecaster, template = state.forecaster, state.forecaster.template
     options = state.reading_with(reading)
     roles, schema = fitted_roles(None, template, options)[0], template.schema
-    replace(order, total=None, output=order.output and "-").request(
-        _outline(state, pd.DataFrame()), forecaster.horizon
+    # Each piece checks the horizon, since the length of a day depends on where its series end.
+    replace(order, horizon=None, total=None, output=order.output and "-").request(
+        _outline(state, pd.DataFrame(index=range(template.items))), forecaster.horizon
     )
     table = SharedTable.of(data, roles, [str(schema.holidays)] * schema.holidays_by_series)
     for name in table.texts & {*schema.targets, *schema.covariates} - {*schema.categories, *schema.ids}:

@@ -7,11 +7,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from morrow._api.arguments import check_destinations, refuse_model_file, split, takes, tell, write
+from morrow._api.arguments import (
+    check_destinations,
+    refuse_model_file,
+    refuse_unused,
+    split,
+    takes,
+    tell,
+    write,
+)
 from morrow._api.model import FittedModel, state_of
 from morrow._core.files import Location
 from morrow._core.messages import MorrowError, unknown
-from morrow._core.options import Destination, Query, ReadOptions, plain
+from morrow._core.options import ROLES, Destination, Query, ReadOptions, plain
 from morrow._io import source
 from morrow._storage.model_file import describe, is_archive
 
@@ -75,6 +83,8 @@ def grid(
     from morrow._io.grids.events import grid_events
 
     (reading,) = split(options, ReadOptions)
+    unused = {name: getattr(reading, name) for name in (*ROLES, "missing", "aggregate", "start")}
+    refuse_unused("grid counts the events of each cell, or sums their value", **unused)
     where = {"latitude": latitude, "longitude": longitude, "box": plain(box)}
     dataset, notes = grid_events(events, reading, cell=plain(cell), freq=freq, value=value, **where)
     tell(notes)

@@ -13,7 +13,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from morrow._api.arguments import Horizon, check_reading, file_of, refuse_model_file, steps_in, tell, write
+from morrow._api.arguments import (
+    Horizon,
+    check_reading,
+    file_of,
+    find_days,
+    refuse_model_file,
+    steps_in,
+    tell,
+    write,
+)
 from morrow._api.workbook import further_sheets, has_cheap_totals
 from morrow._core.files import Location, atomic
 from morrow._core.forecast import quantile_levels
@@ -75,6 +84,17 @@ class Order:
         }
         return dict(sorted(ends.items(), key=lambda pair: pair[1]))
 
+    def count_steps(self, history: History, items: np.ndarray) -> np.ndarray:
+        """[items, 2]: each one's gap and horizon, which in days end where the day does; 0 for no horizon."""
+        panel = history.panel
+        steps = np.zeros((len(items), 2), np.int64)
+        for column, (span, name, low) in enumerate([(self.gap, "gap", 0), (self.horizon, "horizon", 1)]):
+            if span is not None:
+                steps[:, column] = steps_in(span, panel, name, low)
+            if days := find_days(span, panel.calendar):
+                steps[:, column] = history.layout.count_steps(panel, items, steps[:, 0] * column, days)
+        return steps
+
     def request(self, history: History, fitted: int) -> PredictRequest:
         """What to ask of a forecaster with the horizon `fitted`. It refuses what cannot be met."""
         panel, intervals = history.panel, self.intervals()
@@ -85,11 +105,14 @@ class Order:
         if self.stream and self.output is None:
             raise MorrowError("stream writes the result in place of returning it, so it needs output.")
         levels = list(intervals.values()) or self.quantiles
+        items = np.arange(panel.items) if self.ids is None else history.items_named(self.ids)
+        spans = self.count_steps(history, items)
+        gap, horizon = spans[spans.sum(axis=1).argmax()].tolist()
         request = PredictRequest(
-            horizon=None if self.horizon is None else steps_in(self.horizon, panel),
-            gap=steps_in(self.gap, panel, "gap", low=0),
+            horizon=horizon or None,
+            gap=gap,
             levels=None if levels is None else quantile_levels(levels),
-            items=None if self.ids is None else tuple(history.items_named(self.ids).tolist()),
+            items=None if self.ids is None else tuple(items.tolist()),
             device=None if self.device is None else device_name(self.device),
         )
         reach = request.reach(fitted)
@@ -149,7 +172,7 @@ def prepared(
 
 
 def predictions(state: ModelState, history: History, order: Order) -> Iterator[list[Prediction]]:
-    """For runs of items, in order. A run has several parts where its items' totals differ in their dates."""
+    """For runs of items, in order. A run has several parts where its items' steps differ in their dates."""
     forecaster, reading = state.forecaster, state.reading_with(ReadOptions())
     history = replace(history, panel=forecaster.grouped(history.panel))
     history, request = prepared(history, order, forecaster.horizon, reading)
@@ -161,11 +184,16 @@ def predictions(state: ModelState, history: History, order: Order) -> Iterator[l
         else max(1, _PIECE_ROWS // (history.panel.channels * forecaster.horizon))
     )
     for start in range(0, len(items), size):
-        piece = replace(request, items=tuple(items[start : start + size]))
-        if order.total is None:
-            parts = [predict(forecaster, history, piece)]
-        else:
-            parts = totals(forecaster, history, piece, order.total)
+        run = np.array(items[start : start + size])
+        spans, kind = np.unique(order.count_steps(history, run), axis=0, return_inverse=True)
+        parts: list[Prediction] = []
+        for at, (gap, horizon) in enumerate(spans.tolist()):
+            own = tuple(run[kind.ravel() == at].tolist())
+            piece = replace(request, gap=gap, horizon=horizon or None, items=own)
+            if order.total is None:
+                parts.append(predict(forecaster, history, piece))
+            else:
+                parts += totals(forecaster, history, piece, order.total)
         tell(dict.fromkeys(note for part in parts for note in part.notes))
         yield parts
 

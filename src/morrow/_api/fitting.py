@@ -12,8 +12,10 @@ from morrow._api.arguments import (
     Horizon,
     check_destinations,
     check_reading,
+    find_days,
     reading_and_fitting,
     refuse_model_file,
+    refuse_unused,
     steps_in,
     tables_in,
     takes,
@@ -67,6 +69,8 @@ def fit(
         resume: Carry on from those checkpoints, if an earlier fit left any.
         options: The roles of the columns, the time limit and the rest: see docs/reference.md.
     """
+    if output is None:
+        refuse_unused("there is no output", history=not history)
     inputs = [data, *tables_in(options)]
     check_destinations(inputs, model=output, logs=options.get("logs"))  # `output` may replace `init`
     with reserved(output, World.launched()):
@@ -95,6 +99,9 @@ def pretrain(
     reading, fitting = reading_and_fitting(options)
     inputs = [*sets, *tables_in(options)]
     check_destinations(inputs, model=output, logs=fitting.logs)
+    refuse_unused(
+        "a pretrained model takes any history as it is", bounds=fitting.bounds, outliers=fitting.outliers
+    )
     if fitting.hierarchy:
         raise MorrowError("A pretrained model serves any series, so it takes no hierarchy. Give that to fit.")
     if not sets:
@@ -119,6 +126,7 @@ class Job:
     request: FitRequest
     started: float
     pretraining: bool = False
+    days: int | None = None  # as in ModelState
 
     @classmethod
     def of(
@@ -144,9 +152,11 @@ class Job:
             reading = start.reading_with(reading)
         else:
             history = history.seasoned(fitting.season, known_until(history.panel) if known_until else None)
-        request = replace(request, horizon=steps_in(horizon, history.panel))
+        days = find_days(horizon, history.panel.calendar)
+        spare = history.panel.calendar.clock_change_steps if days else 0
+        request = replace(request, horizon=steps_in(horizon, history.panel) + spare)
         tell(history.notes, fitting.progress)
-        return cls([history], reading, request, started)
+        return cls([history], reading, request, started, days=days)
 
     def run(
         self, output: Location | None = None, resume: bool = False, keep_history: bool = True
@@ -167,6 +177,7 @@ class Job:
                 notes.append(Note("The fit was interrupted. This is the best model so far.", warning=True))
             tell(notes, request.progress)
             state = ModelState.of(forecaster, replace(history, notes=[*history.notes, *notes]), self.reading)
+            state = replace(state, days=self.days)
             if output is not None:
                 FittedModel(state).save(output, history=keep_history)
             return state

@@ -5,7 +5,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from morrow._api.arguments import Horizon, check_destinations, steps_in, tables_in, takes
+from morrow._api.arguments import (
+    Horizon,
+    check_destinations,
+    find_days,
+    refuse_unused,
+    steps_in,
+    tables_in,
+    takes,
+)
 from morrow._api.delivery import Order, deliver, prepared
 from morrow._api.explaining import deliver_explanation, steps_back
 from morrow._api.fitting import Job, Settings
@@ -55,14 +63,17 @@ def forecast(
     check_destinations(inputs, model=save, output=output, plot=plot, report=report, logs=options.get("logs"))
     job = Job.of(data, horizon, options, model, settings, init, freeze, saving=save is not None)
     history = replace(job.histories[0], notes=[])
-    reach = steps_in(job.request.horizon + steps_in(gap, history.panel, "gap", low=0), history.panel)
+    calendar = history.panel.calendar
+    skipped = steps_in(gap, history.panel, "gap", low=0)
+    spare = calendar.clock_change_steps if find_days(gap, calendar) and not job.days else 0
+    reach = steps_in(job.request.horizon + skipped + spare, history.panel)
     order = Order(
-        gap=gap, ids=ids, future=future, override=override, like=like, total=total, level=level,
-        output=output, plot=plot, report=report, stream=stream, progress=job.request.progress,
+        horizon=horizon, gap=gap, ids=ids, future=future, override=override, like=like, total=total,
+        level=level, output=output, plot=plot, report=report, stream=stream, progress=job.request.progress,
     )  # fmt: skip
     lent, plan = borrowed(history, like, future, job.reading)
     prepared(lent, replace(order, future=plan), reach, job.reading)  # refused now, not after the fit
-    job = replace(job, request=replace(job.request, horizon=reach))
+    job = replace(job, request=replace(job.request, horizon=reach), days=None if skipped else job.days)
     with reserved(save, World.launched()):
         state = job.run(save)
     return deliver(state, history, order, refit=job.request)
@@ -89,10 +100,12 @@ def explain(
     """Fit a model and split its forecast into components. See `fit` and `FittedModel.explain`."""
     inputs = [data, future, override, *tables_in(options), *files_behind(init)]
     check_destinations(inputs, output=output, plot=plot, report=report, logs=options.get("logs"))
+    if report is None:
+        refuse_unused("only the mean is explained", quantiles=options.get("quantiles"))
     job = Job.of(data, horizon, options, model, settings, init, freeze)
     history, reach = replace(job.histories[0], notes=[]), job.request.horizon
     order = Order(
-        ids=ids, future=future, override=override,
+        horizon=horizon, ids=ids, future=future, override=override,
         output=output, plot=plot, report=report, progress=job.request.progress,
     )  # fmt: skip
     steps = steps_back(history, back, order)  # refused now, like the plan, and not after the fit
@@ -117,9 +130,17 @@ def sample(
     """Fit a model and draw whole futures from it, both with `seed`. See `fit` and `FittedModel.sample`."""
     check_destinations([data, future, override, *tables_in(options)], output=output, logs=options.get("logs"))
     at_least("paths", paths, 1)
+    refuse_unused("paths have no quantiles", quantiles=options.get("quantiles"))
     job = Job.of(data, horizon, options, model, settings, None, ())
     history = replace(job.histories[0], notes=[])
-    order = Order(ids=ids, future=future, override=override, output=output, progress=job.request.progress)
+    order = Order(
+        horizon=horizon,
+        ids=ids,
+        future=future,
+        override=override,
+        output=output,
+        progress=job.request.progress,
+    )
     prepared(history, order, job.request.horizon, job.reading)  # refused now, not after the fit
     return sample_with(job.run(), history, order, paths, job.request.seed)
 
@@ -146,6 +167,7 @@ def anomalies(
     check_destinations(inputs, output=output, plot=plot, report=report, logs=options.get("logs"))
     order = Order(output=output, plot=plot, report=report, progress=options.get("progress"))
     rate = check_order(rate, order)
+    refuse_unused("rate sets the limits", quantiles=options.get("quantiles"))
     job = Job.of(data, 1, options, model, settings, init, (), known_until=partial(first_rows, train=train))
     history = replace(job.histories[0], notes=[])
     early = first_rows(history.panel, train)

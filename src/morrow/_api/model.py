@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from morrow._api.arguments import Horizon, check_destinations, split, takes
+from morrow._api.arguments import Horizon, check_destinations, split, steps_in, takes
 from morrow._api.cluster import deliver_from_cluster, is_for_cluster
 from morrow._api.delivery import Order, deliver, history_for
 from morrow._api.explaining import deliver_explanation
@@ -37,8 +37,11 @@ class FittedModel:
 
     @property
     def horizon(self) -> int:
-        """How many steps it forecasts."""
-        return self._state.forecaster.horizon
+        """How many steps it forecasts. A horizon in days has an hour more or less when the clocks change."""
+        forecaster = self._state.forecaster
+        return forecaster.horizon - (
+            forecaster.template.calendar.clock_change_steps if self._state.days else 0
+        )
 
     @property
     def quantiles(self) -> tuple[float, ...]:
@@ -112,7 +115,8 @@ class FittedModel:
             column for each quantile. For a grid, a Dataset with a `quantile` dimension and `<name>_mean`.
         """
         order = Order(
-            horizon=horizon, gap=gap, quantiles=quantiles, ids=ids, future=future, total=total, level=level,
+            horizon=self._choose_horizon(horizon, gap), gap=gap, quantiles=quantiles, ids=ids,
+            future=future, total=total, level=level,
             device=device, output=output, plot=plot, report=report, stream=stream, progress=progress,
             override=override, like=like,
         )  # fmt: skip
@@ -154,7 +158,12 @@ class FittedModel:
         """
         check_destinations([data, future, override, events, *files_behind(self)], output=output)
         order = Order(
-            horizon=horizon, ids=ids, future=future, override=override, output=output, progress=progress
+            horizon=self._choose_horizon(horizon),
+            ids=ids,
+            future=future,
+            override=override,
+            output=output,
+            progress=progress,
         )
         (reading,) = split(options, ReadOptions)
         return sample_with(self._state, history_for(self._state, data, reading, events), order, paths, seed)
@@ -205,7 +214,7 @@ class FittedModel:
         inputs = [data, future, override, events, *files_behind(self)]
         check_destinations(inputs, output=output, plot=plot, report=report)
         order = Order(
-            horizon=horizon,
+            horizon=self._choose_horizon(horizon),
             ids=ids,
             future=future,
             override=override,
@@ -277,6 +286,15 @@ class FittedModel:
         from morrow._report.page import notebook_card
 
         return notebook_card(self._heading(), self.leaderboard, self._state.notes)
+
+    def _choose_horizon(self, given: Horizon | None, gap: Horizon = 0) -> Horizon | None:
+        """`given`, or else what the `gap` leaves of a horizon that was fitted in days."""
+        if given is not None or not (days := self._state.days):
+            return given
+        template = self._state.forecaster.template
+        skipped = steps_in(gap, template, "gap", low=0)
+        whole, rest = divmod(skipped, template.calendar.steps_per_day)
+        return f"{days - whole}d" if whole < days and not rest else max(self.horizon - skipped, 1)
 
     def _heading(self) -> str:
         forecaster, series = self._state.forecaster, self._state.extent.series

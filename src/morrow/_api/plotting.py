@@ -8,7 +8,7 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from morrow._api.arguments import split, takes
+from morrow._api.arguments import refuse_unused, split, takes
 from morrow._api.backtesting import Backtest
 from morrow._api.delivery import Order, history_for, predictions
 from morrow._api.model import FittedModel, state_of
@@ -51,8 +51,11 @@ def plot(
     wanted = [] if series is None else list(series) if pd.api.types.is_list_like(series) else [series]
     if isinstance(result, FittedModel):
         state = state_of(result)
-        runs = predictions(state, history_for(state, history, reading), Order(future=future, total=total))
+        order = Order(horizon=result._choose_horizon(None), future=future, total=total)
+        runs = predictions(state, history_for(state, history, reading), order)
         return figure(forecast_view([part for parts in runs for part in parts], total, wanted))
+    if history is None:
+        refuse_unused("there is no history to read", **options)
     if future is not None:
         raise MorrowError("future is for plotting a fitted model. Leave it out.")
     if isinstance(result, Backtest):

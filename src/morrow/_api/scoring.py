@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from morrow._api.arguments import check_destinations, refuse_model_file, split, takes, tell
+from morrow._api.arguments import check_destinations, refuse_model_file, refuse_unused, split, takes, tell
 from morrow._api.backtesting import Backtest
 from morrow._api.delivery import save_page
 from morrow._core.files import Location
@@ -33,6 +33,9 @@ def score(
     """
     check_destinations([forecast, actuals], report=report)
     (reading,) = split(options, ReadOptions)
+    refuse_unused(
+        "a score reads no covariates", known=reading.known, past=reading.past, static=reading.static
+    )
     for data in (forecast, actuals):
         refuse_model_file(data)
     rows = read_forecast(forecast, reading)

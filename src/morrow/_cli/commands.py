@@ -142,6 +142,9 @@ def backtest(
     ] = None,
     gap: Gap = "0",
     refit: Annotated[bool, Option("--refit", help="Fit again at every cutoff.")] = False,
+    refit_every: Annotated[
+        str | None, Option(metavar="N", help="Fit again after so many cutoffs, or a duration such as 7d.")
+    ] = None,
     future: Annotated[
         str | None, Option(metavar="FILE", help="Covariates as predicted at each cutoff.")
     ] = None,
@@ -159,7 +162,7 @@ def backtest(
     result = morrow.backtest(
         file, horizon, models=names(models), settings=model_options(settings), init=init,
         freeze=names(freeze), windows=windows, step=step, cutoffs=names(cutoffs) or None, gap=gap,
-        refit=refit, future=future, output=output, plot=plot, report=report, **options,
+        refit=refit_every or refit, future=future, output=output, plot=plot, report=report, **options,
     )  # fmt: skip
     _say_scores(result, as_json)
 

@@ -12,6 +12,7 @@ from morrow._core.arrays import filled
 from morrow._core.forecast import Forecast
 from morrow._core.messages import MorrowError, Note
 from morrow._core.panel import Panel
+from morrow._core.seasonality import with_seasons
 from morrow._core.windows import Windows
 from morrow._engine import FitRequest, Forecaster, fit, predict_windows
 from morrow._engine.selection import YARDSTICK
@@ -24,6 +25,8 @@ MAX_WINDOWS = 20_000
 MAX_FORECASTS = 50_000_000
 
 DEFAULT_WINDOWS = 5
+_FIT_QUANTILES = (0.25, 0.5, 0.75)  # of the series' first cutoffs, at which further fits may be made
+_STALE_SHARE = 0.05  # of a history, which a fit may do without to save another
 _SCORED_AT_ONCE = 1 << 13  # values, whose terms then stay in the processor's cache
 
 Terms = dict[str, np.ndarray]
@@ -110,9 +113,15 @@ def hindcast(
     horizon: int,
     gap: int = 0,
     refit: int = 0,
+    refit_after: int = 0,
     plan: Plan | None = None,
+    detect_seasons: bool = False,
 ) -> Hindcasts:
-    """Fit before the first cutoff, and again before every `refit`-th one unless that is 0."""
+    """Each contender's forecasts from the `origins`. No fit sees any series after a cutoff that it serves.
+
+    One is made before the first cutoff, and again at every `refit`-th one or after `refit_after` steps.
+    `detect_seasons` says that the panel's seasons were detected, from the rows before the first origins.
+    """
     panel, steps = history.panel, gap + horizon
     if len(origins) * panel.items * panel.channels * horizon * len(contenders) > MAX_FORECASTS:
         raise MorrowError(
@@ -120,34 +129,46 @@ def hindcast(
         )
     lengths = np.stack(origins)
     windows, cutoff = _possible(panel, lengths, gap, steps)
-    used, starts = np.unique(cutoff, return_index=True)
+    used, cutoff = np.unique(cutoff, return_inverse=True)
     if not len(used):
         raise MorrowError("No cutoff has both history before it and values after it. Choose other cutoffs.")
-    bounds = [*starts, len(windows)]
+    lengths = lengths[used]
+    ticks = windows.ticks(0, 1)[:, 0]
+    latest = np.where(lengths > 0, panel.starts + lengths, ticks.min()).max(axis=1)
+    fit_ends = np.empty(len(windows), np.int64)
+    for first, stop in pairwise([*_schedule_refits(latest, refit, refit_after), len(used)]):
+        block = slice(*np.searchsorted(cutoff, [first, stop]))
+        fit_ends[block] = _choose_fit_ends(windows[block], latest[first], steps)
 
-    def cuts(first: int, stop: int) -> Iterator[Windows]:
-        """The windows of some used cutoffs: all together, unless each has covariates of its own."""
+    def cuts(rows: np.ndarray) -> Iterator[Windows]:
+        """The windows `rows`: all together, unless each cutoff has covariates of its own."""
         if plan is None:
-            yield windows[bounds[first] : bounds[stop]]
+            yield windows[rows]
             return
-        for k in range(first, stop):
-            cut = windows[bounds[k] : bounds[k + 1]]
-            seen = np.where(np.isin(np.arange(panel.items), cut.item), lengths[used[k]], 0)
+        for k in np.unique(cutoff[rows]):
+            cut = windows[rows[cutoff[rows] == k]]
+            seen = np.where(np.isin(np.arange(panel.items), cut.item), lengths[k], 0)
             yield replace(cut, panel=as_predicted(history, plan, seen, steps))
 
-    for _ in cuts(0, len(used)):
+    for _ in cuts(np.arange(len(windows))):
         pass  # an incomplete plan is refused before any time goes into fitting
-    forecasts, forecasters = {}, {}
+    served = pd.Series(fit_ends).groupby(fit_ends).indices
+    order = np.argsort(np.concatenate(list(served.values())))
+    forecasts = {}
+    forecasters = {}
     for name, one in contenders.items():
         parts = []
-        for first, stop in pairwise([*range(0, len(used), refit or len(used)), len(used)]):
-            forecasters[name] = (
-                one if isinstance(one, Forecaster) else fit(panel.until(lengths[used[first]]), one)
-            )
-            parts += [
-                predict_windows(forecasters[name], cut, levels)[:, gap:steps] for cut in cuts(first, stop)
-            ]
-        forecasts[name] = Forecast.concatenate(parts, len(windows))
+        for end, rows in served.items():
+            seen = panel.until(end - panel.starts)
+            if detect_seasons and end < latest[0]:
+                seen = with_seasons(replace(seen, calendar=replace(seen.calendar, cycles=None)), None)[0]
+            forecasters[name] = one if isinstance(one, Forecaster) else fit(seen, one)
+            for cut in cuts(rows):
+                if seen.calendar != panel.calendar:
+                    cut = replace(cut, panel=replace(cut.panel, calendar=seen.calendar))
+                parts.append(predict_windows(forecasters[name], cut, levels)[:, gap:steps])
+        forecast = Forecast.concatenate(parts, len(windows))
+        forecasts[name] = forecast if (np.diff(order) > 0).all() else forecast[order]
 
     scale = seasonal_error(windows, panel.calendar.season)
     skipped = len(origins) * int((panel.first_observed < panel.lengths[:, None]).sum()) - len(windows)
@@ -163,6 +184,31 @@ def hindcast(
         len(used),
         skipped,
     )
+
+
+def _schedule_refits(ticks: np.ndarray, every: int, after: int) -> list[int]:
+    """The numbers of the cutoffs, which lie at `ticks`, before which a model is fitted."""
+    if not after:
+        return list(range(0, len(ticks), every or len(ticks)))
+    chosen = [0]
+    for number, tick in enumerate(ticks):
+        if tick - ticks[chosen[-1]] >= after:
+            chosen.append(number)
+    return chosen
+
+
+def _choose_fit_ends(windows: Windows, latest: int, steps: int) -> np.ndarray:
+    """[windows]: the tick before which the rows of its fit end. None is after `latest`.
+
+    Series that end at different times share a few fits, each from before the cutoffs of all that it serves.
+    """
+    firsts = pd.Series(windows.ticks(0, 1)[:, 0]).groupby(windows.item).min().clip(upper=latest)
+    near = max(steps, _STALE_SHARE * windows.panel.typical_length)
+    ends = [firsts.min()]
+    for tick in np.quantile(firsts, _FIT_QUANTILES, method="higher"):
+        if tick - ends[-1] > near:
+            ends.append(tick)
+    return np.array(ends)[np.searchsorted(ends, firsts[windows.item], side="right") - 1]
 
 
 def _possible(panel: Panel, lengths: np.ndarray, gap: int, steps: int) -> tuple[Windows, np.ndarray]:

@@ -79,6 +79,18 @@ class Layout(ABC):
 
         return steps, self._gather(panel, item, horizon, times)
 
+    def count_steps(self, panel: Panel, item: np.ndarray, skipped: np.ndarray, days: int) -> np.ndarray:
+        """[n]: the real instants in so many `days` on the wall clock, once `skipped` [n] have passed."""
+        calendar = panel.calendar
+        longest = int(skipped.max()) + calendar.steps_in(f"{days}d") + calendar.clock_change_steps
+        backs = np.broadcast_to(self._back(item, panel.ends[item]), len(item))
+        cases = np.stack([panel.ends[item], backs, skipped], axis=1)
+        _, heads, case = np.unique(cases, axis=0, return_index=True, return_inverse=True)
+        times = self.ahead(panel, item[heads], panel.ends[item[heads]], longest)[1]
+        walls = times.tz_localize(None).to_numpy().reshape(len(heads), longest)
+        ends = walls[np.arange(len(heads)), skipped[heads]] + np.timedelta64(days, "D")
+        return ((walls < ends[:, None]).sum(axis=1) - skipped[heads])[case.ravel()]
+
     def times(self, panel: Panel, item: np.ndarray, ticks: np.ndarray) -> pd.Index:
         """The flattened stamps of `ticks` [n] or [n, steps], on the own calendar of each of `item` [n]."""
         width = ticks.shape[1] if ticks.ndim > 1 else 1

@@ -80,6 +80,7 @@ class ModelState:
     Attributes:
         history: The data that it was fitted on; after loading, only the newest rows, or none.
         reading: How those data were read, which is how newer data will be.
+        days: The horizon, if it was given in days that may have 25 hours. The forecaster has an hour more.
     """
 
     forecaster: Forecaster
@@ -87,6 +88,7 @@ class ModelState:
     reading: ReadOptions
     extent: Extent
     notes: tuple[Note, ...] = ()
+    days: int | None = None
 
     @classmethod
     def of(cls, forecaster: Forecaster, history: History, reading: ReadOptions) -> "ModelState":
@@ -142,6 +144,7 @@ class _Manifest:
     reconciler: Reconciler | None = None  # without its scores
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
     fitted_end: int | None = None  # the tick after the fitted data; an updated history runs past it
+    days: int | None = None
     format: int = FORMAT
 
 
@@ -207,6 +210,7 @@ def _encoded(state: ModelState) -> tuple[_Manifest, dict[str, np.ndarray]]:
         support=forecaster.support,
         reconciler=reconciler and replace(reconciler, scores=None),
         ranges=forecaster.ranges,
+        days=state.days,
         fitted_end=int(forecaster.template.ends.max()),
     )
     groups = {
@@ -260,7 +264,9 @@ def _decoded(manifest: _Manifest, arrays: Mapping[str, np.ndarray]) -> ModelStat
     )
     if not 1 <= forecaster.context <= 2 * MAX_CONTEXT:
         raise ValueError("it reads too far back")
-    return ModelState(forecaster, history, ReadOptions(**manifest.reading), extent, manifest.notes)
+    return ModelState(
+        forecaster, history, ReadOptions(**manifest.reading), extent, manifest.notes, manifest.days
+    )
 
 
 def _data(manifest: _Manifest, arrays: Mapping[str, np.ndarray]) -> tuple[Panel, History | None, Extent]:

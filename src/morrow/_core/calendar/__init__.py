@@ -86,6 +86,13 @@ class Calendar:
         step = self._step
         return math.ceil(HOUR / step) if self.dated and step <= HOUR and self.clock.jumps else 0
 
+    @property
+    def clock_change_steps(self) -> int:
+        """How many more steps a day has when the clocks go back. No steps are open then in a working week."""
+        is_always_open = isinstance(self.rule, Fixed) and not self.rule.runs
+        changes = self.clock.zone and replace(self.clock, local=True).jumps
+        return math.ceil(HOUR / self._step) if is_always_open and changes and self._step <= HOUR else 0
+
     def ahead(
         self, first_ticks: np.ndarray, horizon: int, back: np.ndarray | int = 0
     ) -> tuple[np.ndarray, pd.Index]:

@@ -329,6 +329,14 @@ def parse_duration(text: str) -> tuple[float, bool]:
     )
 
 
+def count_days(text: str) -> int | None:
+    """The days in a duration that is written in days or weeks, such as "2d"; None for "48h" or "1.5d"."""
+    length = parse_duration(text)[0]
+    parts = _AMOUNT.fullmatch(text)
+    is_in_days = parts and _unit(parts[2]) in ((DAY, False), (WEEK, False))
+    return int(length // DAY) if is_in_days and length % DAY == 0 else None
+
+
 def parse_freq(text: str, dated: bool) -> tuple[Rule, bool]:
     """The rule that `text` names, and whether it also names the day on which steps fall."""
     if not dated:
