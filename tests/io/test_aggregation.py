@@ -187,3 +187,21 @@ def test_a_score_counts_the_days_before_a_first_sale_as_zero():
     )
     assert scored.groupby("shop").actual.count().to_dict() == {"a": 7, "none": 7, "slow": 7}
     assert scored.actual.sum() == len(later)
+
+
+def test_receipts_of_one_date_add_up_once_however_they_are_split():
+    frame = receipts(30).assign(time=lambda rows: rows.time.dt.normalize())
+    frame["y"] = np.random.default_rng(0).gamma(2, 10, len(frame))
+    whole = history_of(morrow.fit(frame, 1, **WEEKLY))
+    model = morrow.fit(frame[:-100], 1, **WEEKLY)
+    for rows in (frame[-100:], frame[frame.time >= "2024-03-01"]):
+        pd.testing.assert_series_equal(history_of(model.update(rows, progress=False)), whole)
+    with pytest.raises(morrow.MorrowError, match="unclear whether the new ones add"):
+        model.update(frame[-102:])
+
+
+def test_a_row_of_totals_in_an_update_is_not_counted():
+    frame = pd.concat([readings(70).assign(till=name) for name in "xy"])
+    model = morrow.fit(frame[frame.time < "2024-03-04"], 1, **WEEKLY)
+    new = pd.concat([frame, readings(70).assign(till="Total", y=2.0)]).query("time >= '2024-03-04'")
+    assert history_of(model.update(new, progress=False)).tolist() == [14] * 10

@@ -139,6 +139,38 @@ def test_a_frame_may_be_laid_out_otherwise(shops, linear, spelt):
     np.testing.assert_allclose(result["mean"], linear.forecast(spelt(shops))["mean"])
 
 
+@pytest.mark.parametrize("how", ["first", "last"])
+def test_rows_of_one_time_keep_their_order(shops, how):
+    rows = pd.concat([shops.assign(sales=shops.sales + k) for k in (0, 100, 200)]).sample(
+        frac=1, random_state=1
+    )
+    model = fitted(rows, aggregate=how, model="naive")
+    assert_same(
+        model.forecast(dd.from_pandas(rows, npartitions=4, sort=False)).compute(), model.forecast(rows)
+    )
+
+
+@pytest.mark.parametrize(("lowest", "expected"), [(-5000, -999), (1, 7)])
+@pytest.mark.filterwarnings("ignore::morrow.MorrowWarning")
+def test_a_sentinel_is_judged_on_the_whole_table(shops, lowest, expected, tmp_path, monkeypatch):
+    model = fitted(shops, model="naive", bounds=(None, None))
+    rows = shops.copy()
+    rows.loc[[68, 69, len(rows) - 9], "sales"] = [7, -999, lowest]
+    rows.to_parquet(tmp_path / "all.parquet")
+    monkeypatch.setattr("morrow._io.parquet.WHOLE_CELLS", 10)
+    monkeypatch.setattr("morrow._io.parquet.survey.PIECE_CELLS", 600)
+    alone = model.forecast(rows)
+    assert alone["mean"][0] == pytest.approx(expected, rel=0.1)
+    assert_same(model.forecast(shuffled(rows)).compute(), alone)
+    assert_same(model.forecast(tmp_path / "all.parquet"), alone)
+
+
+def test_transactions_get_the_zeros_of_one_machine(shops):
+    rows = shops.sample(frac=0.5, random_state=0)
+    model = fitted(rows, freq="D", aggregate="sum", model="seasonal-naive")
+    assert_same(model.forecast(shuffled(rows)).compute(), model.forecast(rows))
+
+
 def test_a_plan_reaches_every_piece(shops):
     model, ahead = fitted(shops, known="promo"), pd.date_range(DAYS[-5], periods=12)
     plan = pd.DataFrame(

@@ -98,7 +98,9 @@ def _started(state: ModelState, data: Any, reading: ReadOptions, order: Order) -
     replace(order, horizon=None, total=None, output=order.output and "-").request(
         _outline(state, pd.DataFrame(index=range(template.items))), forecaster.horizon
     )
-    table = SharedTable.of(data, roles, [str(schema.holidays)] * schema.holidays_by_series)
+    notes: list[Note] = []
+    table = SharedTable.of(data, roles, [str(schema.holidays)] * schema.holidays_by_series, notes)
+    reading = replace(reading, na_values=options.na_values or ())  # so that no piece guesses for itself
     for name in table.texts & {*schema.targets, *schema.covariates} - {*schema.categories, *schema.ids}:
         if not options.decimal:  # or each piece would guess for itself what 1.250 is
             raise MorrowError(
@@ -107,9 +109,9 @@ def _started(state: ModelState, data: Any, reading: ReadOptions, order: Order) -
                 options=["decimal"],
             )
     if order.future is not None:
-        plan = read_plan(_outline(state, table.ids), order.future, state.reading, notes := list[Note]())
-        tell(notes, order.progress)
+        plan = read_plan(_outline(state, table.ids), order.future, state.reading, notes)
         order = replace(order, future=plan)
+    tell(notes, order.progress)
     # Each is one task of the graph, so Dask sends it to a worker once, and has it again if that worker dies.
     model, asked = (
         dask.delayed(one, traverse=False)
@@ -144,7 +146,8 @@ def _outline(state: ModelState, ids: pd.DataFrame) -> History:
 def _summarise_times(
     part: pd.DataFrame, roles: ReadOptions, calendar: Calendar
 ) -> tuple[np.ndarray, np.ndarray]:
-    return summarise_times(key_rows(read_rows(part, roles).frame, roles), roles.target or (), calendar)
+    rows = read_rows(part, roles)
+    return summarise_times(key_rows(rows.frame, replace(roles, time=rows.time)), roles.target or (), calendar)
 
 
 def _history(model: ModelState, part: pd.DataFrame, reading: ReadOptions, scope: Scope | None) -> History:

@@ -10,10 +10,11 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
-from morrow._core.messages import MorrowError, unknown
+from morrow._core.messages import MorrowError, Note, unknown
 from morrow._core.options import ReadOptions
 from morrow._core.urls import is_url
 from morrow._io.parquet import Files, find_files, open_parquet
+from morrow._io.sentinels import find_sentinels, mask_sentinels, sample_extremes
 from morrow._io.stores import reaching
 from morrow._io.stores.remote import Remote
 from morrow._tables.formats import is_dask
@@ -24,6 +25,7 @@ from morrow._tables.words import plain
 PIECE_ROWS = 2_000_000
 _ROWS_PER_SERIES = 500  # what forecasting a series costs, in rows read
 _NUMBER = " series"
+_POSITION = " position"
 
 
 @dataclass(frozen=True)
@@ -35,16 +37,21 @@ class SharedTable:
     rows: np.ndarray
 
     @classmethod
-    def of(cls, data: Any, roles: ReadOptions, also: Sequence[str]) -> "SharedTable":
-        """Only the columns that have `roles`, and `also` some more, are read."""
+    def of(cls, data: Any, roles: ReadOptions, also: Sequence[str], notes: list[Note]) -> "SharedTable":
+        """Only the columns that have `roles`, and `also` some more, are read. Sentinels are made empty."""
         frame = _frame(data)
         frame = frame if frame.index.name in (None, *frame.columns) else frame.reset_index()
         frame, ids = as_named(frame, roles), list(roles.id or ())
         if absent := [name for name in ids if name not in frame.columns]:
             raise unknown("column", absent[0], frame.columns)
+        sentinels = {} if roles.na_values is not None else _find_sentinels(frame, roles, notes)
+        if roles.aggregate:  # any text may mark a row of totals
+            also = [*also, *(name for name, kind in frame.dtypes.items() if kind.kind == "O")]
         if roles.time in frame.columns:  # or else it may be put together from any of the others
             wanted = {plain(name) for name in (*named(roles), *also)}
             frame = frame[[name for name in frame.columns if plain(str(name)) in wanted]]
+        if sentinels:
+            frame = frame.map_partitions(mask_sentinels, sentinels, meta=frame._meta, enforce_metadata=False)
         if not ids:
             return cls(frame, pd.DataFrame(index=range(1)), np.zeros(1, np.int64))
         frame = frame.map_partitions(_with_plain_ids, ids)
@@ -79,6 +86,16 @@ class SharedTable:
             (dask.delayed(_with_ids)(part, ids), series)
             for part, series in zip(parts, np.split(order, heads[1:]), strict=True)
         ]
+
+
+def _find_sentinels(frame: Any, roles: ReadOptions, notes: list[Note]) -> dict[str, list[float]]:
+    """As on one machine, a sentinel that one column shows is sought in all, even those with no role."""
+    names = [
+        name
+        for name, kind in frame.dtypes.items()
+        if name not in (roles.time, *(roles.id or ())) and (kind.kind in "if" or name in (roles.target or ()))
+    ]
+    return find_sentinels(dask.compute(*map(dask.delayed(sample_extremes), frame[names].to_delayed())), notes)
 
 
 def _frame(data: Any) -> Any:
@@ -122,11 +139,16 @@ def _with_plain_ids(part: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     return part
 
 
-def _numbered(part: pd.DataFrame, ids: pd.DataFrame) -> pd.DataFrame:
+def _numbered(part: pd.DataFrame, ids: pd.DataFrame, partition_info: Any = None) -> pd.DataFrame:
+    """A shuffle loses the order of the rows, which settles ties in time, so each takes its position along."""
     numbers = pd.MultiIndex.from_frame(ids).get_indexer(pd.MultiIndex.from_frame(part[list(ids)]))
-    return part.drop(columns=list(ids)).assign(**{_NUMBER: numbers.astype(np.int64)})
+    positions = ((partition_info["number"] if partition_info else 0) << 32) + np.arange(
+        len(part), dtype=np.int64
+    )
+    return part.drop(columns=list(ids)).assign(**{_NUMBER: numbers.astype(np.int64), _POSITION: positions})
 
 
 def _with_ids(part: pd.DataFrame, ids: pd.DataFrame) -> pd.DataFrame:
+    part = part.take(np.lexsort((part[_POSITION], part.index))).drop(columns=_POSITION)
     own = {name: column.array.take(part.index.to_numpy()) for name, column in ids.items()}
     return part.reset_index(drop=True).assign(**own)

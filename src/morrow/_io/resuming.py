@@ -16,11 +16,13 @@ from morrow._io.merging import Merged, merged
 from morrow._io.parquet import find_files
 from morrow._io.source import fitted_roles, load_like
 from morrow._io.table_panel import TableLayout
-from morrow._tables import RawTable, read_raw, read_rows
+from morrow._tables import RawTable, Roles, read_raw, read_rows
 from morrow._tables.aggregation import RecentRows, summarise_times
 from morrow._tables.roles import as_named, named
 from morrow._tables.tidy import key_rows
+from morrow._tables.totals import drop_total_rows
 
+_FEWEST_REPEATED = 0.8  # of the kept rows of some times; new rows that repeat so many restate them
 _FEWEST_RESTATED = 0.25  # of a period's usual rows; fewer cannot be all of them
 
 
@@ -102,7 +104,10 @@ def _read_new_rows(data: object, like: Panel, roles: ReadOptions, notes: list[No
     if zone := like.calendar.clock.zone:
         like.calendar.clock.read(pd.Index(frame[roles.time][:1]))  # refuses times with no zone
         frame[roles.time] = frame[roles.time].dt.tz_convert(zone)
-    return frame[list(dict.fromkeys(names))].copy()
+    schema = like.schema
+    keyed = key_rows(frame, roles).sorted()
+    keyed = drop_total_rows(keyed, Roles(time=schema.time, ids=schema.ids, targets=schema.targets), notes)
+    return keyed.frame[list(dict.fromkeys(names))].copy()
 
 
 def _replace_rows(kept: pd.DataFrame, new: pd.DataFrame, roles: ReadOptions) -> tuple[pd.DataFrame, int, int]:
@@ -115,11 +120,37 @@ def _replace_rows(kept: pd.DataFrame, new: pd.DataFrame, roles: ReadOptions) -> 
     moment = rows.groupby([*(roles.id or ()), str(roles.time)], sort=False).ngroup().to_numpy()
     is_new = np.arange(len(rows)) >= len(kept)
     valued = targets.notna().any(axis=1).to_numpy()
+    if _are_further_rows(rows[valued], moment[valued], is_new[valued], roles):
+        return rows, 0, 0
     ranks = 2 * valued + is_new
     from_new = pd.Series(ranks).groupby(moment).transform("max").to_numpy() % 2 == 1
     was, now = (targets[side & valued].groupby(moment[side & valued]).sum() for side in (~is_new, is_new))
     was, now = was.align(now, join="inner", axis=0)
     return rows[from_new == is_new], was.size, int((was != now).sum(axis=None))
+
+
+def _are_further_rows(rows: pd.DataFrame, moment: np.ndarray, is_new: np.ndarray, roles: ReadOptions) -> bool:
+    """Whether new rows that share a series and time with kept ones add to them, and do not restate them.
+
+    That can be so only where a time has several rows, as a date has several receipts.
+    """
+    sizes = pd.DataFrame({"kept": ~is_new, "new": is_new}).groupby(moment).sum()
+    shared = sizes[(sizes > 0).all(axis=1)]
+    if shared.empty or sizes["kept"].max() == shared["new"].max() == 1:
+        return False
+    copies = pd.DataFrame({"kept": ~is_new, "new": is_new}, index=rows.index)
+    copies = copies.groupby([moment, *(rows[name] for name in roles.target or ())], dropna=False).sum()
+    repeated = copies.min(axis=1).sum()
+    same_sizes = (shared["kept"] == shared["new"]).all()
+    if repeated >= _FEWEST_REPEATED * shared["kept"].sum() or (same_sizes and shared["kept"].sum() > 2):
+        return False
+    if repeated or same_sizes:
+        time = rows[roles.time].iloc[np.argmax(moment == shared.index[0])]
+        raise MorrowError(
+            f"The model has rows for {time} already, and it is unclear whether the new ones add to them or "
+            "replace them. Give all the rows of that time together."
+        )
+    return True
 
 
 def _restate_old_periods(

@@ -313,8 +313,13 @@ def _beyond_the_rest(marks: list[float], values: np.ndarray) -> list[float]:
     return [mark for mark in marks if mark in values and not (len(rest) and rest.min() < mark < rest.max())]
 
 
+def may_hold_sentinel(values: np.ndarray) -> bool:
+    """Whether the least or the greatest of `values` is spelt like an unmistakable sentinel."""
+    return any(_is_spelt(extreme, _UNMISTAKABLE) for extreme in _extremes(values))
+
+
 def _unmistakable(values: np.ndarray) -> list[float]:
-    if not any(_is_spelt(extreme, _UNMISTAKABLE) for extreme in _extremes(values)):
+    if not may_hold_sentinel(values):
         return []
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     ends = {*distinct[:3].tolist(), *distinct[-3:].tolist()}

@@ -19,6 +19,7 @@ from morrow._core.options import ReadOptions
 from morrow._core.panel import Schema
 from morrow._io.columns import add_once, find_categories, labels
 from morrow._io.parquet import Files
+from morrow._io.sentinels import find_sentinels, mask_sentinels, sample_extremes
 from morrow._io.table_panel import roles_schema
 from morrow._tables import Roles, Rows, Table, read_rows, read_table
 from morrow._tables.timing import report_untimed, row_times, timed
@@ -104,6 +105,7 @@ class Reading:
         self.files, self.roles, self.options, self.times, self.texts = files, roles, options, times, texts
         self.series = Numbering(roles.ids, files.schema)
         self.values = [*roles.targets, *roles.known, *roles.past, *roles.static]
+        self.sentinels: dict[str, list[float]] = {}
 
     def parsed(self, cells: pa.Table, names: Sequence[str], notes: list[Note]) -> dict[str, pd.Series]:
         """The columns `names` as the table reader gives them."""
@@ -119,8 +121,9 @@ class Reading:
     def _numbers(self, frame: pd.DataFrame, notes: list[Note]) -> pd.DataFrame:
         """Read as one series whose time is the row's number, which leaves only the rules for cells."""
         time, given = self.roles.time, self.options
+        frame = mask_sentinels(frame, self.sentinels)
         options = ReadOptions(
-            time=time, id=(), target=tuple(frame), na_values=given.na_values, decimal=given.decimal
+            time=time, id=(), target=tuple(frame), na_values=given.na_values or (), decimal=given.decimal
         )
         read: Table | Rows
         try:
@@ -204,6 +207,11 @@ class Survey:
 def survey(reading: Reading, calendar: Calendar | None, notes: list[Note]) -> Survey:
     options, roles, seen = reading.options, reading.roles, _Seen(reading)
     judged = roles.targets if options.aggregate or options.missing == "zero" or roles.known else ()
+    if options.na_values is None:
+        files = reading.files
+        numbers = [name for name in reading.values if name not in reading.texts]
+        samples = (sample_extremes(files.frame([batch])) for batch in files.batches(numbers))
+        reading.sentinels = find_sentinels(samples, notes)
     read = 0
     for batch in reading.files.batches([*reading.times.used, *roles.ids, *judged, *reading.texts]):
         read += len(batch)
