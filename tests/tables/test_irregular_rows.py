@@ -92,8 +92,9 @@ def test_a_date_far_from_the_rest_is_named_and_left_out(read_text, stray, freq, 
 
 
 @pytest.mark.parametrize(("first", "step"), [(45292, 1), (1704067200, 86400), (20240101, 1)])
-def test_zero_among_dates_that_are_numbers_is_no_date(read, first, step):
-    table = read(pd.DataFrame({"date": [0, *(first + step * np.arange(30))], "y": 1.5}))
+@pytest.mark.parametrize("placeholder", [0, -1, 99991231])
+def test_a_placeholder_among_dates_that_are_numbers_is_no_date(read, first, step, placeholder):
+    table = read(pd.DataFrame({"date": [placeholder, *(first + step * np.arange(30))], "y": 1.5}))
     assert list(table.times) == list(pd.date_range("2024-01-01", periods=30))
 
 

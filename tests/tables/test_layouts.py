@@ -229,6 +229,7 @@ def test_a_bank_statement(read_text):
         (CLEAN.replace("01-15", "01-41"), "2024-01-41"),
         (CLEAN.replace("2024-01-14", "Sunday"), "sunday"),
         (CLEAN.replace("2024-01-15", "\nNote,closed\n2024-01-15"), "note"),
+        (f"Shop A\n{CLEAN}\nShop B\n{CLEAN.replace('-01-', '-02-')}", "below 'Shop B'.*another series"),
         (CLEAN + "date,returns\n2024-01-16,9\n2024-01-17,8\n", "second table begins at 'date . returns'"),
         ("date,y,flag\n2024-01-13,7,ok\n2024-01-14,1,200,ok\n", "more cells than the header"),
         ("YYYYMM,y\n202311,1\n202312,2\n202313,3\n202401,4\n", "'2023-13' is not a date"),

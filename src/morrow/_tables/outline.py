@@ -29,6 +29,7 @@ _YEAR = re.compile(r"(1[6-9]|2[01])\d\d( .*)?")
 _UNIT = re.compile(
     r"[(\[].*[)\]]|.*[°%€$].*|.*/[a-z]\d?|(?i:y{2,4}\W.*|.*\Wy{2,4}|utc|units?)|\d+[sdn]|deg.*|k?[mg]m?|[kMG]Wh?"
 )
+_PAGE = frozenset({"page", "seite", "pagina", "continued", *words.MONTH_NUMBERS}) | words.CALENDAR_PART
 _FOOTER_ROWS = 500
 _ANY_PADDING = 5_000_000
 MAX_COLUMNS = 50_000
@@ -86,6 +87,7 @@ class Outline:
 
     Where rows are `undated`, their position is their time, so an empty one counts. `sentinels` are the
     numbers that the lines above the data declare to mean "missing". In a `whole` table, no row is a footer.
+    `titles` are the cells above the header.
     """
 
     header: Row
@@ -95,6 +97,7 @@ class Outline:
     undated: bool
     sentinels: tuple[float, ...]
     whole: bool = False
+    titles: frozenset[str] = frozenset()
 
 
 def find_outline(rows: Sequence[Row], options: ReadOptions, notes: list[Note]) -> Outline:
@@ -130,7 +133,8 @@ def find_outline(rows: Sequence[Row], options: ReadOptions, notes: list[Note]) -
             Note(f"Line {line + 1} names the columns; the data start on line {start + 1}.", "header")
         )
     others = [rows[at] for at in above if at != line and at < start and abs(at - line) <= 2]
-    return Outline(_completed(rows[line], others, key), start, key, anchor, undated, sentinels)
+    titles = frozenset(cell for row in rows[:line] for cell in row if cell)
+    return Outline(_completed(rows[line], others, key), start, key, anchor, undated, sentinels, titles=titles)
 
 
 def _is_title(row: Row, width: int) -> bool:
@@ -404,6 +408,11 @@ def _second_table(cells: pa.Table, odd: np.ndarray, outline: Outline, notes: lis
                 )
             notes.append(Note(f"A second table begins at {names!r}, and is left out.", warning=True))
             return at
+        if above and values and filled(above) == 1 and _is_new_title(above, rows[at], outline):
+            raise MorrowError(
+                f"The header is repeated below {' '.join(above).strip()[:60]!r}, so the rows from there on "
+                "may be another series. Give each row its series in a column, or remove that title."
+            )
     return None
 
 
@@ -424,6 +433,16 @@ def _begins_table(names: Row, titled: bool, values: Row, first: Row, outline: Ou
         return True
     return names[0] == outline.header[0] != "" or any(
         words.mentions(name, words.TIME) for name in names[keys]
+    )
+
+
+def _is_new_title(title: Row, names: Row, outline: Outline) -> bool:
+    """Whether a titled table begins again under a title that is not of a new page or period."""
+    text = next(filter(None, title))
+    is_page = text in outline.titles or words.mentions(text, _PAGE) or re.search(r"(19|20)\d\d", text)
+    is_repeat = filled(names) > 1 and bool(outline.header) and _repeats_header(names, outline)
+    return (
+        bool(outline.titles) and is_repeat and kind(text) is Kind.TEXT and not (is_page or is_comment(title))
     )
 
 

@@ -19,8 +19,8 @@ def find_stray_times(times: pd.Index, notes: list[Note]) -> np.ndarray:
     instants = times.asi8
     if int(instants.max()) - int(instants.min()) <= _YEAR * day:
         return strays
-    years = instants // (_YEAR // 2 * day)
-    if np.bincount(years - years.min()).all():  # the usual case, known without sorting
+    halves = instants // (_YEAR // 2 * day)
+    if np.bincount(halves - halves.min()).all():  # every half year has a row, as is usual
         return strays
     distinct = np.sort(pd.unique(instants))
     first, last = _find_main_run(distinct / day)
@@ -29,7 +29,9 @@ def find_stray_times(times: pd.Index, notes: list[Note]) -> np.ndarray:
         return strays
     dates = listed([str(time).removesuffix(" 00:00:00") for time in times[strays].unique().sort_values()])
     text = f"{strays.sum():,} row(s) are dated years from all the others ({dates})"
-    if strays.sum() > max(_FEW, 0.05 * len(times)) or len(distinct) - 1 - last > _FEW:
+    # Rows that crowd onto one placeholder are missing from the other times' sums.
+    share = (first + len(distinct) - 1 - last) / len(distinct)
+    if strays.sum() > max(_FEW, max(0.05, 2 * share) * len(times)) or len(distinct) - 1 - last > _FEW:
         raise MorrowError(f"{text}. Correct those dates, or remove the rows on one side of the gap.")
     notes.append(Note(f"{text}, and are left out.", warning=True))
     return strays

@@ -61,9 +61,15 @@ def read_times(column: pd.Series, options: ReadOptions, notes: list[Note]) -> pd
     numbers = None if _is_month_dot_year(column) else bare_numbers(column)
     if numbers is None:
         return read_stamps(column, options, notes)
-    if numbers.min() == 0 and numbers[numbers != 0].min() >= 10_000:  # no date, written as 0
-        numbers = numbers.mask(numbers == 0)
     if (times := _dates_in(numbers, options, notes)) is not None:
+        return times
+    placeholders = _find_placeholders(numbers)
+    if (
+        placeholders
+        and (times := _dates_in(numbers.mask(numbers.isin(placeholders)), options, notes)) is not None
+    ):
+        spelt = " and ".join(f"{number:.0f}" for number in placeholders)
+        notes.append(Note(f"In {column.name!r}, {spelt} is taken for no date.", warning=True))
         return times
     if numbers.isna().all() or (numbers.dropna() % 1 != 0).any() or numbers.abs().max() > 2**53:
         raise MorrowError(
@@ -74,6 +80,15 @@ def read_times(column: pd.Series, options: ReadOptions, notes: list[Note]) -> pd
     if mentions(str(column.name), _NO_COUNT) and 1e5 < numbers.max() < 1e8:
         return packed_dates(numbers, options, notes)
     return numbers
+
+
+def _find_placeholders(numbers: pd.Series) -> list[float]:
+    """The least and the greatest number, such as 0 and 99991231, if they lie far from all the others."""
+    distinct = np.sort(numbers.dropna().unique()).astype(float)
+    if len(distinct) < 6:
+        return []
+    is_far = np.diff(distinct)[[0, -1]] > 2 * (distinct[-2] - distinct[1])
+    return distinct[[0, -1]][is_far].tolist()
 
 
 def _dates_in(numbers: pd.Series, options: ReadOptions, notes: list[Note]) -> pd.Series | None:

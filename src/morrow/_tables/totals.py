@@ -7,6 +7,7 @@ import pandas as pd
 
 from morrow._core.messages import MorrowError, Note
 from morrow._tables import words
+from morrow._tables.columns import is_called_id
 from morrow._tables.roles import Roles
 from morrow._tables.tidy import Keyed
 
@@ -71,26 +72,29 @@ def find_totals(values: np.ndarray, labels: pd.DataFrame, groupings: Sequence[np
 
 def drop_total_rows(rows: Keyed, roles: Roles, notes: list[Note]) -> Keyed:
     """`rows` without the totals that merging would add to their own parts."""
-    texts = [
-        name for name, column in rows.frame.items() if column.dtype.kind == "O" and name not in roles.ids
-    ]
-    if not (texts := texts[:_MOST_LABELS]):
+    heads = rows.bounds[:-1]
+    free = [name for name in rows.frame if name not in (*roles.ids, *roles.targets)]
+    labels = pd.DataFrame(index=rows.frame.index)
+    for name in [name for name in free if rows.frame[name].dtype.kind == "O" or is_called_id(name)][
+        :_MOST_LABELS
+    ]:
+        codes, distinct = pd.factorize(rows.frame[name])
+        if _varies(codes, heads).any():
+            labels[name] = pd.Categorical.from_codes(codes, pd.Index(distinct, dtype=object), validate=False)
+    if labels.empty:
         return rows
-    labels = rows.frame[texts]
     amounts = rows.frame[roles.targets[0]].fillna(0).to_numpy(float)
     times = rows.times.tz_localize(None).floor("D") if rows.times.dtype.kind == "M" else rows.times
     days = pd.factorize(times, sort=True)[0]
     dropped = _find_named_totals(amounts, labels, rows.series, days)
     recent = days - max(0, days.max() + 1 - JUDGED_STEPS)
-    heads = rows.bounds[:-1]
-    for name in texts:
-        codes, distinct = pd.factorize(labels[name], use_na_sentinel=False)
-        varies = np.minimum.reduceat(codes, heads) < np.maximum.reduceat(codes, heads)
-        if 2 < len(distinct) <= _MOST_SERIES and varies.any():
-            judged = (recent >= 0) & ~dropped & varies[rows.series]
-            places = codes[judged] * JUDGED_STEPS + recent[judged]
-            sums = np.bincount(places, amounts[judged], len(distinct) * JUDGED_STEPS)
-            sums = sums.reshape(len(distinct), -1)[:, : recent.max() + 1]
+    for _, column in labels.items():
+        distinct = ["", *column.cat.categories]
+        if 3 < len(distinct) <= _MOST_SERIES:
+            codes = column.cat.codes.to_numpy(np.int64) + 1
+            judged = np.flatnonzero((recent >= 0) & ~dropped & _varies(codes, heads)[rows.series])
+            sums = np.zeros((len(distinct), recent.max() + 1))
+            np.add.at(sums, (codes[judged], recent[judged]), amounts[judged])
             dropped |= find_totals(sums, pd.DataFrame(distinct), [np.zeros(len(distinct), int)])[codes]
     dropped &= ~np.logical_and.reduceat(dropped, heads)[rows.series]  # such a series is a total of its own
     if not dropped.any():
@@ -100,15 +104,21 @@ def drop_total_rows(rows: Keyed, roles: Roles, notes: list[Note]) -> Keyed:
     return rows.take(np.flatnonzero(~dropped))
 
 
+def _varies(codes: np.ndarray, heads: np.ndarray) -> np.ndarray:
+    """[series]: whether the `codes` [rows] differ within each. `heads` are their first rows."""
+    return np.minimum.reduceat(codes, heads) < np.maximum.reduceat(codes, heads)
+
+
 def _find_named_totals(
     amounts: np.ndarray, labels: pd.DataFrame, series: np.ndarray, days: np.ndarray
 ) -> np.ndarray:
     """[rows]: those called totals or unlabelled, if they add up to the others or to a multiple."""
     for pattern in (f"{_SAYS_TOTAL}|^$", _SAYS_TOTAL, _ONLY_TOTAL):
         named = _match_labels(labels, pattern)
+        if not named.any():
+            break
         # Other rows add up by chance where they are many, or all alike.
-        is_doubtful = 2 * named.sum() >= len(named) or len(pd.unique(amounts[named])) < 2
-        if not named.any() or (is_doubtful and pattern is not _ONLY_TOTAL):
+        if pattern is not _ONLY_TOTAL and (2 * named.sum() >= len(named) or np.ptp(amounts[named]) == 0):
             continue
         split = pd.DataFrame({"totals": amounts * named, "parts": amounts * ~named})
         daily = split.groupby([series, days]).sum()
