@@ -74,6 +74,27 @@ def test_pieces_in_any_order_give_the_panel_of_the_whole(options, tmp_path):
     assert_same(load(saved(frame, tmp_path), ReadOptions(**options)), load(frame, ReadOptions(**options)))
 
 
+def test_flags_totals_and_stray_dates_in_pieces(tmp_path):
+    frame = table()
+    marked = frame.assign(
+        promo=np.where(frame.price > 6, 1, np.nan), fair=np.where(frame.price < 3, "x", None)
+    )
+    options = ReadOptions(**ROLES, known=["promo", "fair"])
+    assert_same(load(saved(marked, tmp_path), options), load(marked, options))
+
+    sums = frame.groupby("date", as_index=False)["price"].sum()
+    both = pd.concat([frame[["store", "date", "price"]], sums.assign(store="Total")])
+    for part in tmp_path.iterdir():
+        part.unlink()
+    both.sort_values("date").to_parquet(tmp_path / "all.parquet")
+    summed = load(tmp_path, ReadOptions(id=[], aggregate="sum"))
+    assert summed.panel.targets.ravel().tolist() == sums["price"].tolist()
+
+    (tmp_path / "all.parquet").unlink()
+    with pytest.raises(MorrowError, match="1970-01-01"):
+        load(saved(table(DAYS.insert(0, pd.Timestamp("1970"))), tmp_path), ReadOptions(**ROLES))
+
+
 @pytest.mark.parametrize(
     "times",
     [

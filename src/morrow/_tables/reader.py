@@ -153,14 +153,17 @@ def _table(
         lattice=lattice,
     )
     _check_values(parsed, roles, raw.is_piece, notes)
-    across = [name for name in frame if name not in found.columns] if len(rows.frame) > len(frame) else []
+    is_across = len(rows.frame) > len(frame)  # time ran across the header
+    across = [name for name in frame if name not in found.columns] if is_across else []
     _check_merged(raw.merged, [*roles.targets, *(name for name in across if not is_called(name, YEAR))])
     if options.id is None and not (raw.ids or lattice):
         check_splices(rows, roles, free, notes)
     rows, roles = _with_flags(rows, roles, free, fitted, notes)
     if options.aggregate:
-        rows = drop_total_rows(rows, roles, notes)
-    if len(rows.frame) > len(frame):  # time ran across the header
+        parts = drop_total_rows(rows, roles, notes)
+        roles = replace(roles, has_totals=parts is not rows)
+        rows = parts
+    if is_across:
         rows = _without_padding(rows, roles, len(frame), notes)
     if options.aggregate is None:
         rows = tidy.without_repeats(rows, roles, lambda: search().likeliest(), notes)

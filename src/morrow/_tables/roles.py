@@ -21,7 +21,7 @@ _MEMO = "morrow"
 class Roles:
     """`lattice` names latitude and longitude where they, and nothing else, tell the series apart.
 
-    `flags` are the covariates that hold only 0 and 1.
+    `flags` are the covariates that hold only 0 and 1. `has_totals` if rows of totals were left out.
     """
 
     time: str
@@ -32,6 +32,7 @@ class Roles:
     static: tuple[str, ...] = ()
     lattice: tuple[str, str] | None = None
     flags: tuple[str, ...] = ()
+    has_totals: bool = False
 
 
 def named(options: ReadOptions) -> list[str]:

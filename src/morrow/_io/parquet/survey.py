@@ -17,11 +17,13 @@ from morrow._core.calendar.scope import Scope
 from morrow._core.messages import MorrowError, Note
 from morrow._core.options import ReadOptions
 from morrow._core.panel import Schema
-from morrow._io.columns import add_once, find_categories, labels
+from morrow._io.columns import Categories, add_once, find_categories, labels
 from morrow._io.parquet import Files
 from morrow._io.sentinels import find_sentinels, mask_sentinels, sample_extremes
 from morrow._io.table_panel import roles_schema
 from morrow._tables import Roles, Rows, Table, read_rows, read_table
+from morrow._tables.flags import fill_flags
+from morrow._tables.strays import find_stray_times
 from morrow._tables.timing import report_untimed, row_times, timed
 
 PIECE_CELLS = 2 << 20
@@ -100,7 +102,7 @@ class Reading:
     """How the table reader understood a sample of the rows, which is how all of them are read."""
 
     def __init__(
-        self, files: Files, roles: Roles, options: ReadOptions, times: TimeReader, texts: list[str]
+        self, files: Files, roles: Roles, options: ReadOptions, times: TimeReader, texts: Categories
     ) -> None:
         self.files, self.roles, self.options, self.times, self.texts = files, roles, options, times, texts
         self.series = Numbering(roles.ids, files.schema)
@@ -115,7 +117,7 @@ class Reading:
         numbers = [name for name in names if name not in columns]
         filled = [name for name in numbers if cells[name].null_count < len(cells)]
         for group in filter(None, (filled, sorted(set(numbers) - set(filled)))):
-            columns |= dict(self._numbers(frame[group], notes).items())
+            columns |= dict(fill_flags(self._numbers(frame[group], notes), self.roles.flags, []).items())
         return {name: columns[name] for name in names}
 
     def _numbers(self, frame: pd.DataFrame, notes: list[Note]) -> pd.DataFrame:
@@ -165,11 +167,13 @@ def read_sample(
     anything = Calendar(Fixed(1), Clock.of(pd.Index(found.times)))
     zone = options.timezone if anything.clock.zone else None
     table = read_table(sample, replace(options, missing="mask", timezone=zone), calendar=anything)
+    if table.roles.has_totals:  # they are known only beside their parts
+        return None
     times, roles = TimeReader(files, used, found.options, counted), table.roles
     for note in [*(note for note in table.notes if note.option in ("time", "id", "target")), *times.notes]:
         add_once(notes, note)
     texts = find_categories(table.frame, (*roles.known, *roles.past, *roles.static))
-    return Reading(files, roles, found.options, times, list(texts))
+    return Reading(files, roles, found.options, times, texts)
 
 
 @dataclass(frozen=True)
@@ -217,6 +221,9 @@ def survey(reading: Reading, calendar: Calendar | None, notes: list[Note]) -> Su
         read += len(batch)
         seen.add(read, *reading.times.of(batch), judged)
     report_untimed(reading.times.untimed, reading.files.rows, reading.times.used, notes)
+    distinct = seen.times(seen.latest)
+    for stray in distinct[find_stray_times(distinct, [])][:1]:
+        raise MorrowError(f"The date {stray} lies years from all the others. Correct it, or remove its rows.")
 
     if calendar is None:
         series, instants = np.concatenate(seen.sampled, axis=1)
@@ -228,9 +235,7 @@ def survey(reading: Reading, calendar: Calendar | None, notes: list[Note]) -> Su
     valued, present = np.full(instants.shape, -_NEVER), np.abs(instants) != _NEVER
     valued[present] = calendar.floor(seen.times(instants[present]))
     scope = seen.scope(calendar) if options.aggregate or options.missing == "zero" else Scope()
-    schema = roles_schema(
-        roles, {name: tuple(sorted(texts - {""})) for name, texts in seen.categories.items()}
-    )
+    schema = roles_schema(roles, {name: tuple(sorted(texts)) for name, texts in seen.categories.items()})
     cuts = seen.cuts(calendar, valued[1].max(axis=1) if judged else None)
     complete_at = np.maximum.reduceat(seen.complete_at[: len(reading.series)], cuts[0])
     return Survey(schema, calendar, scope, valued, cuts, complete_at)
@@ -244,7 +249,9 @@ class _Seen:
         self.sizes, self.complete_at = np.zeros(0, np.int64), np.zeros(0, np.int64)
         self.filled = np.zeros(0, np.int64)  # how many of each series' rows have a value
         self.valued = np.zeros((2, 0, len(reading.roles.targets)), np.int64)
-        self.categories: dict[str, set[str]] = {name: set() for name in reading.texts}
+        self.categories: dict[str, set[str]] = {
+            name: {""} & set(texts) for name, texts in reading.texts.items()
+        }
         self.sampled = [np.zeros((2, 0), np.int64)]  # the series and times of the first few series
         self.marks = [np.zeros((2, 0), np.int64)]  # and those of random rows, at which a long series is cut
         self.latest = self.latest_valued = self.spread = np.zeros(0, np.int64)
@@ -268,7 +275,7 @@ class _Seen:
             self.reading.parsed(batch, [*judged, *self.categories], []) if judged or self.categories else {}
         )
         for name, texts in self.categories.items():
-            texts.update(labels(columns[name])[1])
+            texts.update(filter(None, labels(columns[name])[1]))
         observed = np.zeros(len(batch), bool)
         for target, name in enumerate(judged):
             observed |= (filled := columns[name].notna().to_numpy())
