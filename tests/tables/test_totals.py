@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 import morrow
+from morrow._core.options import ReadOptions
+from morrow._io.source import load
 
 pytestmark = pytest.mark.filterwarnings("ignore::morrow.MorrowWarning")
 
@@ -73,6 +75,21 @@ def test_a_part_that_is_called_total_is_counted(read, name):
 def test_series_of_one_shape_are_no_totals_of_each_other(shape):
     table = pd.concat(pd.DataFrame({"shop": f"s{k}", "day": DAYS, "y": 10 * k * shape}) for k in (1, 2, 3))
     assert grand_total(morrow.forecast(table, 1, hierarchy="shop", **QUICK)) == pytest.approx(60 * shape[-1])
+
+
+@pytest.mark.parametrize("rate", [0.03, 0.3, 2])
+def test_slow_sellers_are_no_totals_of_each_other(read, rate):
+    names = ["All-purpose flour", "Paste Total", "", *(f"item {at}" for at in range(297))]
+    counts = np.random.default_rng(0).poisson(rate * np.linspace(3, 0.3, 300), (40, 300))
+    table = (
+        pd.DataFrame(counts, DAYS, names)
+        .rename_axis(index="day", columns="item")
+        .stack()
+        .reset_index(name="y")
+    )
+    assert read(table, id=[], aggregate="sum").frame["y"].tolist() == counts.sum(axis=1).tolist()
+    table["shelf"] = np.resize(np.arange(300) // 3, len(table))
+    assert load(table, ReadOptions(id="item"), hierarchy=["shelf/item"]).panel.items == 300
 
 
 @pytest.mark.parametrize("options", [{"hierarchy": "shop", "id": "shop"}, {"aggregate": "sum", "id": []}])

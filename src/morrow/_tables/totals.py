@@ -12,7 +12,9 @@ from morrow._tables.roles import Roles
 from morrow._tables.tidy import Keyed
 
 JUDGED_STEPS = 120  # the latest ones
-_FEWEST_STEPS = 6  # with fewer, a series can equal a sum by chance
+_CHANCE_BITS = 36  # a match that holds less information than this may be chance
+_NAMED_BITS = 10  # the same, for a series that is named like a total
+_MOST_LINES = 100  # of a budget or the like. Among more, "Total" is as likely part of a product's name
 _MOST_SERIES = 1000  # up to here, a total may be of any of the others, and not only of a whole group
 _LARGEST_TRIED = 10
 _MOST_LABELS = 12
@@ -29,16 +31,20 @@ def find_totals(values: np.ndarray, labels: pd.DataFrame, groupings: Sequence[np
     """
     from scipy.optimize import nnls
     from scipy.spatial import KDTree
+    from scipy.special import comb
 
     filled = np.nan_to_num(values)
     certain = _match_labels(labels, _ONLY_TOTAL)
     named = _match_labels(labels, _SAYS_TOTAL)
+    subtotal = named & _match_labels(labels, "total|gesamt|summe")
     hinted = named | _match_labels(labels, "^$")
     totals = np.zeros(len(values), bool)
 
-    def check(series: int | np.integer, parts: np.ndarray) -> None:
+    def check(series: int | np.integer, parts: np.ndarray, choices: float = 0) -> None:
+        """Mark `series` if it sums `parts`, which were picked from 2 ** `choices` sets."""
         parts = parts[(parts != series) & ~totals[parts]]
-        totals[series] |= _is_sum(values[series], filled[parts], hinted[series], certain[series])
+        needed = 0 if certain[series] else 2 * choices + (_NAMED_BITS if named[series] else _CHANCE_BITS)
+        totals[series] |= _is_sum(values[series], filled[parts], hinted[series], needed)
 
     for group in groupings:
         members = pd.Series(group).groupby(group).indices
@@ -46,7 +52,7 @@ def find_totals(values: np.ndarray, labels: pd.DataFrame, groupings: Sequence[np
             sums = _sum_groups(filled * ~(hinted | totals)[:, None], group)
             suspects = np.flatnonzero(hinted & ~totals)
             for series, nearest in zip(suspects, KDTree(sums).query(filled[suspects])[1], strict=True):
-                check(series, members[nearest][~hinted[members[nearest]]])
+                check(series, members[nearest][~hinted[members[nearest]]], np.log2(len(sums)))
         sums = _sum_groups(filled * ~totals[:, None], group)[group]
         whole = np.sum(sums, axis=1, where=~np.isnan(values))
         for series in np.flatnonzero(np.isclose(2 * filled.sum(axis=1), whole, rtol=0.1) & (whole != 0)):
@@ -62,10 +68,12 @@ def find_totals(values: np.ndarray, labels: pd.DataFrame, groupings: Sequence[np
         is_mixture = False
         if 0 < len(others) <= _MOST_SERIES:
             weights, error = nnls(filled[others][:, seen].T, own, maxiter=50 * len(values))
-            check(series, others[weights > 0.5])
-            is_mixture = len(own) >= _FEWEST_STEPS and error < 1e-3 * np.linalg.norm(own - own.mean())
+            parts = others[weights > 0.5]
+            check(series, parts, np.log2(comb(len(others), len(parts))))
+            fits = len(own) > 5 and error < 1e-3 * np.linalg.norm(own - own.mean())
+            is_mixture = fits and len(others) <= _MOST_LINES and sizes[series] > np.median(sizes)
         is_large = own.sum() >= 0.8 * filled[~named & ~totals][:, seen].sum() > 0
-        if not totals[series] and ((certain[series] and is_large) or (named[series] and is_mixture)):
+        if not totals[series] and ((certain[series] and is_large) or (subtotal[series] and is_mixture)):
             raise _unclear_total(" ".join(map(str, labels.iloc[series])))
     return totals
 
@@ -128,7 +136,8 @@ def _find_named_totals(
         daily = daily[has_both]
         overall = daily["totals"].sum() / daily["parts"].sum()
         ratios = (daily["totals"] / daily["parts"])[daily["totals"] != 0]
-        if _is_multiple(overall, 1e-4) or _is_multiple(ratios, 1e-2).mean() >= 0.8:
+        is_precise = pattern is _ONLY_TOTAL or daily["totals"].abs().sum() > 1000 or (amounts % 1).any()
+        if (is_precise and _is_multiple(overall, 1e-4)) or _is_multiple(ratios, 1e-2).mean() >= 0.8:
             return named
         if pattern is _ONLY_TOTAL and overall >= 0.8:
             raise _unclear_total(" ".join(labels[named].iloc[0].dropna().astype(str)))
@@ -139,26 +148,31 @@ def _is_multiple(ratios: np.ndarray, tolerance: float) -> np.ndarray:
     return np.isclose(ratios, np.clip(np.round(ratios), 1, 4), rtol=tolerance, atol=0)
 
 
-def _is_sum(values: np.ndarray, parts: np.ndarray, hinted: bool, certain: bool) -> bool:
-    """Whether `values` [steps] are the sum of `parts` [series, steps], but for rounding and a few steps."""
+def _is_sum(values: np.ndarray, parts: np.ndarray, hinted: bool, needed: float) -> bool:
+    """Whether `values` [steps] are the sum of `parts` [series, steps], but for rounding and a few steps.
+
+    The match must hold the `needed` bits of information. Where none are needed, their mean matches too.
+    """
     judged = ~np.isnan(values) & ((values != 0) | parts.any(axis=0))
     values = values[judged]
     parts = parts[:, judged]
-    if not len(parts) or np.count_nonzero(values) < (1 if certain else _FEWEST_STEPS):
+    if not len(parts) or not values.any():
         return False
-    digits = next((digits for digits in range(6) if np.array_equal(values.round(digits), values)), 6)
-    tolerance = max(1e-3 * np.abs(values).mean(), 0.5 * 10.0**-digits * len(parts) ** 0.5)
+    size = np.abs(values).mean()
+    unit = 10.0 ** -next((digits for digits in range(6) if np.array_equal(values.round(digits), values)), 6)
+    tolerance = np.clip(0.5 * unit * len(parts) ** 0.5, 1e-3 * size, 0.05 * size)
 
     def distance(other: np.ndarray) -> float:
         return float(np.quantile(np.abs(values - other), 0.8))
 
     error = distance(parts.sum(axis=0))
-    if certain:
-        return min(error, distance(parts.mean(axis=0))) <= tolerance
-    # Series of one shape, such as 10, 20 and 30 throughout, add up by chance.
+    if not needed:
+        return bool(min(error, distance(parts.mean(axis=0))) <= tolerance)
+    # Series of one shape, such as 10, 20 and 30 throughout, add up by chance; and so do rare sales.
     largest = parts[np.abs(parts).sum(axis=1).argmax()]
-    scaled = largest * np.abs(values).sum() / (np.abs(largest).sum() or 1)
-    return error <= tolerance and (hinted or 4 * error + 1e-6 * np.abs(values).mean() < distance(scaled))
+    spread = size if hinted else distance(largest * size / (np.abs(largest).mean() or 1))
+    bits = len(values) * np.log2(1 + spread / max(2 * error, unit, 1e-5 * size))
+    return bool(error <= tolerance and 4 * error < spread and bits > needed)
 
 
 def _match_labels(labels: pd.DataFrame, pattern: str) -> np.ndarray:
