@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -177,3 +179,26 @@ def test_a_file_continues_an_id_whose_padding_it_lost(sales, tmp_path):
     assert_same(model, model.update(tmp_path / "new.csv"), padded)
     model.forecast(output=tmp_path / "forecast.csv")
     assert morrow.score(tmp_path / "forecast.csv", padded).scores["points"][0] == 9
+
+
+@pytest.mark.parametrize(
+    "form", [lambda grid: grid, lambda grid: grid.to_dataframe().reset_index()], ids=["grid", "rows"]
+)
+def test_a_grid_of_sums_takes_only_whole_periods(form):
+    city = morrow.example("city").isel(lat=[0, 1, 2], lon=[0, 1, 2])
+    model = morrow.fit(
+        form(city.isel(time=slice(245))), 1, freq="D", aggregate="sum", model="naive", progress=False
+    )
+    for frames in (slice(240, 241), slice(245, 290)):
+        with pytest.raises(MorrowError, match="part of the period of 2025-06-12"):
+            model.update(form(city.isel(time=frames)))
+    forecast = model.update(form(city.isel(time=slice(240, 270)))).forecast()
+    np.testing.assert_allclose(forecast["trips_mean"][0], city["trips"][240:264].sum("time"))
+
+
+def test_standard_input_serves_a_model_that_fills_zeros(sales, monkeypatch):
+    sparse = sales[sales.index % 3 > 0]
+    model = morrow.fit(sparse[sparse["date"] < CUT], 7, target="sales", missing="zero", **QUICK)
+    text = sparse[sparse["date"] >= CUT].to_csv(index=False)
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+    assert_same(model, model.update("-"), sparse)

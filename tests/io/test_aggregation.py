@@ -56,6 +56,12 @@ def test_a_busy_feed_that_falls_silent_is_unknown(dated):
     assert sums(frame, "D", missing="zero")["a"]["2024-02-07"] == 0
 
 
+def test_a_season_that_is_closed_every_year_is_zero():
+    frame = receipts(10, days=1000)
+    daily = sums(frame[frame.time.dt.month.between(5, 9)], "D")["a"]
+    assert daily[~daily.index.month.isin(range(5, 10))].eq(0).all()
+
+
 def test_a_shop_whose_rows_are_late_has_not_closed():
     daily = sums(pd.concat([receipts(50), receipts(50, "late", days=67, seed=1)]), "D")
     assert daily["late"].isna().tolist() == [False] * 67 + [True] * 3
@@ -205,3 +211,10 @@ def test_a_row_of_totals_in_an_update_is_not_counted():
     model = morrow.fit(frame[frame.time < "2024-03-04"], 1, **WEEKLY)
     new = pd.concat([frame, readings(70).assign(till="Total", y=2.0)]).query("time >= '2024-03-04'")
     assert history_of(model.update(new, progress=False)).tolist() == [14] * 10
+
+
+def test_a_gap_in_the_past_part_of_a_total_is_not_zero():
+    model = morrow.fit(readings(50).drop([40, 41, 42]), 14, target="y", model="naive", progress=False)
+    with pytest.warns(morrow.MorrowWarning) as caught:
+        assert model.forecast(total="MS")["mean"].tolist() == pytest.approx([29])
+    assert any("lacks 3 past values" in str(one.message) for one in caught)

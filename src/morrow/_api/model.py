@@ -173,7 +173,7 @@ class FittedModel:
         """A new model whose stored history is extended by the rows of `data`. Nothing is trained.
 
         The rows are read with the model's roles, and may hold new ids. A value that restates a stored one
-        replaces it, with a note. Steps between the stored rows and the new ones are missing values.
+        replaces it, with a note. With `aggregate`, rows add to the periods that the model has partly seen.
         """
         state = updated(self._state, data, options, progress)
         return FittedModel(state, [*self._inputs, *files_of(data)], self._file)

@@ -45,7 +45,9 @@ class ReadOptions:
     known: tuple[str, ...] | None = _option(None, "Covariates that are known in advance, such as promotions.")
     past: tuple[str, ...] | None = _option(None, "Covariates that are observed only up to now.")
     static: tuple[str, ...] | None = _option(None, "Covariates that are constant within each series.")
-    missing: str | None = _option(None, "What an absent row means: mask (unknown; the default) or zero.")
+    missing: str | None = _option(
+        None, "What an absent row means: mask (unknown) or zero. Default: zero only in summed transactions."
+    )
     na_values: tuple[str, ...] | None = _option(None, "Values that stand for 'missing', such as -999.")
     timezone: str | None = _option(None, "The zone of the clock times, such as Europe/Berlin.")
     dayfirst: bool | None = _option(None, "Whether 01/02/2024 is the first of February.")

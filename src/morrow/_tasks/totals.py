@@ -20,6 +20,7 @@ from morrow._core.windows import Windows
 from morrow._engine import Forecaster, Prediction, PredictRequest, predict
 from morrow._engine.calibration import deviation
 from morrow._io.layout import History
+from morrow._io.table_panel import is_real
 from morrow._tasks.paths import KNOTS, Dependence, at_knots, evenly_spread, knot_weights
 
 _DRAWS, _FEWEST_PATHS, _MOST_PATHS = 400_000, 200, 2000
@@ -64,7 +65,8 @@ def totals(
             windows = steps.windows[rows]
             sums = block_sums(steps.forecast[rows], blocks.edges, forecaster, windows)
             if blocks.begun:
-                sums = _with_observed(sums, windows, blocks.begun, notes)
+                step_means = sums.mean[:, 0] / blocks.edges[1]
+                sums = _with_observed(sums, windows, blocks.begun, step_means, notes)
             times = blocks.times[np.tile(np.arange(len(blocks.times)), len(items))]
             imposed = None
             if steps.imposed is not None:
@@ -118,13 +120,26 @@ def _sums_of_paths(
     return Forecast(mean, np.stack(quantiles, axis=1), forecast.levels)
 
 
-def _with_observed(sums: Forecast, windows: Windows, begun: int, notes: list[Note]) -> Forecast:
-    """The first total, with the steps of its period that have already happened."""
+def _with_observed(
+    sums: Forecast, windows: Windows, begun: int, step_means: np.ndarray, notes: list[Note]
+) -> Forecast:
+    """The first total, with the steps of its period that have already happened.
+
+    A gap in a series counts as the mean of the period's forecast steps, `step_means` [windows].
+    """
+    panel = windows.panel
     observed = windows.history(begun)
-    if gaps := int(np.isnan(observed[windows.age() > 0]).sum()):
-        text = f"The first total lacks {gaps} past values of its period, which count as zero."
-        notes.append(Note(f"{text} Give history that holds them, or fill it with impute.", warning=True))
-    so_far, panel = np.nansum(observed, axis=1), windows.panel
+    absent = np.isnan(observed) & is_real(panel.calendar, windows.ticks(begun, 0).ravel()).reshape(
+        observed.shape
+    )
+    gaps = absent & (np.arange(begun, 0, -1) <= windows.age()[:, None])
+    if gaps.any():
+        text = f"The first total lacks {gaps.sum():,} past values of its period, which are estimated."
+        notes.append(Note(text, warning=True))
+    if early := int((absent & ~gaps)[windows.age() > 0].any(axis=1).sum()):
+        text = f"{early:,} series begin within the period of the first total, which counts from there."
+        notes.append(Note(text, warning=True))
+    so_far = np.nansum(np.where(gaps, step_means[:, None], observed), axis=1)
     if (
         panel.rollup and len(windows) == panel.items * panel.channels
     ):  # an aggregate's history has gaps filled

@@ -3,8 +3,10 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from morrow._core.calendar import DAY_SECONDS
+from morrow._core.calendar.periods import Periods
 from morrow._core.messages import MorrowError, Note
 from morrow._core.options import ReadOptions
 from morrow._core.panel import Panel
@@ -14,9 +16,11 @@ from morrow._io.hierarchy import check_hierarchy
 from morrow._io.knowledge import informed_like
 from morrow._io.layout import History
 from morrow._io.merging import Merged, in_order, merged
+from morrow._io.parquet import find_files
 from morrow._io.resuming import resume_periods
-from morrow._io.source import fitted_roles, load_like, whole_table
+from morrow._io.source import load_like
 from morrow._io.table_panel import TableLayout, is_real
+from morrow._tables import read_raw, read_rows
 
 _FEWEST_SILENT_STEPS = 7
 _STRAY_SHARE = 0.1
@@ -67,12 +71,10 @@ def _add_steps(
 ) -> tuple[History, np.ndarray, list[Note]]:
     """The history with rows that each make a whole step; their ticks; and the notes."""
     zeros = options.missing == "zero"
+    if (zeros or options.aggregate) and isinstance(data, str) and data == "-":  # it can be read only once
+        data = read_raw(data, options, [])
     if options.aggregate:
-        _check_several_frames(data, like, options)
-    if zeros and isinstance(data, str) and data == "-":  # it is read twice
-        roles = fitted_roles(data, like, replace(options, missing="mask"))[0]
-        data = whole_table(data, roles, like.calendar).frame
-        options = ReadOptions(missing="zero")
+        _check_first_period(data, like, options)
     # A zero for a row that is absent from the new ones must not replace a stored value.
     new = load_like(data, like, replace(options, missing="mask") if zeros else options)
     both = merged(stored, new)
@@ -84,18 +86,26 @@ def _add_steps(
     return history, np.append(ticks, np.setdiff1d(new.panel.ends[begun] - 1, ticks)), notes
 
 
-def _check_several_frames(data: object, like: Panel, options: ReadOptions) -> None:
-    """A grid keeps no unmerged frames, and a single new one cannot show whether it fills its period."""
+def _check_first_period(data: object, stored: Panel, options: ReadOptions) -> None:
+    """Refuse frames that begin within a period that the model lacks. A grid keeps no unmerged frames."""
     from morrow._io.grids.files import opened
     from morrow._io.grids.reading import clean_dataset
 
     if is_grid(data):
         with opened(data, options) as parts:
             dataset, time = clean_dataset(parts, options, [])
-        if dataset.sizes[time] == 1:
-            raise MorrowError(
-                "This model merges frames into periods. Give all the frames of a period together."
-            )
+        times = dataset.indexes[time]
+    else:
+        rows = read_rows(files.whole() if (files := find_files(data)) else data, options)
+        times = pd.Index(rows.frame[rows.time])
+    calendar = stored.calendar
+    periods = Periods.of(calendar, str(options.aggregate), np.unique(calendar.clock.read(times)))
+    first = calendar.floor(times).min(keepdims=True)
+    if len(periods.readings) == 1 or (first[0] in periods.unfinished and first[0] >= stored.ends[0]):
+        raise MorrowError(
+            f"The new frames fill only a part of the period of {calendar.times(first)[0]}, and a model of a "
+            "grid keeps no unmerged frames. Give all the frames of that period together."
+        )
 
 
 def _with_zeros(stored: History, both: Merged, filled: History) -> History:

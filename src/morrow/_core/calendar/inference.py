@@ -82,7 +82,7 @@ def infer_calendar(
         notes.append(Note(f"{text} The forecast's will not.", "timezone", warning=True))
     if calendar is None:
         raise _irregular(sample)
-    _check_spans(calendar, times, series)
+    _check_spans(calendar, times, series, sample.pooled)
     return calendar, notes
 
 
@@ -109,8 +109,13 @@ def _follows_daylight_saving(sample: _Sample) -> bool:
     return bool(len(shifts) and is_rare and np.isin(shifts, [HOUR, period - HOUR]).all())
 
 
-def _check_spans(calendar: Calendar, times: pd.Index, series: np.ndarray | None) -> None:
-    first, last = calendar.floor(times[[times.argmin(), times.argmax()]])
+def _check_spans(calendar: Calendar, times: pd.Index, series: np.ndarray | None, pooled: np.ndarray) -> None:
+    edges = (
+        pooled[[0, -1]]
+        if len(pooled) < _SAMPLE_ROWS
+        else calendar.clock.read(times[[times.argmin(), times.argmax()]])
+    )
+    first, last = calendar.rule.floor(edges, calendar.clock)
     if int(last) - int(first) < max(_SPARSE_STEPS, len(times)):
         return
     ticks = pd.Series(calendar.floor(times)).groupby(np.zeros(len(times)) if series is None else series)

@@ -15,7 +15,7 @@ from morrow._core.calendar import Calendar
 from morrow._core.calendar.clock import DAY, WEEK
 from morrow._core.calendar.inference import infer_calendar
 from morrow._core.calendar.rules import Fixed
-from morrow._core.calendar.silences import count_usual_rows, find_late_series
+from morrow._core.calendar.silences import count_usual_rows, find_late_series, recurs_yearly
 from morrow._core.messages import MorrowError, Note
 
 _CHANCE = 0.02  # a silence that is less likely than this means that nothing was being recorded
@@ -194,6 +194,9 @@ class Periods:
         dated = self.calendar.dated
         before = np.flatnonzero(np.diff(readings) > self._tolerance * self._length / 2)
         usual = count_usual_rows(readings, readings[before] + 1, readings[before + 1], dated)
+        usual[recurs_yearly(readings, readings[before] + 1, readings[before + 1], usual)] = (
+            0  # a closed season
+        )
         if self._is_steady and self._row_step >= DAY * dated:  # the hours of a day differ too much for this
             usual = usual * self.density
         before = before[usual >= (_FEWEST_LOST_ROWS if self._is_steady else _FEWEST_LOST_EVENTS)]

@@ -11,16 +11,23 @@ from morrow._core.calendar.clock import DAY, WEEK
 _SHIFTS = np.array([-4, -3, -2, -1, 1, 2, 3, 4])
 _FEWEST_CYCLES = 3
 _FEWEST_LATE_ROWS = 5
+_YEAR = 52 * WEEK
+_SHORTEST_SEASON = WEEK
 
 
 def count_usual_rows(readings: np.ndarray, starts: np.ndarray, stops: np.ndarray, dated: bool) -> np.ndarray:
     """[stretches]: a low estimate of how many of the sorted `readings` such a stretch usually holds."""
     lags = _find_lags(stops - starts, readings[-1] - readings[0], dated)[:, None] * _SHIFTS
-    lows = starts[:, None] + lags
-    highs = stops[:, None] + lags
-    counts = np.searchsorted(readings, highs) - np.searchsorted(readings, lows)
-    inside = (lows >= readings[0]) & (highs <= readings[-1] + 1)
+    counts, inside = _count_shifted(readings, starts, stops, lags)
     return np.minimum(_pick_low_count(counts, inside), len(readings))
+
+
+def recurs_yearly(
+    readings: np.ndarray, starts: np.ndarray, stops: np.ndarray, usual: np.ndarray
+) -> np.ndarray:
+    """[stretches]: whether a long one has far fewer than its `usual` rows a year before or after, too."""
+    counts, inside = _count_shifted(readings, starts, stops, np.array([-_YEAR, _YEAR]))
+    return (stops - starts >= _SHORTEST_SEASON) & (inside & (counts <= usual[:, None] / 4)).any(axis=1)
 
 
 def find_late_series(readings: np.ndarray, series: np.ndarray, end: int, dated: bool) -> np.ndarray:
@@ -39,6 +46,16 @@ def find_late_series(readings: np.ndarray, series: np.ndarray, end: int, dated: 
         counts[:, column] = np.bincount(owner, (shifted > lasts[owner]) & (shifted <= end))
     usual = np.minimum(_pick_low_count(counts, lasts[:, None] + lags >= firsts[:, None]), sizes)
     return numbers[usual >= _FEWEST_LATE_ROWS]
+
+
+def _count_shifted(
+    readings: np.ndarray, starts: np.ndarray, stops: np.ndarray, lags: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """[stretches, lags] twice: the readings in each shifted stretch, and whether the data cover it."""
+    lows = starts[:, None] + lags
+    highs = stops[:, None] + lags
+    counts = np.searchsorted(readings, highs) - np.searchsorted(readings, lows)
+    return counts, (lows >= readings[0]) & (highs <= readings[-1] + 1)
 
 
 def _find_lags(lengths: np.ndarray, spans: np.ndarray, dated: bool) -> np.ndarray:
