@@ -95,6 +95,16 @@ def test_formulas_without_results_are_refused_where_they_are_used(read, path, en
     assert read(path, target="units").frame["units"].tolist() == list(range(20))
 
 
+def test_dates_that_are_formulas_without_results_are_refused(read, path):
+    dates = [DAYS[0], *["=A2+1"] * 9]
+    down = pd.DataFrame({"day": dates, "y": 1.5})
+    across = pd.DataFrame([["rent", *range(10)]], columns=["line", *dates])
+    for frame in (down, across):
+        frame.to_excel(path, index=False)
+        with pytest.raises(MorrowError, match="never calculated"):
+            read(path)
+
+
 def test_formulas_with_results_and_uncalculated_totals_are_no_obstacle(read, path):
     with xlsxwriter.Workbook(path) as book:
         sheet = book.add_worksheet()
@@ -132,6 +142,7 @@ def test_a_sheet_for_each_year_with_months_across(read, path):
         ({"North": year_of(2023), "South": year_of(2023)}, "same columns"),
         ({"Actual": year_of(2023), "Budget": year_of(2024)}, "same columns"),
         ({"Shop 1": year_of(2023), "Shop 2": year_of(2023)}, "times in common"),
+        (dict.fromkeys(["2023", "2024"], pd.DataFrame({"week": range(1, 53), "y": 1.5})), "times in common"),
         ({"2023": year_of(2023), "2024": year_of(2024, "revenue")}, "different columns"),
     ],
 )

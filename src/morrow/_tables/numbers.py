@@ -315,7 +315,11 @@ def _beyond_the_rest(marks: list[float], values: np.ndarray) -> list[float]:
 
 def may_hold_sentinel(values: np.ndarray) -> bool:
     """Whether the least or the greatest of `values` is spelt like an unmistakable sentinel."""
-    return any(_is_spelt(extreme, _UNMISTAKABLE) for extreme in _extremes(values))
+    return any(map(_is_suspect, _extremes(values)))
+
+
+def _is_suspect(value: float) -> bool:
+    return _is_spelt(value, _UNMISTAKABLE) or (value <= -99 and _is_spelt(value, _LIKELY))
 
 
 def _unmistakable(values: np.ndarray) -> list[float]:
@@ -323,12 +327,15 @@ def _unmistakable(values: np.ndarray) -> list[float]:
         return []
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     ends = {*distinct[:3].tolist(), *distinct[-3:].tolist()}
-    marks = [value for value in ends if _is_spelt(value, _UNMISTAKABLE)]
+    marks = [value for value in ends if _is_suspect(value)]
     rest = distinct[~np.isin(distinct, marks)].astype(float)
 
     def share(mark: float) -> float:
         """One negative may be a refund, and a large number a record, so these need more of a gap."""
-        return 10 if mark > 0 else 0.1 if np.all(rest >= 0) and counts[distinct == mark] > 1 else 3
+        recurs_below_zero = np.all(rest >= 0) and counts[distinct == mark] > 1
+        if not _is_spelt(mark, _UNMISTAKABLE):  # such as -99 or -200
+            return 3 if recurs_below_zero else np.inf
+        return 10 if mark > 0 else 0.1 if recurs_below_zero else 3
 
     return [mark for mark in marks if _lies_apart(mark, rest, share(mark))]
 

@@ -61,7 +61,7 @@ def read_workbook(content: bytes, options: ReadOptions, notes: list[Note]) -> Ra
         try:
             table = _cut_table(sheet, options, said)
         except MorrowError as error:
-            if _differ_in_period(first.name, sheet.name):
+            if _name_periods(first.name, sheet.name):
                 raise MorrowError(f"In the sheet {sheet.name!r}: {error}") from error
             continue
         if _is_sibling(tables[first.name], table, first.name, sheet.name, options):
@@ -106,7 +106,8 @@ def _choose_sheets(book: CalamineWorkbook, wanted: str | int | None) -> list[_Sh
         return dated[sheet.name] if dated[sheet.name] > 2 else 0, numbers
 
     first = max(sheets, key=merit)
-    return [first, *(sheet for sheet in sheets if sheet is not first and dated[sheet.name])]
+    others = [sheet for sheet in sheets if sheet is not first and merit(sheet) > (0, 0)]
+    return [first, *(sheet for sheet in others if dated[sheet.name] or _name_periods(first.name, sheet.name))]
 
 
 def _dated_values(rows: list[Row]) -> int:
@@ -158,6 +159,8 @@ def _spell(cell: object) -> str:
 
 def _cut_table(sheet: _Sheet, options: ReadOptions, notes: list[Note]) -> RawTable:
     outline = find_outline(sheet.rows[:HEAD_ROWS], options, notes)
+    if any(UNCALCULATED in name for name in outline.header):
+        raise _uncalculated("The header")
     table = cut_body(pad(sheet.rows[outline.start :]), outline, notes)
     header = dict(enumerate(outline.header))
     merged = {
@@ -174,7 +177,10 @@ def _drop_uncalculated(frame: pd.DataFrame, options: ReadOptions) -> pd.DataFram
     if not empty.any():
         return frame
     wanted = set(map(plain, named(options)))
-    has_targets = options.target and set(map(plain, options.target)) <= set(map(plain, frame.columns))
+    may_be_id = options.aggregate and options.id is None
+    has_targets = (
+        not may_be_id and options.target and set(map(plain, options.target)) <= set(map(plain, frame.columns))
+    )
     totals = frame.iloc[:, 0].map(lambda label: words.mentions(label, words.TOTAL)).to_numpy(bool)
     totals = totals & empty.any(axis=1)
     unusable = empty[~totals].any(axis=0)
@@ -184,11 +190,15 @@ def _drop_uncalculated(frame: pd.DataFrame, options: ReadOptions) -> pd.DataFram
             has_targets and at and not words.mentions(name, words.TIME)
         )
         if plain(name) in wanted or not is_spare:
-            raise MorrowError(
-                f"The column {name!r} holds formulas that were never calculated, so the file lacks their "
-                "values. Open it in a spreadsheet, recalculate it and save it; or write the values."
-            )
+            raise _uncalculated(f"The column {name!r}")
     return frame.loc[~totals, ~unusable].reset_index(drop=True)
+
+
+def _uncalculated(where: str) -> MorrowError:
+    return MorrowError(
+        f"{where} holds formulas that were never calculated, so the file lacks their values. Open it in a "
+        "spreadsheet, recalculate it and save it; or write the values."
+    )
 
 
 def _differ_in_period(one: str, other: str) -> bool:
@@ -201,14 +211,24 @@ def _differ_in_period(one: str, other: str) -> bool:
     return drop_periods(one) == drop_periods(other)
 
 
+def _name_periods(one: str, other: str) -> bool:
+    """Whether two names are alike, and hold a year or a month."""
+    is_period = re.search(r"(19|20)\d\d|^fy", plain(one)) or not words.MONTH_NUMBERS.keys().isdisjoint(
+        words.words(one)
+    )
+    return bool(is_period) and _differ_in_period(one, other)
+
+
 def _long_frame(table: RawTable, options: ReadOptions) -> pd.DataFrame:
     long = lengthen(table.frame, options)
     return long[0] if long else table.frame
 
 
 def _is_sibling(first: RawTable, other: RawTable, name: str, other_name: str, options: ReadOptions) -> bool:
-    """Whether another sheet belongs with the first: by its columns, or by a year in their names."""
-    if _differ_in_period(name, other_name) and re.search(r"(19|20)\d\d", name):
+    """Whether another sheet belongs with the first: by its columns, or by the periods in their names."""
+    if words.mentions(other_name, words.TOTAL | {"aggregates", "summary"}):
+        return False
+    if _name_periods(name, other_name):
         return True
     with suppress(MorrowError):
         ours, theirs = (set(map(plain, _long_frame(table, options).columns)) for table in (first, other))
