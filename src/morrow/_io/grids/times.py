@@ -145,7 +145,7 @@ def _merge_frames(frames: xr.Dataset, key: xr.DataArray, how: str) -> xr.Dataset
     if how != "sum":
         return merged
     filled = groups.count()
-    rows = xr.DataArray(np.bincount(key), dims=key.name)
+    rows = xr.DataArray(np.bincount(key), dims=[key.name])
     return merged.map(lambda total: scale_sum(total, filled[total.name], rows), keep_attrs=True)
 
 
