@@ -93,6 +93,7 @@ def test_a_model_learns_an_event_and_forecasts_it():
     np.testing.assert_allclose(result["mean"], [50, 80, 50], atol=4)
 
 
+@pytest.mark.filterwarnings("ignore:The history has no value to ignore")
 def test_init_and_backtests_keep_what_a_model_was_told(shops):
     told = {"holidays": ["US", "de"], "events": EVENTS, "ignore": "2024-09-30"}
     model = morrow.fit(shops, 3, **told, **QUICK)
@@ -102,6 +103,7 @@ def test_init_and_backtests_keep_what_a_model_was_told(shops):
     assert len(morrow.inspect(morrow.fit(shops, 3, init=model, ignore="2024-07-01"))["ignore"]) == 2
     with pytest.raises(MorrowError, match="keeps the holidays"):
         morrow.fit(shops, 3, init=model, holidays="US")
+    model = morrow.fit(shops[shops["date"] < "2024-09-25"], 3, **told, **QUICK)
     for given in ({"model": model}, {"model": model, "ignore": "2024-07-01"}, {"model": "naive", **told}):
         rows = morrow.backtest(shops, 3, windows=1, progress=False, **given).forecasts
         assert set(rows["date"][rows["actual"].isna()]) == {pd.Timestamp("2024-09-30")}
