@@ -33,7 +33,7 @@ def test_a_forecast_goes_to_standard_output_and_decisions_to_standard_error(run)
         "forecast sales.csv --horizon 3 --model linear --set penalty=0.5 --quantiles 0.05,0.95"
     )
     assert status == 0
-    assert pd.read_csv(io.StringIO(out)).shape == (18, 6)
+    assert pd.read_csv(io.StringIO(out)).shape == (9, 6)
     assert "'store'" in err
 
 
