@@ -136,6 +136,8 @@ def test_a_mistake_names_the_url(bucket, model, data, output, cause):
 @pytest.mark.parametrize("name", ["a.csv", "a.delta"])
 @pytest.mark.parametrize("variable", ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"])
 def test_a_wrong_key_is_one_line_that_does_not_give_it(bucket, model, monkeypatch, variable, name):
+    if name == "a.delta":
+        pytest.importorskip("deltalake")
     monkeypatch.setenv(variable, "hunter22hunter22")
     with pytest.raises(MorrowError, match=r"^Cannot write s3://[^\n]*$") as raised:
         model.forecast(output=f"{bucket}/{name}")
@@ -144,6 +146,8 @@ def test_a_wrong_key_is_one_line_that_does_not_give_it(bucket, model, monkeypatc
 
 @pytest.mark.parametrize("name", ["a.nc", "a.zarr"])
 def test_a_dropped_connection_leaves_no_part_of_an_output(bucket, monkeypatch, name):
+    if name == "a.zarr":
+        pytest.importorskip("zarr")
     old, copies = morrow.example(output=f"{bucket}/a.csv"), []
     fsspec.filesystem("s3", skip_instance_cache=True).mv(f"{bucket}/a.csv", f"{bucket}/a.nc")
 
