@@ -202,3 +202,9 @@ def test_standard_input_serves_a_model_that_fills_zeros(sales, monkeypatch):
     text = sparse[sparse["date"] >= CUT].to_csv(index=False)
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
     assert_same(model, model.update("-"), sparse)
+
+
+def test_a_silence_of_some_hours_is_no_mistyped_date():
+    hourly = pd.DataFrame({"time": pd.date_range("2024", periods=120, freq="h"), "y": np.arange(120.0)})
+    model = morrow.fit(hourly[:100], 1, model="naive", progress=False)
+    assert model.update(hourly.iloc[[100, 101, 119]]).forecast()["mean"].item() == 119

@@ -62,6 +62,21 @@ def test_a_season_that_is_closed_every_year_is_zero():
     assert daily[~daily.index.month.isin(range(5, 10))].eq(0).all()
 
 
+def test_a_holiday_of_every_year_is_zero_but_an_outage_is_not():
+    frame = receipts(50, days=800)
+    days = frame.time.dt.strftime("%F")
+    daily = sums(frame[~days.str.endswith(("12-25", "12-26")) & (days != "2025-06-03")], "D")["a"]
+    assert daily[["2024-12-25", "2024-12-26", "2025-12-25", "2025-12-26"]].tolist() == [0] * 4
+    assert list(daily.index[daily.isna()]) == [pd.Timestamp("2025-06-03")]
+
+
+@pytest.mark.parametrize("freq", ["MS", "QS", "YE"])
+def test_the_time_between_two_months_is_no_outage(freq):
+    times = pd.date_range("2000", periods=30, freq=freq)
+    frame = pd.DataFrame({"shop": "a", "time": times.delete(20).repeat(40), "y": 1.0})
+    np.testing.assert_equal(sums(frame, freq)["a"].to_numpy(), [40] * 20 + [np.nan] + [40] * 9)
+
+
 def test_a_shop_whose_rows_are_late_has_not_closed():
     daily = sums(pd.concat([receipts(50), receipts(50, "late", days=67, seed=1)]), "D")
     assert daily["late"].isna().tolist() == [False] * 67 + [True] * 3

@@ -51,7 +51,7 @@ def check_dates(stored: Panel, ticks: np.ndarray) -> None:
     """
     edges = np.unique(np.append(stored.ends.max() - 1, ticks[ticks >= stored.ends.max()]))
     active = np.unique(_find_ticks(stored, np.nan_to_num(stored.targets) != 0))
-    longest = max(_FEWEST_SILENT_STEPS, 3 * np.diff(active).max(initial=0))
+    longest = max(_FEWEST_SILENT_STEPS, stored.calendar.steps_per_day, 3 * np.diff(active).max(initial=0))
     for at in np.flatnonzero(np.diff(edges) > longest):
         days = (edges[at + 1] - edges[at]) * (stored.calendar.step_seconds or DAY_SECONDS) / DAY_SECONDS
         beyond = np.mean(ticks > edges[at])

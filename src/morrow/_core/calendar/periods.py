@@ -192,16 +192,19 @@ class Periods:
         """The first and the last tick of each run of periods that an outage spoils, both sorted."""
         readings = self.readings
         dated = self.calendar.dated
-        before = np.flatnonzero(np.diff(readings) > self._tolerance * self._length / 2)
-        usual = count_usual_rows(readings, readings[before] + 1, readings[before + 1], dated)
-        usual[recurs_yearly(readings, readings[before] + 1, readings[before + 1], usual)] = (
-            0  # a closed season
-        )
+        starts = readings[:-1] + 1
+        if self.rows:  # no row is due before the next stamp
+            starts = self.rows.rule.stamps(_first_from(self.rows, starts), self.rows.clock)
+        before = np.flatnonzero(readings[1:] - starts >= self._tolerance * self._length / 2)
+        starts = starts[before]
+        stops = readings[before + 1]
+        usual = count_usual_rows(readings, readings[before] + 1, stops, dated)
+        usual[recurs_yearly(readings, starts, stops, usual)] = 0  # a holiday, or a closed season
         if self._is_steady and self._row_step >= DAY * dated:  # the hours of a day differ too much for this
             usual = usual * self.density
-        before = before[usual >= (_FEWEST_LOST_ROWS if self._is_steady else _FEWEST_LOST_EVENTS)]
-        starts = readings[before] + 1
-        stops = readings[before + 1]
+        is_outage = usual >= (_FEWEST_LOST_ROWS if self._is_steady else _FEWEST_LOST_EVENTS)
+        starts = starts[is_outage]
+        stops = stops[is_outage]
         firsts = self._floor(starts - 1)
         lasts = self._floor(stops)
 

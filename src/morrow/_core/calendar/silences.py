@@ -11,8 +11,7 @@ from morrow._core.calendar.clock import DAY, WEEK
 _SHIFTS = np.array([-4, -3, -2, -1, 1, 2, 3, 4])
 _FEWEST_CYCLES = 3
 _FEWEST_LATE_ROWS = 5
-_YEAR = 52 * WEEK
-_SHORTEST_SEASON = WEEK
+_YEARS = np.array([-366, -365, -364, 364, 365, 366]) * DAY  # to the same date, or the same weekday
 
 
 def count_usual_rows(readings: np.ndarray, starts: np.ndarray, stops: np.ndarray, dated: bool) -> np.ndarray:
@@ -25,9 +24,12 @@ def count_usual_rows(readings: np.ndarray, starts: np.ndarray, stops: np.ndarray
 def recurs_yearly(
     readings: np.ndarray, starts: np.ndarray, stops: np.ndarray, usual: np.ndarray
 ) -> np.ndarray:
-    """[stretches]: whether a long one has far fewer than its `usual` rows a year before or after, too."""
-    counts, inside = _count_shifted(readings, starts, stops, np.array([-_YEAR, _YEAR]))
-    return (stops - starts >= _SHORTEST_SEASON) & (inside & (counts <= usual[:, None] / 4)).any(axis=1)
+    """[stretches]: whether each has far fewer than its `usual` rows a year before or after, too."""
+    counts, inside = _count_shifted(readings, starts, stops, _YEARS)
+    week_later, _ = _count_shifted(readings, starts, stops, _YEARS + WEEK)
+    few = usual[:, None] / 4
+    is_weekly = (stops - starts < WEEK)[:, None] & (week_later <= few)  # it fell on a closed weekday
+    return (inside & (counts <= few) & ~is_weekly).any(axis=1)
 
 
 def find_late_series(readings: np.ndarray, series: np.ndarray, end: int, dated: bool) -> np.ndarray:
