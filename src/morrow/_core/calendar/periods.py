@@ -192,13 +192,10 @@ class Periods:
         """The first and the last tick of each run of periods that an outage spoils, both sorted."""
         readings = self.readings
         dated = self.calendar.dated
-        starts = readings[:-1] + 1
-        if self.rows:  # no row is due before the next stamp
-            starts = self.rows.rule.stamps(_first_from(self.rows, starts), self.rows.clock)
-        before = np.flatnonzero(readings[1:] - starts >= self._tolerance * self._length / 2)
-        starts = starts[before]
+        before = np.flatnonzero(np.diff(readings) > self._tolerance * self._length / 2)
+        starts = readings[before] + 1
         stops = readings[before + 1]
-        usual = count_usual_rows(readings, readings[before] + 1, stops, dated)
+        usual = self._count_due_rows(starts, stops)
         usual[recurs_yearly(readings, starts, stops, usual)] = 0  # a holiday, or a closed season
         if self._is_steady and self._row_step >= DAY * dated:  # the hours of a day differ too much for this
             usual = usual * self.density
@@ -214,10 +211,17 @@ class Periods:
         lows = np.maximum(np.append(starts, starts[crosses]), self._beginnings(ticks))
         highs = np.minimum(np.append(stops, stops[crosses]), self._beginnings(ticks + 1))
         ticks, period = np.unique(ticks, return_inverse=True)
-        lost = np.bincount(period, count_usual_rows(readings, lows, highs, dated), len(ticks))
+        lost = np.bincount(period, self._count_due_rows(lows, highs), len(ticks))
         opens, closes = (np.searchsorted(readings, self._beginnings(at)) for at in (ticks, ticks + 1))
         spoilt = ticks[lost > self._tolerance * (lost + closes - opens) + 1e-9]
         return np.sort(np.append(firsts[crosses] + 1, spoilt)), np.sort(np.append(lasts[crosses] - 1, spoilt))
+
+    def _count_due_rows(self, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+        """[stretches]: the rows that each usually holds; none if it lies between two steps of `rows`."""
+        usual = count_usual_rows(self.readings, starts, stops, self.calendar.dated)
+        if self.rows:
+            usual[_first_from(self.rows, starts) == _first_from(self.rows, stops)] = 0
+        return usual
 
     def _allowed(self, others: SeriesGroupBy, gaps: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         """[series]: the longest silence at the edge of a period that nights, holidays or chance explain.
