@@ -1,5 +1,6 @@
 """The flavor, against a real tracking store in SQLite."""
 
+import io
 import json
 import os
 import subprocess
@@ -17,6 +18,7 @@ from morrow import MorrowError
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"  # before MLflow is first imported
 mlflow = pytest.importorskip("mlflow")
 flavor = import_module("morrow.adapters.mlflow")
+scoring_server = import_module("mlflow.pyfunc.scoring_server")
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*An input example was not provided")
 
@@ -120,13 +122,19 @@ def test_no_rows_forecast_the_stored_history_and_a_grid_comes_as_rows(tmp_path):
 
 def served_csv(model, rows, folder, **options):
     """What `mlflow models serve` answers to `rows` as CSV."""
-    from mlflow.pyfunc import scoring_server
-
     flavor.save_model(model, folder / "model", pip_requirements=[], **options)
     loaded = mlflow.pyfunc.load_model(folder / "model")
     schema = loaded.metadata.get_input_schema()
     reply = scoring_server.invocations(rows.to_csv(index=False), "text/csv", loaded, schema)
     return loaded, pd.DataFrame(json.loads(reply.response)["predictions"])
+
+
+def predict_csv(model, rows, folder, **options):
+    """The same without the server, which hides the error."""
+    flavor.save_model(model, folder / "model", pip_requirements=[], **options)
+    loaded = mlflow.pyfunc.load_model(folder / "model")
+    text = io.StringIO(rows.to_csv(index=False))
+    return loaded.predict(scoring_server.parse_csv_input(text, loaded.metadata.get_input_schema()))
 
 
 def renamed(rows, stores):
@@ -136,7 +144,7 @@ def renamed(rows, stores):
 @pytest.mark.parametrize(
     ("fitted", "sent", "history"),
     [
-        (["007", "012", "1e3"], ["007", "013", "7"], True),
+        (["007", "012", "1e3"], ["1e3", "007", "012"], True),
         (["a", "b", "c"], ["007", "012", "1.10"], False),
         (["EU", "NA", "SA"], ["EU", "NA", "SA"], True),
         ([7, 12, 13], [7, 12, 14], True),
@@ -155,13 +163,30 @@ def test_a_csv_request_keeps_its_ids(fitted, sent, history, tmp_path):
 
 
 def test_a_csv_request_keeps_its_categories_and_no_rows_still_forecast_the_stored_history(tmp_path):
-    rows = SALES.assign(kind=SALES["store"].map({"Harbour": "01", "Market": "02"}).fillna("1"))
+    rows = SALES.assign(kind=SALES["store"].map({"Harbour": "01", "Market": "02"}).fillna("3"))
     roles = {"id": "store", "target": "sales", "static": "kind", "progress": False}
     model = morrow.fit(rows, 7, model="linear", **roles)
     loaded, found = served_csv(model, rows, tmp_path)
     assert found["mean"].tolist() == pytest.approx(model.forecast()["mean"].tolist())
-    assert loaded.metadata.get_input_schema().input_dict()["kind"].type.name == "string"
     pd.testing.assert_frame_equal(loaded.predict(pd.DataFrame()), model.forecast())
+
+
+@pytest.mark.parametrize("history", [True, False])
+@pytest.mark.parametrize("misname", [{"sales": "sold"}, "{}_".format], ids=["target", "all"])
+def test_misnamed_columns_never_forecast_the_stored_history(history, misname, tmp_path):
+    rows = renamed(pd.concat([SALES, PLAN]), ["007", "012", "013"])
+    model = morrow.fit(rows, 7, model="arx", id="store", **ROLES)
+    with pytest.raises(MorrowError, match=r"no column|without its history"):
+        predict_csv(model, rows.rename(columns=misname), tmp_path, history=history)
+
+
+@pytest.mark.parametrize(
+    ("fitted", "sent"), [(["007", "012", "013"], ["007", "012", "014"]), (["1.1", "1.10", "2"],) * 2]
+)
+def test_numbers_that_match_no_single_id_are_refused(fitted, sent, tmp_path):
+    model = morrow.fit(renamed(SALES, fitted), 7, model="arx", id="store", **ROLES)
+    with pytest.raises(MorrowError, match="arrived as numbers"):
+        predict_csv(model, renamed(pd.concat([SALES, PLAN]), sent), tmp_path)
 
 
 def test_ids_that_became_numbers_are_refused(logged):

@@ -168,14 +168,14 @@ def _find_labels(state: ModelState) -> dict[str, pd.Index]:
 
 
 def _input_schema(state: ModelState, history: bool) -> Any:
-    """The model's columns if some hold text such as 007, which MLflow would read as a number; else None.
+    """The model's columns if it has text, such as 007, and keeps no history to look that up in; else None.
 
-    MLflow drops every column that a signature does not name, so there is none where it is not needed.
+    MLflow drops every column that a signature does not name. Misnamed rows would then look like a plan, or
+    like no rows, so a model that could forecast its stored history has no signature.
     """
     labels = _find_labels(state)
     schema = state.forecaster.template.schema
-    numeric = any(pd.to_numeric(values, errors="coerce").notna().any() for values in labels.values())
-    if not (numeric or (labels and not (history and state.history))):
+    if not labels or (history and state.history):
         return None
     names = [*schema.ids, schema.time, *schema.targets, *supplied(schema), *schema.past, *schema.static]
     if schema.holidays and schema.holidays_by_series:
@@ -190,20 +190,29 @@ def _input_schema(state: ModelState, history: bool) -> Any:
 
 
 def _restore_labels(data: pd.DataFrame, state: ModelState) -> pd.DataFrame:
-    """`data` with any label such as NA, which MLflow reads as an empty cell. Lost ids are refused."""
+    """`data` with labels such as 007 and NA, which MLflow reads as numbers and empty cells in CSV."""
     ids = state.forecaster.template.schema.ids
     for name, labels in _find_labels(state).items():
         if name not in data or data.empty:
             continue
-        lost = labels[labels.isin(_READ_AS_EMPTY)]
-        if len(lost) == 1 and not labels.hasnans and data[name].hasnans:
-            data = data.assign(**{name: data[name].astype(object).fillna(lost[0])})
-        emptied = data[name].hasnans and not labels.hasnans
-        if name in ids and (emptied or (len(labels) and pd.api.types.is_numeric_dtype(data[name]))):
+        column = data[name]
+        is_lost = False
+        if len(labels) and pd.api.types.is_numeric_dtype(column):
+            numbers = pd.Series(pd.to_numeric(labels, errors="coerce"), index=labels).dropna()
+            distinct = numbers.drop_duplicates(keep=False)
+            found = column.map(pd.Series(distinct.index, index=distinct)).astype(object)
+            unmatched = column.notna() & found.isna()
+            is_lost = (unmatched if name in ids else unmatched & column.isin(numbers)).any()
+            column = found.mask(unmatched, column.astype(str))
+        empty = labels[labels.isin(_READ_AS_EMPTY)]
+        if len(empty) == 1 and not labels.hasnans and column.hasnans:
+            column = column.astype(object).fillna(empty[0])
+        if is_lost or (name in ids and column.hasnans and not labels.hasnans):
             raise MorrowError(
-                f"The ids in {name!r} are text, but arrived as numbers or empty cells, as MLflow reads 007 "
-                "and NA in CSV. Send them as text, in JSON or in a frame."
+                f"The labels in {name!r} are text, but arrived as numbers or empty cells, as MLflow reads "
+                "007 and NA in CSV. Send them as text, in JSON or in a frame."
             )
+        data = data.assign(**{name: column})
     return data
 
 
