@@ -53,9 +53,25 @@ def test_replacing_keeps_a_tables_columns_partitions_and_types(tmp_path, model):
     deltalake.write_deltalake(tmp_path, pa.table(old), partition_by=["store"])
     made = model.forecast(quantiles=0.5, output=tmp_path, if_exists="replace")
     kept = latest(tmp_path).sort_values(["store", "date"])
-    assert set(kept) == {*old, "0.5"}
+    assert list(kept) == [*old, "0.5"]
     assert (list(kept.date), list(kept["mean"])) == (list(made.date.dt.date), list(made["mean"]))
     assert deltalake.DeltaTable(tmp_path).metadata().partition_columns == ["store"]
+    model.forecast(quantiles=0.5, output=tmp_path, if_exists="append")
+    assert list(latest(tmp_path)) == [*old, "0.5"]
+
+
+def test_a_generated_column_keeps_its_formula_and_the_table_is_scored(tmp_path, model, sales):
+    formula = {"delta.generationExpression": "mean * 2"}
+    columns = {"store": pa.string(), "date": pa.date32(), "variable": pa.string(), "mean": pa.float64()}
+    schema = pa.schema(columns).append(pa.field("twice", pa.float64(), metadata=formula))
+    deltalake.DeltaTable.create(tmp_path, schema, partition_by=["store"])
+    earlier = sales[sales["date"] < "2025-12-20"]
+    made = model.forecast(earlier, output=tmp_path, if_exists="replace")
+    rows = latest(tmp_path)
+    assert list(rows["twice"]) == list(2 * rows["mean"])
+    assert formula in [x.metadata for x in deltalake.DeltaTable(tmp_path).schema().fields]
+    scores = [morrow.score(one, sales, progress=False).scores for one in (tmp_path, made)]
+    pd.testing.assert_frame_equal(*scores)
 
 
 @pytest.mark.parametrize("if_exists", ["append", "replace"])
@@ -104,10 +120,11 @@ def test_a_folder_that_holds_a_table_is_not_read_as_plain_files(tmp_path, sales)
 
 
 @pytest.mark.parametrize("within", ["", "/store=Market"])
-def test_an_input_table_is_never_the_output(place, sales, model, within):
+@pytest.mark.parametrize("if_exists", ["replace", "append"])
+def test_an_input_table_is_never_the_output(place, sales, model, within, if_exists):
     deltalake.write_deltalake(table := f"{place}/a.delta", sales, partition_by=["store"])
     with pytest.raises(MorrowError, match="is also an input"):
-        model.forecast(table + within, output=f"{table}/".replace("s3:", "s3a:"), if_exists="replace")
+        model.forecast(table + within, output=f"{table}/".replace("s3:", "s3a:"), if_exists=if_exists)
     with pytest.raises(MorrowError, match="would be part of the input"):
         model.forecast(table + within, output=f"{table}/next.parquet")
 

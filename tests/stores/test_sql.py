@@ -158,9 +158,10 @@ def test_sqlite_stores_a_value_unchanged_or_not_at_all(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("rows", ["sales", "recent", "(SELECT * FROM SALES) AS s"])
-def test_a_table_that_a_query_read_is_not_replaced(url, sales, rows):
+@pytest.mark.parametrize("if_exists", ["replace", "append"])
+def test_a_table_that_a_query_read_is_not_changed(url, sales, rows, if_exists):
     run(url, "CREATE VIEW recent AS SELECT * FROM sales")
-    to = {"output": url.replace("127.0.0.1", "localhost").replace("/a.db", "/./a.db"), "if_exists": "replace"}
+    to = {"output": url.replace("127.0.0.1", "localhost").replace("/a.db", "/./a.db"), "if_exists": if_exists}
     query = f"SELECT * FROM {rows}"
     with pytest.raises(MorrowError, match=r"'sales' in .* is also an input"):
         morrow.forecast(url, 7, query=query, output_table="sales", **to, **QUICK)
@@ -179,7 +180,8 @@ def test_a_table_that_a_query_read_is_not_replaced(url, sales, rows):
         ("part", "all_sales"),
     ],
 )
-def test_an_input_is_known_through_schemas_views_and_partitions(pg, model, read, written):
+@pytest.mark.parametrize("if_exists", ["replace", "append"])
+def test_an_input_is_known_through_schemas_views_and_partitions(pg, model, read, written, if_exists):
     run(
         pg,
         "CREATE VIEW recent AS SELECT * FROM sales",
@@ -189,7 +191,7 @@ def test_an_input_is_known_through_schemas_views_and_partitions(pg, model, read,
         "INSERT INTO all_sales SELECT * FROM sales",
     )
     with pytest.raises(MorrowError, match="is also an input"):
-        model.forecast(f"{pg}#{read}", output=f"{pg}#{written}", if_exists="replace")
+        model.forecast(f"{pg}#{read}", output=f"{pg}#{written}", if_exists=if_exists)
 
 
 def test_replacing_does_not_cascade_to_another_table(pg, model):

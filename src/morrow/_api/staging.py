@@ -207,7 +207,7 @@ class Stage(ExitStack):
             file.check_spares(self.sources, is_table=False)
         if isinstance(self._table, str):
             Place.of(self._table).check_spares(self.sources, is_table=True)
-        elif self._table and self._if_exists == "replace":
+        elif self._table and self._if_exists != "fail":
             self._table.check_writable(self._if_exists, self.sources)
         table = self._table if isinstance(self._table, str | None) else self._table.file
         for file in self._files:

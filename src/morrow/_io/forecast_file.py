@@ -142,4 +142,14 @@ def _columns(raw: RawTable) -> tuple[list[str], str, str, dict[float, str]]:
         elif end := re.fullmatch(r"morrow-(lo|hi)-(\d\d?(?:\.\d+)?)", name):
             levels[round(0.5 + float(end[2]) / (200 if end[1] == "hi" else -200), 6)] = name
     keys = [name for name in leading if name != time] + ["variable"] * ("variable" in names)
+    # A table may have an id after the mean, as one that it is partitioned by or that was added later.
+    for name in (name for name in names[names.index(mean) + 1 :] if raw.frame[name].dtype.kind in "Oiu"):
+        if name not in (*keys, *levels.values()) and _parts_repeats(raw.frame, [*keys, time], name):
+            keys.append(name)
     return keys, time, mean, dict(sorted(levels.items()))
+
+
+def _parts_repeats(frame: pd.DataFrame, keys: list[str], name: str) -> bool:
+    """Whether the column `name` tells some rows with the same `keys` apart, and is no row number."""
+    repeats = frame.duplicated(keys).sum()
+    return bool(repeats and frame.duplicated([*keys, name]).sum() < repeats and not frame[name].is_unique)

@@ -15,6 +15,7 @@ from morrow._io.stores import reaching, taken
 from morrow._io.stores.values import cannot_hold, check_unchanged, is_text
 
 PROTOCOLS = ("s3", "s3a", "gs", "az", "abfs", "abfss", "adl", "hdfs", "lakefs")  # those that deltalake reads
+_GENERATED = b"delta.generationExpression"
 _MODES = {"fail": "error", "append": "append", "replace": "overwrite"}
 
 
@@ -53,22 +54,40 @@ def prepare_delta(path: Path, place: str, if_exists: str) -> Iterator[Callable[[
     with reaching("write", place):
         exists = deltalake.DeltaTable.is_deltatable(place)
         existing = pa.schema(deltalake.DeltaTable(place).schema().to_arrow() if exists else [])
-    types = dict(zip(existing.names, existing.types, strict=True))
 
     def commit() -> None:
-        merging = None if set(types) == set(schema.names) else "merge"  # which may reorder the columns
+        # deltalake's "merge" moves the partition columns to the end, so the other columns are given as empty.
+        # Only it keeps the formula of a generated column, though.
+        generated = {x.name for x in existing if _GENERATED in (x.metadata or {})}
+        whole = pa.schema(
+            x for x in (*existing, *added) if x.name not in generated - set(file.schema_arrow.names)
+        )
+        adding = "merge" if generated else "overwrite"
         with reaching("write", place):
-            batches = pa.RecordBatchReader.from_batches(schema, (x.cast(schema) for x in file.iter_batches()))
-            deltalake.write_deltalake(place, batches, mode=_MODES[if_exists], schema_mode=merging)
+            batches = (_complete_columns(batch, whole) for batch in file.iter_batches())
+            deltalake.write_deltalake(
+                place,
+                pa.RecordBatchReader.from_batches(whole, batches),
+                mode=_MODES[if_exists],
+                schema_mode=adding if exists and added else None,
+            )
 
     with parquet.ParquetFile(path) as file:
-        schema = pa.schema((x.name, types.get(x.name, _delta_type(x.type))) for x in file.schema_arrow)
-        for column in schema:
-            if exists and if_exists == "append" and column.name not in types:
-                raise cannot_hold(shown(place), column.name)
+        added = [
+            pa.field(x.name, _delta_type(x.type)) for x in file.schema_arrow if x.name not in existing.names
+        ]
+        if exists and if_exists == "append" and added:
+            raise cannot_hold(shown(place), added[0].name)
+        for column in (x for x in (*existing, *added) if x.name in file.schema_arrow.names):
             for batch in file.iter_batches(columns=[column.name]):
                 _check_column(shown(place), column, batch[column.name])
         yield commit
+
+
+def _complete_columns(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """`batch` with the columns of `schema`, of which those that it lacks are empty."""
+    columns = [batch[name] if name in batch.schema.names else pa.nulls(len(batch)) for name in schema.names]
+    return pa.record_batch(columns, names=schema.names).cast(schema)
 
 
 def _check_column(table: str, column: pa.Field, values: pa.Array) -> None:

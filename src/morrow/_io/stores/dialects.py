@@ -13,7 +13,9 @@ from pyarrow import csv
 Tables = dict[Hashable, str]
 
 _LOCKED = "SELECT relation FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'relation'"
-_WRITTEN = f"{_LOCKED} AND mode = 'RowExclusiveLock'"
+# With all partitions, which an insertion locks only when a row reaches them.
+_WRITTEN = f"""WITH RECURSIVE used(oid) AS ({_LOCKED} AND mode = 'RowExclusiveLock' UNION
+    SELECT inhrelid FROM used JOIN pg_inherits ON inhparent = used.oid) SELECT oid FROM used"""
 # With the partitions that a plan skipped, and the tables behind a materialized view.
 _READ = f"""WITH RECURSIVE used(oid) AS ({_LOCKED} UNION SELECT part FROM used JOIN (
     SELECT inhparent, inhrelid FROM pg_inherits UNION ALL
@@ -107,11 +109,13 @@ class SQLite:
         self.connection.execute("BEGIN IMMEDIATE" if writing else "PRAGMA query_only = ON")
 
     def run(self, statement: str, writing: bool) -> tuple[Any, Tables]:
-        """The statement's cursor, and the tables that it reads or, if `writing`, deletes from."""
+        """The statement's cursor, and the tables that it reads or, if `writing`, changes."""
         names: list[str] = []
 
         def record(action: int, name: str, *_: object) -> int:
-            if action == (sqlite3.SQLITE_DELETE if writing else sqlite3.SQLITE_READ):
+            if action in (
+                (sqlite3.SQLITE_DELETE, sqlite3.SQLITE_INSERT) if writing else (sqlite3.SQLITE_READ,)
+            ):
                 names.append(name)
             return sqlite3.SQLITE_OK
 

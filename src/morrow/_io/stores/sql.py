@@ -72,7 +72,7 @@ class Database:
         return rows.to_pandas(date_as_object=False), tables
 
     def check_writable(self, if_exists: str, inputs: Container[Hashable] = ()) -> None:
-        """Refuse, before any work, a database that is out of reach, and a table that must not be replaced."""
+        """Refuse, before any work, a database that is out of reach, and a table that must not be changed."""
         if not self.table:
             raise MorrowError(f"{self} is a database. Name a table with --output-table.")
         if (file := self.file) and file.parent.is_dir() and not file.exists():
@@ -82,6 +82,8 @@ class Database:
                 dialect.connection.execute(f"CREATE TABLE {dialect.table} (trial integer)")
             elif if_exists == "replace":
                 self._delete_rows(dialect, inputs, "EXPLAIN")
+            else:
+                self._run_change(dialect, f"EXPLAIN INSERT INTO {dialect.table} DEFAULT VALUES", inputs)
 
     @contextmanager
     def prepare(
@@ -121,14 +123,18 @@ class Database:
             self._delete_rows(dialect, inputs)
         return wanted | types
 
-    def _delete_rows(self, dialect: Dialect, inputs: Container[Hashable], prefix: str = "") -> None:
-        """The database tells which tables this reaches, through views, partitions and triggers."""
-        cursor, tables = dialect.run(f"{prefix} DELETE FROM {dialect.table}", writing=True)
+    def _run_change(self, dialect: Dialect, statement: str, inputs: Container[Hashable]) -> None:
+        """Refuse a statement that reaches one of `inputs`, also through views, partitions and triggers."""
+        cursor, tables = dialect.run(statement, writing=True)
         cursor.close()
-        if lost := [name for table, name in tables.items() if table in inputs]:
+        if read := [name for table, name in tables.items() if table in inputs]:
             raise MorrowError(
-                f"The table {lost[0]!r} in {self} is also an input, and would be lost. Choose another output."
+                f"The table {read[0]!r} in {self} is also an input, and would be changed. "
+                "Choose another output."
             )
+
+    def _delete_rows(self, dialect: Dialect, inputs: Container[Hashable], prefix: str = "") -> None:
+        self._run_change(dialect, f"{prefix} DELETE FROM {dialect.table}", inputs)
         if dependents := dialect.find_cascades():
             raise MorrowError(
                 f"Replacing {self.table!r} would change the rows of {dependents[0]} that refer to it. "
