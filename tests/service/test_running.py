@@ -1,5 +1,6 @@
 """How the service starts, guards itself, bears load, follows its files and stops."""
 
+import http.client
 import os
 import re
 import shutil
@@ -16,11 +17,12 @@ import pytest
 
 import morrow
 from morrow._cli import main
+from morrow._server import _listener
 
 httpx = pytest.importorskip("httpx")
 pytest.importorskip("fastapi")
 families = pytest.importorskip("prometheus_client.parser").text_string_to_metric_families
-from morrow._server.service import routes  # noqa: E402
+from morrow._server.service import callers, routes  # noqa: E402
 
 FORECAST = "/models/plain/forecast"
 
@@ -159,6 +161,46 @@ def test_a_damaged_or_missing_file_leaves_the_old_model_and_is_logged_once(servi
 def test_without_a_token_no_web_page_can_use_it(client, headers, status):
     answers = [client.post(FORECAST, headers=headers), client.get("/models", headers=headers)]
     assert [answer.status_code for answer in answers] == [status] * 2
+
+
+@pytest.mark.skipif(sys.platform != "linux" or os.geteuid() != 0, reason="only root can call as another user")
+def test_without_a_token_another_user_gets_only_health(client):
+    os.seteuid(65534)
+    try:
+        connection = socket.socket()  # it belongs to the user who made it
+    finally:
+        os.seteuid(0)
+    with connection:
+        connection.connect((client.base_url.host, client.base_url.port))
+        caller = http.client.HTTPConnection("localhost")
+        caller.sock = connection
+        for path, status in [("/health", 200), ("/models", 403), ("/metrics", 403)]:
+            caller.request("GET", path)
+            with caller.getresponse() as answer:
+                assert (answer.status, b"plain" in answer.read()) == (status, False)
+    assert client.get("/models").status_code == 200
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells a socket's user")
+@pytest.mark.parametrize(("listening", "calling"), [("127.0.0.1", "::ffff:127.0.0.1"), ("::1", "::1")])
+def test_a_caller_is_known_over_ipv6_until_it_closes(listening, calling):
+    try:
+        listener = _listener(listening, 0)
+        caller = socket.create_connection((calling, listener.getsockname()[1]))
+    except (OSError, morrow.MorrowError):
+        pytest.skip("there is no IPv6")
+    with listener, listener.accept()[0] as served:
+        endpoints = (served.getpeername()[:2], served.getsockname()[:2])
+        assert callers.is_own_user(*endpoints)
+        caller.close()
+        assert not callers.is_own_user(*endpoints)
+
+
+def test_a_system_that_does_not_tell_who_calls_needs_a_token(monkeypatch, tmp_path):
+    monkeypatch.delenv("MORROW_TOKEN", raising=False)
+    monkeypatch.setitem(callers._TABLES, 4, tmp_path / "absent")
+    with pytest.raises(morrow.MorrowError, match="Set MORROW_TOKEN"):
+        morrow.serve("plain.morrow")
 
 
 def test_a_token_guards_all_but_health(serving, folder):

@@ -16,6 +16,7 @@ from urllib.parse import quote
 from morrow._core.files import Location
 from morrow._core.messages import MorrowError, require
 from morrow._core.options import at_least, at_most
+from morrow._server.service.callers import can_identify_callers
 
 _LOOPBACK = "127.0.0.1"
 _IDLE_SECONDS = 75  # longer than a proxy keeps a connection, which would otherwise close under a request
@@ -56,7 +57,8 @@ def app(*, port: int | None = None, browser: bool = True) -> None:
 def serve(models: Location | Sequence[Location], *, host: str = _LOOPBACK, port: int = 8000) -> None:
     """Answer for saved models over HTTP, until Ctrl-C or SIGTERM. It needs the `serve` extra.
 
-    If the environment has a MORROW_TOKEN, callers must send it as a bearer token. See docs/service.md.
+    If the environment has a MORROW_TOKEN, callers must send it as a bearer token. With none, which only
+    Linux allows, they must be programs of the same user. See docs/service.md.
 
     Args:
         models: Local model files. Each is served under its stem, and loaded again when it is replaced.
@@ -73,6 +75,11 @@ def serve(models: Location | Sequence[Location], *, host: str = _LOOPBACK, port:
             mend="Set MORROW_TOKEN in the environment to a long random text, or leave --host out.",
             options=["host"],
         )
+    if not (token or can_identify_callers()):
+        raise MorrowError(
+            "This system does not tell which of its users is calling, so the service needs a token. "
+            "Set MORROW_TOKEN in the environment to a long random text."
+        )
     from morrow._server.service.models import opened
     from morrow._server.service.routes import application
 
@@ -80,6 +87,7 @@ def serve(models: Location | Sequence[Location], *, host: str = _LOOPBACK, port:
     config = uvicorn.Config(
         application(files, token, {name, _LOOPBACK, "[::1]", "localhost"}),
         log_level="warning",
+        proxy_headers=bool(token),  # with none, a caller could name another's connection as its own
         lifespan="off",
         ws="none",
         timeout_keep_alive=_IDLE_SECONDS,

@@ -1,1 +1,1 @@
-"""`morrow serve`: its `routes`, their `bodies`, the `models` that answer, and tables as JSON `rows`."""
+"""`morrow serve`: its `routes`, their `callers` and `bodies`, the `models` that answer, and JSON `rows`."""

@@ -29,6 +29,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 import morrow
 from morrow._core.messages import unknown
 from morrow._server.service.bodies import MOST_BYTES, VERBS
+from morrow._server.service.callers import is_own_user
 from morrow._server.service.models import ModelFile
 
 MOST_WORKING, MOST_WAITING = 4, 64
@@ -38,7 +39,7 @@ _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300
 _REFUSALS = {
     400: "The caller left before the answer.",
     401: "Send the service's token in a header: Authorization: Bearer TOKEN",
-    403: "Without a token, the service answers only programs that call it as localhost. Set MORROW_TOKEN.",
+    403: "With no token, the service answers only its own user's programs, at localhost. Set MORROW_TOKEN.",
     404: f"Use GET /health, /models, /metrics or /openapi.json, or POST /models/NAME/{'|'.join(VERBS)}.",
     405: "This route takes another method. Use POST to ask a model, and GET for the rest.",
     408: f"The body did not arrive within {BODY_SECONDS} seconds. Send it again.",
@@ -59,7 +60,7 @@ class Refusal(BaseModel):
 
 
 def application(files: Mapping[str, ModelFile], token: str, hosts: Collection[str]) -> FastAPI:
-    """Without a `token`, a request must be addressed to one of `hosts`."""
+    """Without a `token`, a request must be addressed to one of `hosts`, and come from this process's user."""
     app = FastAPI(
         title="Morrow",
         version=morrow.__version__,
@@ -232,7 +233,13 @@ class Guard:
             return None if known or scope["path"] == "/health" else _refusal(401)
         # `Host` defeats a name that was pointed at this computer, and `Origin` any page in a browser.
         host = re.sub(r":\d*$", "", headers.get("host", "").lower())  # a tunnel has a port of its own
-        return None if host in self._hosts and "origin" not in headers else _refusal(403)
+        if host not in self._hosts or "origin" in headers:
+            return _refusal(403)
+        return (
+            None
+            if scope["path"] == "/health" or is_own_user(scope["client"], scope["server"])
+            else _refusal(403)
+        )
 
 
 def _refusal(status: int, headers: Mapping[str, str] | None = None) -> Response:
