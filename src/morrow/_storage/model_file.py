@@ -50,7 +50,7 @@ _RENAMED = {"auto+chronos-2": "best"}  # models that released files name, and th
 
 _MEANINGS = ("freq", "missing", "na_values", "timezone", "dayfirst", "aggregate", "decimal", "axes")
 _DAMAGE = (MorrowError, ArithmeticError, AssertionError, LookupError, RuntimeError, TypeError, ValueError)
-FORMAT = 2
+FORMAT = 3
 _MANIFEST, _ARRAYS = "manifest.json", "arrays.safetensors"
 _MAX_MANIFEST = 1 << 28
 _MAX_EXPANSION = 20  # Morrow stores without compression; this leaves room for a file that was zipped again
@@ -144,7 +144,7 @@ class _Manifest:
     reconciler: Reconciler | None = None  # without its scores
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
     fitted_end: int | None = None  # the tick after the fitted data; an updated history runs past it
-    days: int | None = None
+    days: int | None = None  # since format 3
     format: int = FORMAT
 
 
