@@ -82,6 +82,14 @@ def test_a_shop_whose_rows_are_late_has_not_closed():
     assert daily["late"].isna().tolist() == [False] * 67 + [True] * 3
 
 
+def test_an_estimated_sum_is_noted():
+    frame = readings(48, "h")
+    frame.loc[3, "y"] = np.nan
+    table, notes = read(frame, ReadOptions(freq="D", aggregate="sum"))
+    assert table["y"].tolist() == [24, 24]
+    assert any("In 1 sum(s), a few empty cells" in note.text for note in notes)
+
+
 def test_an_empty_cell_is_not_zero():
     frame = readings(91)
     frame.loc[9, "y"] = np.nan

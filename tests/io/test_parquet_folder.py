@@ -251,6 +251,9 @@ def test_a_linked_folder_is_read_once(tmp_path):
     (tmp_path / "t/latest").symlink_to("store=a")
     rows = read(tmp_path / "t", ReadOptions(**ROLES, aggregate="sum"))[0]
     assert rows.groupby("store").sales.sum().to_dict() == {"a": 60, "b": 60}
+    (tmp_path / "elsewhere").rename(tmp_path / "moved")
+    with pytest.raises(MorrowError, match="store=b leads nowhere"):
+        read(tmp_path / "t", ReadOptions(**ROLES))
 
 
 @pytest.mark.parametrize("within", ["", "data"])

@@ -32,7 +32,7 @@ def test_an_empty_cell_beside_a_written_zero_stays_unknown(read):
 def test_a_flag_is_a_target_only_alone_or_by_name(read, off):
     table = SALES.assign(promo=np.where(ON, 1, off))
     assert read(table).roles.targets == ("y",)
-    assert read(table).frame["promo"].tolist() == ON.tolist()
+    assert read(table, past="promo").frame["promo"].tolist() == ON.tolist()
     assert read(table.drop(columns="y")).roles.targets == ("promo",)
     assert read(table, target="promo").roles.targets == ("promo",)
 

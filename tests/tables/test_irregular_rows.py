@@ -106,3 +106,22 @@ def test_many_far_dates_are_refused_and_long_gaps_are_kept(read):
     years = pd.to_datetime(["1985", *map(str, range(2000, 2020))])
     for times in (resumed, years):
         assert list(read(pd.Series(1.0, times)).times) == list(times)
+
+
+def test_a_run_of_far_dates_is_judged_within_its_series(read):
+    def series(name, *runs):
+        days = np.concatenate([pd.date_range(start, periods=count) for start, count in runs])
+        return pd.DataFrame({"shop": name, "day": days, "y": 1.5})
+
+    eras = pd.concat([series("old", ("1970", 40)), series("new", ("2024", 900))])
+    assert len(read(eras).frame) == 940
+    reset = series("reset", ("1970", 8), ("2024", 100))
+    assert read(pd.concat([eras, reset])).frame.query("shop == 'reset'")["day"].min().year == 2024
+    with pytest.raises(MorrowError, match=r"8 row.*2060-01-01"):
+        read(series("a", ("2024", 100), ("2060", 8)))
+
+
+def test_a_last_date_a_year_after_the_rest_is_refused(read):
+    days = pd.date_range("2020-01-01", "2024-03-04").append(pd.DatetimeIndex(["2025-03-05"]))
+    with pytest.raises(MorrowError, match="2025-03-05"):
+        read(pd.Series(1.5, days))

@@ -54,7 +54,6 @@ SAME_TABLE = {
     "a comment after a byte order mark": ("# made by hand\n" + CLEAN).encode("utf-8-sig"),
     "a second table": CLEAN + "\ndate,returns\n2024-01-16,9\n2024-01-17,8\n",
     "a wider second table": CLEAN + "\nTable 2: Shops\nshop,town,staff\nA,Bern,4\nB,Genf,5\n",
-    "a second table with the same names": CLEAN + "\nLast year's plan\n" + CLEAN.replace(".5", ".1"),
     "a second table of years": CLEAN + "\nYear,Sales\n2023,400\n2024,7.5\n",
     "a new page": CLEAN.replace("2024-01-15", "\nPage two\ndate,sales\n2024-01-15"),
     "sentences": "Each day is marked with a date and a number\nDays with no date have time\n"
@@ -229,6 +228,7 @@ def test_a_bank_statement(read_text):
         (CLEAN.replace("01-15", "01-41"), "2024-01-41"),
         (CLEAN.replace("2024-01-14", "Sunday"), "sunday"),
         (CLEAN.replace("2024-01-15", "\nNote,closed\n2024-01-15"), "note"),
+        (CLEAN + "\nPlan\n" + CLEAN.replace(".5", ".1"), "below 'Plan'.*another series"),
         (f"Shop A\n{CLEAN}\nShop B\n{CLEAN.replace('-01-', '-02-')}", "below 'Shop B'.*another series"),
         (CLEAN + "date,returns\n2024-01-16,9\n2024-01-17,8\n", "second table begins at 'date . returns'"),
         ("date,y,flag\n2024-01-13,7,ok\n2024-01-14,1,200,ok\n", "more cells than the header"),
@@ -347,7 +347,8 @@ def test_a_second_table_is_left_out_with_a_warning(read_text, second):
 
 def test_a_second_table_with_years_across(read_text):
     block = "{}\nshop,2020,2021,2022\na,{},2,3\nb,4,5,6\n\n".format
-    assert read_text(block("Sales", 1) + block("Costs", 9)).frame["value"].tolist() == [1, 2, 3, 4, 5, 6]
+    with pytest.raises(MorrowError, match=r"below 'Costs'.*another series"):
+        read_text(block("Sales", 1) + block("Costs", 9))
 
 
 @pytest.mark.parametrize(

@@ -112,3 +112,8 @@ def test_a_parent_written_only_once_is_refused(saved):
     wide["area"] = wide["area"].mask(wide["area"].duplicated())
     with pytest.raises(morrow.MorrowError, match=r"'area' is empty.*every row"):
         morrow.forecast(saved(wide.to_csv(index=False)), 1, hierarchy="area/shop", **QUICK)
+
+
+def test_a_series_is_no_total_of_its_late_twin():
+    table = pd.concat(pd.DataFrame({"shop": shop, "day": DAYS, "y": 100.0}) for shop in "ab")[:-3]
+    assert grand_total(morrow.forecast(table, 1, hierarchy="shop", **QUICK)) == pytest.approx(200)

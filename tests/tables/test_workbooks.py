@@ -141,7 +141,8 @@ def test_a_sheet_for_each_year_with_months_across(read, path):
     [
         ({"North": year_of(2023), "South": year_of(2023)}, "same columns"),
         ({"Actual": year_of(2023), "Budget": year_of(2024)}, "same columns"),
-        ({"Shop 1": year_of(2023), "Shop 2": year_of(2023)}, "times in common"),
+        ({"Sheet1": year_of(2023), "Sheet2": year_of(2023)}, "times in common"),
+        ({"Shop 1": year_of(2023), "Shop 2": year_of(2024)}, "same columns"),
         (dict.fromkeys(["2023", "2024"], pd.DataFrame({"week": range(1, 53), "y": 1.5})), "times in common"),
         ({"2023": year_of(2023), "2024": year_of(2024, "revenue")}, "different columns"),
     ],
@@ -154,3 +155,10 @@ def test_sheets_that_may_not_continue_one_another_are_refused(read, path, frames
 def test_a_sheet_of_another_table_is_passed_over(read, path):
     table = read(write_sheets(path, {"Sales": year_of(2023), "Plan": year_of(2024, "promo")}))
     assert table.frame["y"].tolist() == [2023] * 12
+
+
+def test_an_option_of_another_format_is_refused(read, saved, path):
+    with pytest.raises(MorrowError, match="no sheets"):
+        read(saved(SHOPS.to_csv(index=False)), sheet="Sales")
+    with pytest.raises(MorrowError, match="no separator"):
+        read(write_sheets(path, {"Sales": SHOPS}), separator=";")

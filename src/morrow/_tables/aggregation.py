@@ -72,8 +72,12 @@ def aggregate(
     stamps = calendar.period_times(given.times)
     stamped = replace(given, frame=given.frame.assign(**{roles.time: stamps}), times=stamps).sorted()
     rows = merged(stamped, scope.periods.how, roles)
+    heads = np.flatnonzero(~stamped.repeats)
+    if scope.periods.how == "sum":
+        has_empty = np.logical_or.reduceat(stamped.frame[list(roles.targets)].isna().to_numpy(), heads)
+        tally.estimated += int((has_empty & rows.frame[list(roles.targets)].notna().to_numpy()).sum())
     if scope.sums:
-        counts = np.diff(np.flatnonzero(~stamped.repeats), append=len(stamps))
+        counts = np.diff(heads, append=len(stamps))
         incomplete = scope.sums.find_incomplete(rows.series, calendar.floor(rows.times), counts)
         rows = _empty_cells(rows, roles, np.repeat(incomplete[:, None], len(roles.targets), axis=1))
 

@@ -109,7 +109,14 @@ def _load_file(path: str, options: ReadOptions, notes: list[Note]) -> RawTable:
 
 def _parse(content: bytes, options: ReadOptions, notes: list[Note]) -> RawTable:
     """Go by the content, since endings lie: many a site's .xls is text."""
-    if read := _reader(content, is_text=False):
+    read = _reader(content, is_text=False)
+    if read is not read_workbook and options.sheet not in (None, 0):
+        raise MorrowError(
+            "The file is not a workbook, so it has no sheets. Leave sheet out.", options=["sheet"]
+        )
+    if read and (options.separator or options.encoding):
+        raise MorrowError("The file is not text, so it has no separator or encoding. Leave them out.")
+    if read:
         return read(content, options, notes)
     content = to_utf8(content, options.encoding, notes)
     if not content[:1000].strip():

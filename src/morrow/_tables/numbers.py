@@ -36,6 +36,7 @@ _QUALITY_FLAG = re.compile(r"[bcdefnprsu]{1,3}|[EPR]|[*#]+")
 _WEIGHTY = re.compile(r"(?i)(?:k|m|bn|mn|md|tsd|mi[lo]|mill|mrd|cr|dr|db)\.?|[千万億].*|[a-z]+illion|‰|bps?")
 _TO_ASCII = str.maketrans("−–－▲△＋．，％￥０１２３４５６７８９", "-----+.,%¥0123456789")
 _LIKELY = re.compile(r"-(9+(\.9+)?|[12]00+|32768|32767|999+0)|9{2,}(\.9+)?|32767|65535|-?[\d.]+e\+[23]\d")
+_COMMON = re.compile(r"-99|-200")  # sentinels only if they recur; other round numbers are as often amounts
 _UNMISTAKABLE = re.compile(  # the last are the fill values of Fortran, NetCDF and 32-bit floats
     r"-(9{3,}(\.9+)?|99\.9+|3276[78])|9{4,}(\.9+)?|999\.9|-?(1e\+(20|3\d)|9\.9\d*e\+3\d|3\.4\d*e\+38)"
 )
@@ -319,7 +320,7 @@ def may_hold_sentinel(values: np.ndarray) -> bool:
 
 
 def _is_suspect(value: float) -> bool:
-    return _is_spelt(value, _UNMISTAKABLE) or (value <= -99 and _is_spelt(value, _LIKELY))
+    return _is_spelt(value, _UNMISTAKABLE) or _is_spelt(value, _COMMON)
 
 
 def _unmistakable(values: np.ndarray) -> list[float]:
@@ -333,7 +334,7 @@ def _unmistakable(values: np.ndarray) -> list[float]:
     def share(mark: float) -> float:
         """One negative may be a refund, and a large number a record, so these need more of a gap."""
         recurs_below_zero = np.all(rest >= 0) and counts[distinct == mark] > 1
-        if not _is_spelt(mark, _UNMISTAKABLE):  # such as -99 or -200
+        if _is_spelt(mark, _COMMON):
             return 3 if recurs_below_zero else np.inf
         return 10 if mark > 0 else 0.1 if recurs_below_zero else 3
 

@@ -395,39 +395,38 @@ def _second_table(cells: pa.Table, odd: np.ndarray, outline: Outline, notes: lis
     for at in np.union1d(odd, odd + 1).tolist():
         above, below = rows.get(at - 1), [rows.get(at + step, ()) for step in (1, 2)]
         values = next((row for row in below if Kind.NUMBER in kinds(row)), None)
-        if (
-            above
-            and values
-            and filled(above) < 2
-            and _begins_table(rows[at], any(above), values, first, outline)
-        ):
-            names = " | ".join(filter(None, rows[at]))[:60]
-            if _continues_timeline(rows[at], outline.header):
-                raise MorrowError(
-                    f"The table goes on in a second block, at {names!r}. Put all its periods in one header."
-                )
+        if not (above and values and filled(above) < 2 and _may_be_header(rows[at], outline)):
+            continue
+        names = " | ".join(filter(None, rows[at]))[:60]
+        if _continues_timeline(rows[at], outline.header):
+            raise MorrowError(
+                f"The table goes on in a second block, at {names!r}. Put all its periods in one header."
+            )
+        if _begins_table(rows[at], values, first, outline):
             notes.append(Note(f"A second table begins at {names!r}, and is left out.", warning=True))
             return at
-        if above and values and filled(above) == 1 and _is_new_title(above, rows[at], outline):
+        restarts = _labels(values) == _labels(first)
+        if any(above) and _repeats_header(rows[at], outline) and (restarts or _is_new_title(above, outline)):
             raise MorrowError(
                 f"The header is repeated below {' '.join(above).strip()[:60]!r}, so the rows from there on "
-                "may be another series. Give each row its series in a column, or remove that title."
+                "may be another series. Give each row its series in a column, or keep only one table."
             )
     return None
 
 
-def _begins_table(names: Row, titled: bool, values: Row, first: Row, outline: Outline) -> bool:
+def _may_be_header(row: Row, outline: Outline) -> bool:
+    is_text = set(kinds(row)) - {Kind.EMPTY} == {Kind.TEXT}
+    return filled(row) > 1 and bool(outline.header) and (is_text or is_timeline(row))
+
+
+def _begins_table(names: Row, values: Row, first: Row, outline: Outline) -> bool:
     """Whether `names`, above the row `values`, is more than a remark or the header of a new page.
 
     `first` is the first row of data.
     """
-    is_names = set(kinds(names)) - {Kind.EMPTY} == {Kind.TEXT} or is_timeline(names)
-    if filled(names) < 2 or not is_names or not outline.header:
-        return False
     if _repeats_header(names, outline):
         shorter = values[outline.key].isdigit() and len(first[outline.key]) >= len(values[outline.key]) + 2
-        are_years = shorter and _YEAR.fullmatch(values[outline.key]) is not None
-        return are_years or (titled and _labels(values) == _labels(first))
+        return shorter and _YEAR.fullmatch(values[outline.key]) is not None
     keys = slice(outline.key + 1)
     if kinds(values)[keys] != kinds(first)[keys] or is_timeline(names):
         return True
@@ -436,14 +435,11 @@ def _begins_table(names: Row, titled: bool, values: Row, first: Row, outline: Ou
     )
 
 
-def _is_new_title(title: Row, names: Row, outline: Outline) -> bool:
-    """Whether a titled table begins again under a title that is not of a new page or period."""
+def _is_new_title(title: Row, outline: Outline) -> bool:
+    """Whether a titled table has a further title, which is not that of a new page or period."""
     text = next(filter(None, title))
     is_page = text in outline.titles or words.mentions(text, _PAGE) or re.search(r"(19|20)\d\d", text)
-    is_repeat = filled(names) > 1 and bool(outline.header) and _repeats_header(names, outline)
-    return (
-        bool(outline.titles) and is_repeat and kind(text) is Kind.TEXT and not (is_page or is_comment(title))
-    )
+    return bool(outline.titles) and kind(text) is Kind.TEXT and not (is_page or is_comment(title))
 
 
 def _continues_timeline(names: Row, header: Row) -> bool:

@@ -28,6 +28,7 @@ from morrow._tables.outline import RawTable
 from morrow._tables.reshape import finest_periods
 from morrow._tables.roles import Roles, as_named, check_names, default_targets, named, recalled, remember
 from morrow._tables.splices import check_splices
+from morrow._tables.strays import find_stray_runs
 from morrow._tables.tidy import Keyed
 from morrow._tables.time_columns import Options1904, read_times
 from morrow._tables.timing import Timed, in_zone, timed
@@ -141,6 +142,9 @@ def _table(
     for name in (found.columns.keys() & verbatim) - {*ids, *(options.target or ())}:
         rows.frame[name] = found.columns[name].array
     rows = rows.sorted(ids)
+    is_across = len(rows.frame) > len(frame)  # time ran across the header
+    if (strays := find_stray_runs(rows.times, rows.bounds, notes)).any():
+        rows = rows.take(np.flatnonzero(~strays))
     free = [name for name in free if name not in ids]
     parsed = dict(rows.frame.items())
     roles = Roles(
@@ -153,12 +157,14 @@ def _table(
         lattice=lattice,
     )
     _check_values(parsed, roles, raw.is_piece, notes)
-    is_across = len(rows.frame) > len(frame)  # time ran across the header
     across = [name for name in frame if name not in found.columns] if is_across else []
     _check_merged(raw.merged, [*roles.targets, *(name for name in across if not is_called(name, YEAR))])
     if options.id is None and not (raw.ids or lattice):
         check_splices(rows, roles, free, notes)
-    rows, roles = _with_flags(rows, roles, free, fitted, notes)
+    covariates = (*roles.known, *roles.past, *roles.static)
+    flags = fitted.flags if fitted else tuple(name for name in covariates if is_flag(rows.frame[name]))
+    roles = replace(roles, flags=flags)
+    rows = replace(rows, frame=fill_flags(rows.frame, flags, notes))
     if options.aggregate:
         parts = drop_total_rows(rows, roles, notes)
         roles = replace(roles, has_totals=parts is not rows)
@@ -209,17 +215,6 @@ def _check_merged(merged: tuple[str, ...], measured: list[str]) -> None:
             f"In the column {names[0]!r}, a number is merged over several cells, so it may be the value of "
             "each or their sum. Unmerge it, and write each cell's own."
         )
-
-
-def _with_flags(
-    rows: Keyed, roles: Roles, free: list[str], fitted: Schema | None, notes: list[Note]
-) -> tuple[Keyed, Roles]:
-    """`rows` with 0 where a flag is left empty, and `roles` with the flags among their covariates."""
-    covariates = (*roles.known, *roles.past, *roles.static)
-    flags = fitted.flags if fitted else tuple(name for name in covariates if is_flag(rows.frame[name]))
-    unused = [name for name in set(free) - set(roles.targets) if is_flag(rows.frame[name])]
-    frame = fill_flags(rows.frame, [*flags, *sorted(unused)], notes)
-    return replace(rows, frame=frame), replace(roles, flags=flags)
 
 
 def _without_padding(rows: Keyed, roles: Roles, lines: int, notes: list[Note]) -> Keyed:

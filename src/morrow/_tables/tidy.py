@@ -86,6 +86,7 @@ class Tally:
     copies: int = 0
     zeros: int = 0
     unknown: int = 0
+    estimated: int = 0
     unfinished: set[int] = field(default_factory=set)
     lost: list[str] = field(default_factory=list)
     recent: list[pd.DataFrame] = field(default_factory=list)
@@ -99,6 +100,9 @@ class Tally:
             notes.append(Note(f"{self.zeros:,} absent row(s) are zero.", "missing"))
         if self.unknown:
             text = f"{self.unknown:,} sum(s) are unknown, since cells are empty, or rows are late or lost."
+            notes.append(Note(text, "missing"))
+        if self.estimated:
+            text = f"In {self.estimated:,} sum(s), a few empty cells count as the mean of the others."
             notes.append(Note(text, "missing"))
         if periods and self.unfinished:
             notes.append(periods.note(np.array(list(self.unfinished))))

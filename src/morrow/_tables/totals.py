@@ -170,7 +170,8 @@ def _is_sum(values: np.ndarray, parts: np.ndarray, hinted: bool, needed: float) 
         return bool(min(error, distance(parts.mean(axis=0))) <= tolerance)
     # Series of one shape, such as 10, 20 and 30 throughout, add up by chance; and so do rare sales.
     largest = parts[np.abs(parts).sum(axis=1).argmax()]
-    spread = size if hinted else distance(largest * size / (np.abs(largest).mean() or 1))
+    ratios = values[largest != 0] / largest[largest != 0]
+    spread = size if hinted or not len(ratios) else distance(largest * np.median(ratios))
     bits = len(values) * np.log2(1 + spread / max(2 * error, unit, 1e-5 * size))
     return bool(error <= tolerance and 4 * error < spread and bits > needed)
 

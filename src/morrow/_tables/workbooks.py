@@ -32,6 +32,7 @@ from morrow._tables.xlsx import UNCALCULATED, prepare_workbook
 
 _NUMERIC_TIME = re.compile(r"(1[89]|20)\d\d([01]\d([0-3]\d)?)?|1\d{9}")  # 2024, 20241231, Unix time
 _PLAINLY_DATA = 10
+_PARTS = words.CALENDAR_PART | {"sheet", "tabelle", "feuil", "hoja", "foglio", "blad", "part", "page", "h"}
 
 
 @dataclass(frozen=True)
@@ -201,22 +202,17 @@ def _uncalculated(where: str) -> MorrowError:
     )
 
 
-def _differ_in_period(one: str, other: str) -> bool:
-    """Whether two names are the same but for numbers and months, as "Sales 2023" and "Sales 2024" are."""
-
-    def drop_periods(name: str) -> list[str]:
-        parts = re.findall(r"[^\W\d_]+", plain(name))
-        return [part for part in parts if part not in words.MONTH_NUMBERS and part not in ("ytd", "sheet")]
-
-    return drop_periods(one) == drop_periods(other)
+def _stem(name: str) -> set[str]:
+    """The words of a sheet's name, less its numbers and months."""
+    return set(re.findall(r"[^\W\d_]+", plain(name))) - {"ytd", *words.MONTH_NUMBERS}
 
 
 def _name_periods(one: str, other: str) -> bool:
-    """Whether two names are alike, and hold a year or a month."""
-    is_period = re.search(r"(19|20)\d\d|^fy", plain(one)) or not words.MONTH_NUMBERS.keys().isdisjoint(
-        words.words(one)
+    """Whether two names differ only in a year or a month, as "Sales 2023" and "Sales 2024" do."""
+    is_period = re.search(r"(19|20)\d\d|^fy", plain(one)) or words.mentions(
+        one, frozenset(words.MONTH_NUMBERS)
     )
-    return bool(is_period) and _differ_in_period(one, other)
+    return bool(is_period) and _stem(one) == _stem(other)
 
 
 def _long_frame(table: RawTable, options: ReadOptions) -> pd.DataFrame:
@@ -232,7 +228,7 @@ def _is_sibling(first: RawTable, other: RawTable, name: str, other_name: str, op
         return True
     with suppress(MorrowError):
         ours, theirs = (set(map(plain, _long_frame(table, options).columns)) for table in (first, other))
-        return ours == theirs or (_differ_in_period(name, other_name) and (ours < theirs or theirs < ours))
+        return ours == theirs or (_stem(name) == _stem(other_name) and (ours < theirs or theirs < ours))
     return False
 
 
@@ -245,7 +241,7 @@ def _join_sheets(tables: dict[str, RawTable], options: ReadOptions) -> RawTable:
         for table in tables.values()
     ]
     is_wide = len(frames[0]) > len(tables[names[0]].frame)
-    if not all(_differ_in_period(names[0], name) for name in names):
+    if not all(_name_periods(names[0], name) or _stem(name) <= _PARTS for name in names):
         fault = "have the same columns, and their names do not show that they continue one another"
     elif not any(frame.shape[1] == len(spellings) for frame in frames):
         fault = "have different columns"

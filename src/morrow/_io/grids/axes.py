@@ -4,7 +4,6 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 from morrow._core.messages import MorrowError, Note, unknown
@@ -12,7 +11,6 @@ from morrow._core.options import ReadOptions
 from morrow._io.columns import is_number
 from morrow._tables.words import listed
 
-_VALUES_PER_PASS = 1 << 20
 _TIME = {"time", "t", "times", "date", "datetime", "timestamp", "valid_time", "step"}
 _SPACE = {
     "Y": "y lat latitude rlat row rows height h south_north northing degrees_north",
@@ -73,10 +71,7 @@ def find_time(dataset: xr.Dataset, options: ReadOptions) -> str:
     )
 
 
-def find_axes(
-    dataset: xr.Dataset, time: str, options: ReadOptions, notes: list[Note], skip_masks: bool = False
-) -> Axes:
-    """The axes and the targets. With `skip_masks`, a variable of 0 and 1 beside others is no target."""
+def find_axes(dataset: xr.Dataset, time: str, options: ReadOptions, notes: list[Note]) -> Axes:
     covariates = (*(options.known or ()), *(options.past or ()), *(options.static or ()))
     named = (*(options.target or ()), *covariates)
     for name in named:
@@ -84,7 +79,7 @@ def find_axes(
             raise unknown("variable", name, dataset.data_vars)
         if named.count(name) > 1:
             raise MorrowError(f"{name!r} is named in two roles. Keep one.")
-    fields = options.target or _measured(dataset, time, covariates, notes, skip_masks)
+    fields = options.target or _measured(dataset, time, covariates, notes)
     space = _space(dataset, max((dataset[name].dims for name in fields), key=len), time)
     targets = tuple(name for name in fields if {time, *space} <= set(dataset[name].dims))
     for name in options.target or ():
@@ -111,7 +106,7 @@ def pointed_at(dataset: xr.Dataset) -> set[str]:
 
 
 def _measured(
-    dataset: xr.Dataset, time: str, covariates: Sequence[str], notes: list[Note], skip_masks: bool
+    dataset: xr.Dataset, time: str, covariates: Sequence[str], notes: list[Note]
 ) -> tuple[str, ...]:
     """The variables to forecast, where none is named."""
     aids = {*pointed_at(dataset), *covariates}
@@ -130,25 +125,9 @@ def _measured(
             mend="To forecast one, name it with --target.",
             options=["target"],
         )
-    measures = [name for name in fields if name not in flags]
-    if skip_masks and len(measures) > 1:
-        masks = [name for name in measures if _is_mask(dataset[name], time)]
-        flags += masks if len(masks) < len(measures) else []
     if flags:
         notes.append(Note(f"Flags are not forecast: {listed(flags)}.", "target"))
     return tuple(name for name in fields if name not in flags)
-
-
-def _is_mask(field: xr.DataArray, time: str) -> bool:
-    """Whether a variable with no units holds both 0 and 1, and nothing else."""
-    seen: set[float] = set()
-    size = max(1, _VALUES_PER_PASS * field.sizes[time] // max(1, field.size))
-    for first in range(0, field.sizes[time], size) if str(field.attrs.get("units", "1")) in ("", "1") else ():
-        values = field.isel({time: slice(first, first + size)}).values
-        if np.any((values != 0) & (values != 1) & ~np.isnan(values)):
-            return False
-        seen.update(value for value in (0, 1) if value in values)
-    return len(seen) == 2
 
 
 def _space(dataset: xr.Dataset, dims: tuple[Hashable, ...], time: str) -> tuple[str, ...]:

@@ -71,7 +71,7 @@ def read_grid(
             dataset, time = clean_dataset(parts, options, notes)
             if schema:
                 options = replace(options, target=_variables_of(schema, dataset))
-            axes = find_axes(dataset, time, options, notes, skip_masks=True)
+            axes = find_axes(dataset, time, options, notes)
             dataset, calendar = regular(dataset, time, replace(options, target=axes.targets), calendar, notes)
         yield Grid(dataset, axes, calendar, options, notes)
 

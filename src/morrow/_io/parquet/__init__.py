@@ -143,6 +143,9 @@ def _list_parts(root: Path, filesystem: fs.FileSystem) -> list[str]:
         raise MorrowError(f"{root} is a folder with no Parquet files. Give a file, or a folder of them.")
     if not isinstance(filesystem, fs.LocalFileSystem):
         return paths
+    for folder in (root, *(Path(entry.path) for entry in shown if entry.type == fs.FileType.Directory)):
+        for link in (path for path in folder.glob("[!._]*") if not path.exists()):  # Arrow passes over these
+            raise MorrowError(f"The link {link} leads nowhere, so rows may be missing. Mend or remove it.")
     # A link such as `latest` to another part of the folder would count its rows twice.
     real_root = root.resolve()
     own = {real_root / names[path]: names[path] for path in paths}
