@@ -30,6 +30,13 @@ def test_every_event_of_a_compact_city_is_counted_where_it_happened(events):
     assert cell.sel(time=one.when.floor("h")) >= 1
 
 
+def test_events_of_a_reset_clock_are_left_out(events):
+    events.loc[:29, "when"] -= pd.DateOffset(years=54)
+    grid, notes = grid_events(events, cell="1km", freq="h")
+    assert (grid.sizes["time"], grid["count"].sum()) == (24, 1970)
+    assert any(note.warning and "1970-03-30" in note.text for note in notes)
+
+
 def test_far_outliers_do_not_stretch_the_box(events):
     events.loc[:59, ["Lat", "Lon"]] = 0.0
     events.loc[60, "Lat"] = np.nan

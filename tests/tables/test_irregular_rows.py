@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import morrow
 from morrow._core.messages import MorrowError
 
 SALES = """when,shop,amount,price
@@ -125,3 +126,16 @@ def test_a_last_date_a_year_after_the_rest_is_refused(read):
     days = pd.date_range("2020-01-01", "2024-03-04").append(pd.DatetimeIndex(["2025-03-05"]))
     with pytest.raises(MorrowError, match="2025-03-05"):
         read(pd.Series(1.5, days))
+
+
+@pytest.mark.filterwarnings("ignore:naive ignores")
+def test_a_series_that_ended_years_early_keeps_its_future():
+    def series(name, start, count):
+        return pd.DataFrame({"shop": name, "day": pd.date_range(start, periods=count), "price": range(count)})
+
+    history = pd.concat([series("a", "2020", 60), series("b", "2020", 1461)]).assign(y=1.5)
+    future = pd.concat([series("a", "2020-03", 2), series("b", "2024", 30)])
+    forecast = morrow.forecast(
+        history, 2, target="y", known="price", future=future, model="naive", progress=False
+    )
+    assert forecast["day"].dt.year.tolist() == [2020, 2020, 2024, 2024]

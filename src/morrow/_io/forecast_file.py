@@ -63,7 +63,9 @@ def read_forecast(data: object, options: ReadOptions) -> ForecastRows:
     wanted = [*keys, time, mean, *levels.values()]
     options = replace(options, time=time, id=tuple(keys), target=(mean, *levels.values()), decimal=".")
     try:
-        rows = read_rows(replace(raw, frame=raw.frame[wanted]), _with_own_decimal(raw, options))
+        rows = read_rows(
+            replace(raw, frame=raw.frame[wanted]), _with_own_decimal(raw, options), is_history=False
+        )
     except MorrowError as error:
         raise MorrowError(f"In the forecast: {error}") from error
     frame = rows.frame

@@ -220,10 +220,10 @@ def plan_options(options: ReadOptions | None, schema: Schema, calendar: Calendar
 def read_plan_rows(future: object, options: ReadOptions, notes: list[Note]) -> tuple[Rows, pd.Index | None]:
     """The rows of a table of the future, and their cutoffs if it has any."""
     try:
-        rows = read_rows(future, options)
+        rows = read_rows(future, options, is_history=False)
     except MorrowError as error:  # the time column may go by another name here
         try:
-            rows = read_rows(future, replace(options, time=None))
+            rows = read_rows(future, replace(options, time=None), is_history=False)
         except MorrowError:
             with within("future"):
                 raise error from None

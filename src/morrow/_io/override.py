@@ -32,7 +32,7 @@ def read_override(
     if not isinstance(layout, TableLayout):
         raise MorrowError("override names the series of a table, and this is a grid. Leave it out.")
     with within("override"):
-        rows = read_rows(table, plan_options(reading, schema, panel.calendar))
+        rows = read_rows(table, plan_options(reading, schema, panel.calendar), is_history=False)
     notes += [note for note in rows.notes if note.warning]
     frame, times = rows.frame, pd.Index(rows.frame[rows.time])
     names, targets = ([name for name in role if name in frame] for role in (schema.ids, schema.targets))

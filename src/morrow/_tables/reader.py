@@ -61,16 +61,19 @@ class Rows:
     notes: list[Note]
 
 
-def read_rows(data: object, options: ReadOptions) -> Rows:
-    """The rows as they come, with numbers and times parsed. Named columns other than time may be absent."""
+def read_rows(data: object, options: ReadOptions, is_history: bool = True) -> Rows:
+    """The rows as they come, with numbers and times parsed. Named columns other than time may be absent.
+
+    Only a history loses its stray dates: the forecast of a series that ended early has such dates by right.
+    """
     notes: list[Note] = []
     raw = load(data, options, notes)
     with naming_sheet(raw.sheet):
-        return _rows(raw, options, notes)
+        return _rows(raw, options, notes, is_history)
 
 
-def _rows(raw: RawTable, options: ReadOptions, notes: list[Note]) -> Rows:
-    found = timed(raw.frame, _with_epoch(options, raw), notes)
+def _rows(raw: RawTable, options: ReadOptions, notes: list[Note], is_history: bool) -> Rows:
+    found = timed(raw.frame, _with_epoch(options, raw), notes, is_history=is_history)
     # With the time as the target, no other column has to be numbers.
     options = replace(found.options, target=found.options.target or (found.time,))
     ids = tuple(name for name in options.id or () if name in found.columns)

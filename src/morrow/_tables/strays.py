@@ -54,7 +54,7 @@ def find_stray_runs(times: pd.Index, bounds: np.ndarray, notes: list[Note]) -> n
 
 
 def _day(times: pd.Index) -> int:
-    return np.timedelta64(1, "D") // np.timedelta64(1, times.unit)
+    return int(np.timedelta64(1, "D") // np.timedelta64(1, times.unit))
 
 
 def _span(times: pd.Index) -> float:

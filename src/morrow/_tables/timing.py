@@ -29,7 +29,13 @@ class Timed:
     options: ReadOptions
 
 
-def timed(frame: pd.DataFrame, options: ReadOptions, notes: list[Note], counted: bool = False) -> Timed:
+def timed(
+    frame: pd.DataFrame,
+    options: ReadOptions,
+    notes: list[Note],
+    counted: bool = False,
+    is_history: bool = True,
+) -> Timed:
     """With `counted`, whole numbers are steps even where they could be dates."""
     options = respelt(options, frame.columns.tolist())
     if long := lengthen(frame, options):
@@ -51,7 +57,7 @@ def timed(frame: pd.DataFrame, options: ReadOptions, notes: list[Note], counted:
         frame = fill_outline_labels(frame, times, used, options.id or ())
     if times.hasnans:
         frame, times = _without_untimed(frame[others], times, used, notes)
-    if (strays := find_stray_times(pd.Index(times, copy=False), notes)).any():
+    if is_history and (strays := find_stray_times(pd.Index(times, copy=False), notes)).any():
         frame = frame[~strays].reset_index(drop=True)
         times = times[~strays].reset_index(drop=True)
     times = times if times.dtype.kind == "M" else times.astype(np.int64)

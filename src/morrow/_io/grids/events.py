@@ -16,6 +16,7 @@ from morrow._core.messages import MorrowError, Note, unknown
 from morrow._core.options import ReadOptions
 from morrow._io.columns import encode, is_number
 from morrow._tables import read_rows, words
+from morrow._tables.strays import find_stray_runs
 
 MAX_VALUES = 500_000_000
 _METRES_PER_DEGREE = 111_195  # of latitude, on a sphere of the Earth's mean radius
@@ -39,7 +40,9 @@ def grid_events(
     `cell` is a length, or a number of degrees. `box` is south, west, north, east.
     """
     rows = read_rows(data, replace(options or ReadOptions(), freq=None))
-    frame, notes = rows.frame, list(rows.notes)
+    notes = list(rows.notes)
+    frame = rows.frame.sort_values(rows.time, kind="stable")
+    frame = frame[~find_stray_runs(pd.Index(frame[rows.time]), np.array([0, len(frame)]), notes)]
     names = [_place_column(frame, latitude, "latitude"), _place_column(frame, longitude, "longitude")]
     notes.append(Note(f"Events are placed by {words.listed(names)}.", "latitude"))
     places = np.stack([encode(frame[name], name, {}, notes) for name in names]).astype(float)
