@@ -107,9 +107,36 @@ def test_one_row_at_a_time(times):
     for row in range(len(table) - 4, len(table)):
         updated = updated.update(table[row : row + 1])
         assert updated.forecast()["time"][0] == model.forecast(table[: row + 1])["time"][0]
-    columns = ["time", "variable", "mean"]  # the second copy of a doubled hour replaces the first
-    pd.testing.assert_frame_equal(updated.forecast()[columns], model.forecast(table)[columns])
+    assert_same(model, updated, table)
     assert_same(model, model.update(table[-4:]), table)
+
+
+@pytest.mark.parametrize("form", ["wide", "long", "grid"])
+@pytest.mark.parametrize("step", ["h", "30min"])
+def test_the_copies_of_a_doubled_hour_are_averaged_however_they_arrive(form, step, tmp_path):
+    times = pd.date_range(end="2023-10-29 03:00", periods=100, freq=step, tz="Europe/Berlin")
+    values = np.random.default_rng(0).uniform(10, 20, (100, 2, 2))
+    grid = xr.Dataset({"y": (("time", "lat", "lon"), values)}, {"time": times, "lat": [1, 2], "lon": [3, 4]})
+
+    def part(*span):
+        frames = grid.isel(time=slice(*span))
+        rows = frames.isel(lon=0, drop=True).to_dataframe().rename_axis(["time", "site"]).reset_index()
+        return {"grid": frames, "long": rows, "wide": rows[rows["site"] == 1].drop(columns="site")}[form]
+
+    def fit(data):
+        roles = {"id": "site"} if form == "long" else {}
+        return morrow.fit(data, 2, model="naive", progress=False, **roles)
+
+    file = tmp_path / "m.morrow"
+    seen = 95
+    fit(part(seen)).save(file)
+    for span in [(95, 96), (96, 97), (97, 98), (97, 98), (98, 99), (96, 97), (99, 100), (98, 100)]:
+        morrow.load(file).update(part(*span), progress=False).save(file)
+        seen = max(seen, span[1])
+        if form != "grid" and seen < 100:
+            assert morrow.load(file).forecast(progress=False)["time"][0] == times[seen]
+    found, expected = (x._state.history.panel.targets for x in (morrow.load(file), fit(part(100))))
+    np.testing.assert_allclose(found, expected)
 
 
 def test_a_grid_takes_a_frame_and_refuses_other_cells():
@@ -184,15 +211,32 @@ def test_a_file_continues_an_id_whose_padding_it_lost(sales, tmp_path):
 @pytest.mark.parametrize(
     "form", [lambda grid: grid, lambda grid: grid.to_dataframe().reset_index()], ids=["grid", "rows"]
 )
-def test_a_grid_of_sums_takes_only_whole_periods(form):
+@pytest.mark.parametrize("how", ["sum", "mean"])
+def test_a_grid_adds_to_a_period_that_it_has_partly_seen(form, how, tmp_path):
+    city = morrow.example("city").isel(lat=[0, 1, 2], lon=[0, 1, 2])
+    file = tmp_path / "m.morrow"
+    morrow.fit(
+        form(city.isel(time=slice(245))), 1, freq="D", aggregate=how, model="naive", progress=False
+    ).save(file)
+    for first, stop in [(245, 246), (246, 250), (246, 250), (250, 270), (200, 275), (275, 290)]:
+        morrow.load(file).update(form(city.isel(time=slice(first, stop))), progress=False).save(file)
+        days = city["trips"][: stop // 24 * 24].coarsen(time=24)
+        found = morrow.load(file)._state.history.panel.targets
+        np.testing.assert_allclose(found.ravel(), getattr(days, how)().values.ravel(), rtol=1e-6)
+    with pytest.raises(MorrowError, match="part of the period of 2025-06-04"):
+        morrow.load(file).update(form(city.isel(time=slice(24, 60))))
+
+
+def test_a_grid_whose_frames_are_too_large_to_keep_takes_only_whole_periods(monkeypatch):
+    monkeypatch.setattr("morrow._io.grids.resuming.IN_MEMORY_BYTES", 10)
     city = morrow.example("city").isel(lat=[0, 1, 2], lon=[0, 1, 2])
     model = morrow.fit(
-        form(city.isel(time=slice(245))), 1, freq="D", aggregate="sum", model="naive", progress=False
+        city.isel(time=slice(245)), 1, freq="D", aggregate="sum", model="naive", progress=False
     )
     for frames in (slice(240, 241), slice(245, 290)):
         with pytest.raises(MorrowError, match="part of the period of 2025-06-12"):
-            model.update(form(city.isel(time=frames)))
-    forecast = model.update(form(city.isel(time=slice(240, 270)))).forecast()
+            model.update(city.isel(time=frames))
+    forecast = model.update(city.isel(time=slice(240, 270))).forecast()
     np.testing.assert_allclose(forecast["trips_mean"][0], city["trips"][240:264].sum("time"))
 
 

@@ -1,21 +1,23 @@
-"""New rows for a table whose rows are merged into periods, read together with the newest stored ones."""
+"""New rows for a table, read together with the stored ones that share their steps."""
 
 from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from morrow._core.calendar import Calendar
+from morrow._core.calendar.clock import is_doubled
 from morrow._core.calendar.scope import Scope
 from morrow._core.messages import MorrowError, Note, unknown
 from morrow._core.options import ReadOptions
 from morrow._core.panel import Panel
 from morrow._io.columns import id_groups, spell_alike
 from morrow._io.layout import History
-from morrow._io.merging import Merged, merged
+from morrow._io.merging import Merged, merged, selected
 from morrow._io.parquet import find_files
 from morrow._io.source import fitted_roles, load_like
-from morrow._io.table_panel import TableLayout
+from morrow._io.table_panel import TableLayout, find_unfinished
 from morrow._tables import RawTable, Roles, read_raw, read_rows
 from morrow._tables.aggregation import RecentRows, summarise_times
 from morrow._tables.roles import as_named, named
@@ -76,6 +78,71 @@ def resume_periods(
     ).history
     history = replace(whole, notes=[*notes, *upper.notes])
     return Merged(history, both.items, both.restated + restated, both.changed + changed), ticks
+
+
+def merge_doubled_hour(
+    stored: History, new: History, data: object, like: Panel, options: ReadOptions
+) -> Merged:
+    """`stored` under `new`, which was read from `data`. They may share an hour that the clocks repeat."""
+    old = stored.panel
+    shared = np.arange(new.panel.starts.min(), min(old.ends.max(), new.panel.ends.max()))
+    if not is_doubled(old.calendar.times(shared)).any():
+        return merged(stored, new)
+    roles = fitted_roles(data, like, options)[0]
+    rows = _read_new_rows(data, like, roles, []).dropna(subset=list(like.schema.targets), how="all")
+    rows = rows.drop_duplicates([*like.schema.ids, roles.time])
+    was, now = (_find_items(one, rows) for one in (stored, new))
+    is_stored = (was >= 0) & (now >= 0)
+    if not is_stored.any():
+        return merged(stored, new)
+    was = was[is_stored]
+    times = pd.Index(rows[roles.time])[is_stored]
+    following = stored.layout.ahead(old, was, old.ends[was], 1)[1]
+    lasts = following - pd.Timedelta(seconds=old.calendar.step_seconds)
+    panel = _average_copies(old, new.panel, was, now[is_stored], times, lasts)
+    both = merged(stored, replace(new, panel=panel))
+
+    # A second copy comes after the stored rows, although its step is among them.
+    layout = both.history.layout
+    assert isinstance(layout, TableLayout)
+    panel = both.history.panel
+    lasts = pd.Series(lasts.where(lasts > times, times)).groupby(was).max()
+    ending = selected(replace(both.history, layout=replace(layout, unfinished=None)), lasts.index.to_numpy())
+    found = find_unfinished(ending.panel, cast(TableLayout, ending.layout), pd.Index(lasts))
+    unfinished = (
+        np.zeros((panel.items, 2), np.int64) if layout.unfinished is None else layout.unfinished.copy()
+    )
+    unfinished[lasts.index] = 0 if found is None else found
+    return replace(both, history=replace(both.history, layout=replace(layout, unfinished=unfinished)))
+
+
+def _average_copies(
+    old: Panel, new: Panel, was: np.ndarray, now: np.ndarray, times: pd.Index, lasts: pd.Index
+) -> Panel:
+    """`new` with each second copy averaged with the stored first. One copy leaves a mean of both as it is.
+
+    For each new row, `was` and `now` are its items, and `lasts` is the last time of its stored series.
+    """
+    ticks = old.calendar.floor(times)
+    alone = is_doubled(times) & ~pd.MultiIndex.from_arrays([now, ticks]).duplicated(keep=False)
+    second = times.tz_localize(None).tz_localize(times.tz, ambiguous=False)
+    has_both = second <= lasts
+    chosen = alone & (has_both | (times == second)) & (ticks >= old.starts[was]) & (ticks < old.ends[was])
+    here = (new.offsets[now] + ticks - new.starts[now])[chosen]
+    there = (old.offsets[was] + ticks - old.starts[was])[chosen]
+    arrays: dict[str, Any] = {role: np.array(getattr(new, role)) for role in ("targets", "known", "past")}
+    for role, array in arrays.items():
+        values = getattr(old, role)[there]
+        if role == "targets":
+            values = np.where(has_both[chosen, None, None], values, (values + array[here]) / 2)
+        array[here] = np.where(np.isnan(values), array[here], values)
+    return replace(new, **arrays)
+
+
+def _find_items(history: History, rows: pd.DataFrame) -> np.ndarray:
+    """The item of `history` that each of `rows` belongs to, or −1."""
+    own, theirs = id_groups(cast(TableLayout, history.layout).ids, rows)
+    return pd.Index(own).get_indexer(theirs)
 
 
 def open_series(

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from morrow._core.calendar import Calendar
-from morrow._core.calendar.clock import Clock
+from morrow._core.calendar.clock import Clock, is_doubled
 from morrow._core.calendar.inference import Placement, check_span, place
 from morrow._core.forecast import Forecast
 from morrow._core.messages import MorrowError, Note
@@ -362,7 +362,7 @@ class PanelMaker:
                 observed | (not has_future), np.arange(len(times)), np.repeat(bounds[:-1], np.diff(bounds))
             )
             lasts = times[np.maximum.reduceat(history, bounds[:-1])]
-            layout = replace(layout, unfinished=_unfinished(panel, layout, lasts))
+            layout = replace(layout, unfinished=find_unfinished(panel, layout, lasts))
         return panel, layout
 
     def finish(self, series: int) -> list[Note]:
@@ -393,11 +393,11 @@ def by_series(values: np.ndarray, bounds: np.ndarray, schema: Schema, layout: Ta
     return low
 
 
-def _unfinished(panel: Panel, layout: TableLayout, lasts: pd.Index) -> np.ndarray | None:
+def find_unfinished(panel: Panel, layout: TableLayout, lasts: pd.Index) -> np.ndarray | None:
     """See TableLayout. `lasts` are the times of the last rows of history."""
     following = layout.ahead(panel, np.arange(panel.items), panel.ends, 1)[1]
     between = (following - lasts).total_seconds() // panel.calendar.step_seconds - 1
-    doubled = lasts.tz_localize(None).tz_localize(lasts.tz, ambiguous="NaT").isna()
+    doubled = is_doubled(lasts)
     if not doubled.any():
         return None
     to_come = np.where(doubled & (between <= panel.calendar.slack), between, 0).clip(0)

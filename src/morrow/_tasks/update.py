@@ -3,24 +3,20 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from morrow._core.calendar import DAY_SECONDS
-from morrow._core.calendar.periods import Periods
 from morrow._core.messages import MorrowError, Note
 from morrow._core.options import ReadOptions
 from morrow._core.panel import Panel
 from morrow._core.windows import Windows
-from morrow._io.grids import is_grid
 from morrow._io.hierarchy import check_hierarchy
 from morrow._io.knowledge import informed_like
 from morrow._io.layout import History
 from morrow._io.merging import Merged, in_order, merged
-from morrow._io.parquet import find_files
-from morrow._io.resuming import resume_periods
+from morrow._io.resuming import merge_doubled_hour, resume_periods
 from morrow._io.source import load_like
 from morrow._io.table_panel import TableLayout, is_real
-from morrow._tables import read_raw, read_rows
+from morrow._tables import read_raw
 
 _FEWEST_SILENT_STEPS = 7
 _STRAY_SHARE = 0.1
@@ -71,41 +67,34 @@ def _add_steps(
 ) -> tuple[History, np.ndarray, list[Note]]:
     """The history with rows that each make a whole step; their ticks; and the notes."""
     zeros = options.missing == "zero"
-    if (zeros or options.aggregate) and isinstance(data, str) and data == "-":  # it can be read only once
-        data = read_raw(data, options, [])
-    if options.aggregate:
-        _check_first_period(data, like, options)
+    calendar = like.calendar
+    if (zeros or options.aggregate or calendar.slack) and isinstance(data, str) and data == "-":
+        data = read_raw(data, options, [])  # it can be read only once
+    notes: list[Note] = []
+    joined = None
+    if like.grid:
+        from morrow._io.grids.resuming import join_frames
+
+        if joined := join_frames(stored, data, options, notes):
+            data, options, _ = joined
     # A zero for a row that is absent from the new ones must not replace a stored value.
     new = load_like(data, like, replace(options, missing="mask") if zeros else options)
-    both = merged(stored, new)
+    if calendar.slack and not like.grid:
+        both = merge_doubled_hour(stored, new, data, like, options)
+    else:
+        both = merged(stored, new)
     history = _with_zeros(stored, both, load_like(data, like, options)) if zeros else both.history
+    if like.grid:
+        from morrow._io.grids.resuming import renew_frames
+
+        history = replace(history, layout=renew_frames(stored, new, is_merged=bool(options.aggregate)))
+    if joined:  # the steps of the kept frames were made again, which restates nothing
+        return history, joined[2], [*notes, *new.notes, *_note_changes(stored, replace(both, restated=0))]
     notes = [*new.notes, *_note_changes(stored, both), *([] if zeros else _note_gaps(stored, new, both))]
     begun = new.panel.lengths > 0
     # The last row of a series counts even with no value, since the history then ends there.
     ticks = _find_ticks(new.panel, ~np.isnan(new.panel.targets))
     return history, np.append(ticks, np.setdiff1d(new.panel.ends[begun] - 1, ticks)), notes
-
-
-def _check_first_period(data: object, stored: Panel, options: ReadOptions) -> None:
-    """Refuse frames that begin within a period that the model lacks. A grid keeps no unmerged frames."""
-    from morrow._io.grids.files import opened
-    from morrow._io.grids.reading import clean_dataset
-
-    if is_grid(data):
-        with opened(data, options) as parts:
-            dataset, time = clean_dataset(parts, options, [])
-        times = dataset.indexes[time]
-    else:
-        rows = read_rows(files.whole() if (files := find_files(data)) else data, options)
-        times = pd.Index(rows.frame[rows.time])
-    calendar = stored.calendar
-    periods = Periods.of(calendar, str(options.aggregate), np.unique(calendar.clock.read(times)))
-    first = calendar.floor(times).min(keepdims=True)
-    if len(periods.readings) == 1 or (first[0] in periods.unfinished and first[0] >= stored.ends[0]):
-        raise MorrowError(
-            f"The new frames fill only a part of the period of {calendar.times(first)[0]}, and a model of a "
-            "grid keeps no unmerged frames. Give all the frames of that period together."
-        )
 
 
 def _with_zeros(stored: History, both: Merged, filled: History) -> History:

@@ -185,3 +185,8 @@ def _zone_name(zone: tzinfo) -> str:
     if offset is None:
         raise MorrowError(f"The time zone {zone} has no name. Convert the times to a named one.")
     return str(timezone(offset))
+
+
+def is_doubled(times: pd.Index) -> np.ndarray:
+    """Whether each of the zoned `times` lies in an hour that the clocks repeat."""
+    return times.tz_localize(None).tz_localize(times.tz, ambiguous="NaT").isna()

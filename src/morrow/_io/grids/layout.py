@@ -25,12 +25,16 @@ _STALE_IN_TIME = _STALE | {"bounds", "climatology"}
 
 @dataclass(frozen=True, eq=False)
 class GridLayout(Layout):
-    """`template` is the input with no frames: its targets are empty, and what has no time axis is whole."""
+    """`template` is the input with no frames: its targets are empty, and what has no time axis is whole.
+
+    `recent` has the newest frames that share a step, as they came, which an update adds to.
+    """
 
     template: xr.Dataset
     axes: Axes
     time_attrs: Mapping[Any, Any]
     unit: str
+    recent: xr.Dataset | None = None
 
     @staticmethod
     def of(dataset: xr.Dataset, axes: Axes) -> "GridLayout":
@@ -84,7 +88,12 @@ class GridLayout(Layout):
         ]
         axes = {"time": self.axes.time, "space": list(self.axes.space), "targets": list(self.axes.targets)}
         attrs = {"attrs": attributes(self.template.attrs), "time_attrs": attributes(self.time_attrs)}
-        return {"kind": "grid", "variables": variables, "unit": self.unit} | axes | attrs, arrays
+        recent = self.recent and {
+            "times": pack(self.recent.indexes[self.axes.time], arrays),
+            "fields": [[name, list(x.dims), pack(x.values, arrays)] for name, x in self.recent.items()],
+        }
+        rest = {"variables": variables, "unit": self.unit, "recent": recent}
+        return {"kind": "grid"} | rest | axes | attrs, arrays
 
     @staticmethod
     def from_saved(saved: dict[str, Any], arrays: dict[str, np.ndarray]) -> "GridLayout":
@@ -104,7 +113,10 @@ class GridLayout(Layout):
             {axes.time, *axes.space} - set(template[name].dims) for name in axes.targets
         ):
             raise ValueError("a target does not cover the grid")
-        return GridLayout(template, axes, attributes(saved["time_attrs"]), str(saved["unit"]))
+        if recent := saved.get("recent"):
+            frames = {name: (dims, unpack(values, arrays)) for name, dims, values in recent["fields"]}
+            recent = xr.Dataset(frames, {axes.time: pd.Index(unpack(recent["times"], arrays))})
+        return GridLayout(template, axes, attributes(saved["time_attrs"]), str(saved["unit"]), recent)
 
     def _labels(self, item: np.ndarray, site: np.ndarray) -> dict[str, Any]:
         space = self.axes.space

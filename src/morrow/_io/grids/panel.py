@@ -22,6 +22,7 @@ from morrow._io.grids.files import opened
 from morrow._io.grids.guards import reading
 from morrow._io.grids.layout import GridLayout
 from morrow._io.grids.reading import Grid, clean_dataset, from_lattice
+from morrow._io.grids.resuming import keep_frames
 from morrow._io.layout import History
 from morrow._io.table_panel import Spans, check_same_step, find_spans, place_rows
 from morrow._tables.words import listed
@@ -68,7 +69,7 @@ def grid_source(grid: Grid, fitted: Schema | None = None) -> History:
         grid=(height, width),
     )
     with reading():
-        return History(panel, GridLayout.of(dataset, axes), notes)
+        return History(panel, replace(GridLayout.of(dataset, axes), recent=keep_frames(grid, panel)), notes)
 
 
 def _stack(

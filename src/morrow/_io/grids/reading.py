@@ -43,11 +43,15 @@ _MAX_AXIS_GROWTH = 3
 
 @dataclass(frozen=True)
 class Grid:
+    """`unmerged` has the frames as they came. `is_merged` is true with `aggregate`."""
+
     dataset: xr.Dataset
     axes: Axes
     calendar: Calendar
     options: ReadOptions
     notes: list[Note]
+    unmerged: xr.Dataset | None
+    is_merged: bool
 
 
 @contextmanager
@@ -56,6 +60,7 @@ def read_grid(
 ) -> Iterator[Grid]:
     """`schema` and `calendar` are a fitted model's. Values can be read only within the `with` block."""
     notes: list[Note] = []
+    table = data if isinstance(data, Table) else None
     if isinstance(data, Table):
         roles, calendar, notes = data.roles, calendar or data.calendar, list(data.notes)
         covariates = {"known": roles.known, "past": roles.past, "static": roles.static}
@@ -72,8 +77,21 @@ def read_grid(
             if schema:
                 options = replace(options, target=_variables_of(schema, dataset))
             axes = find_axes(dataset, time, options, notes)
+            unmerged = _find_unmerged(table, dataset) if table and table.recent else dataset
             dataset, calendar = regular(dataset, time, replace(options, target=axes.targets), calendar, notes)
-        yield Grid(dataset, axes, calendar, options, notes)
+        is_merged = bool(options.aggregate or (table and table.recent))
+        yield Grid(dataset, axes, calendar, options, notes, unmerged, is_merged)
+
+
+def _find_unmerged(table: Table, merged: xr.Dataset) -> xr.Dataset | None:
+    """The newest rows of `table` on the cells of `merged`; None for transactions, which make no frames."""
+    roles = table.roles
+    space = roles.lattice or ()
+    assert table.recent
+    if table.recent.transactions or table.recent.frame.duplicated([roles.time, *space]).any():
+        return None
+    frames = from_lattice(table.recent.frame, roles.time, space, roles.targets + roles.known + roles.past)
+    return frames.reindex({name: merged[name] for name in space})
 
 
 def clean_dataset(
