@@ -175,7 +175,8 @@ def _table(
     if is_across:
         rows = _without_padding(rows, roles, len(frame), notes)
     if options.aggregate is None:
-        rows = tidy.without_repeats(rows, roles, lambda: search().likeliest(), notes)
+        rows = tidy.distinct(rows, roles, lambda: search().likeliest(), notes, tally := tidy.Tally())
+        notes += tally.notes()
     return _on_calendar(rows, roles, options, calendar, raw, notes)
 
 

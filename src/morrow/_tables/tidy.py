@@ -134,13 +134,6 @@ def merged(rows: Keyed, how: str, roles: Roles) -> Keyed:
     return replace(heads, frame=pd.DataFrame(columns))
 
 
-def without_repeats(rows: Keyed, roles: Roles, suspects: Callable[[], list[str]], notes: list[Note]) -> Keyed:
-    """`distinct`, for a whole table."""
-    rows = distinct(rows, roles, suspects, notes, tally := Tally())
-    notes += tally.notes()
-    return rows
-
-
 def distinct(
     rows: Keyed, roles: Roles, suspects: Callable[[], list[str]], notes: list[Note], tally: Tally
 ) -> Keyed:
