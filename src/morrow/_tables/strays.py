@@ -11,6 +11,7 @@ _FEW = 3
 _FEWEST_STEPS = 20  # in a gap that cuts dates off
 _TYPO_YEARS = 8  # rows that come sooner than this after the rest may be a series that resumed
 _DECADES = 20 * _YEAR
+_REMEDY = "Correct those dates, or remove the rows on one side of the gap."
 
 
 def find_stray_times(times: pd.Index, notes: list[Note]) -> np.ndarray:
@@ -29,7 +30,8 @@ def find_stray_times(times: pd.Index, notes: list[Note]) -> np.ndarray:
     least = np.clip(_FEWEST_STEPS * gaps[outer:-outer].max(), _YEAR, _TYPO_YEARS * _YEAR)
     first, last = _find_main_run(gaps, outer, least)
     if last < len(gaps) and gaps[last] < _TYPO_YEARS * _YEAR:
-        raise _refusal(times, times > distinct[last])
+        before, after = _spell(distinct[last : last + 2])
+        raise MorrowError(f"The rows jump from {before} to {after}. {_REMEDY}")
     return _report(times, (times < distinct[first]) | (times > distinct[last]), notes)
 
 
@@ -49,7 +51,7 @@ def find_stray_runs(times: pd.Index, bounds: np.ndarray, notes: list[Note]) -> n
         strays[start:stop] = True
         strays[start + first : start + last + 1] = False
         if times[start + last + 1 : stop].nunique() > _FEW:  # the newest rows may be the real ones
-            raise _refusal(times, strays)
+            raise MorrowError(f"{_describe(times, strays)}. {_REMEDY}")
     return _report(times, strays, notes)
 
 
@@ -76,17 +78,15 @@ def _report(times: pd.Index, strays: np.ndarray, notes: list[Note]) -> np.ndarra
     if strays.any():
         share = times[strays].nunique() / times.nunique()
         if strays.sum() > max(_FEW, max(0.05, 2 * share) * len(times)):
-            raise _refusal(times, strays)
+            raise MorrowError(f"{_describe(times, strays)}. {_REMEDY}")
         notes.append(Note(f"{_describe(times, strays)}, and are left out.", warning=True))
     return strays
 
 
 def _describe(times: pd.Index, strays: np.ndarray) -> str:
-    dates = listed([str(time).removesuffix(" 00:00:00") for time in times[strays].unique().sort_values()])
+    dates = listed(_spell(times[strays].unique().sort_values()))
     return f"{strays.sum():,} row(s) are dated far from all the others ({dates})"
 
 
-def _refusal(times: pd.Index, strays: np.ndarray) -> MorrowError:
-    return MorrowError(
-        f"{_describe(times, strays)}. Correct those dates, or remove the rows on one side of the gap."
-    )
+def _spell(times: pd.Index) -> list[str]:
+    return [str(time).removesuffix(" 00:00:00") for time in times]
