@@ -267,3 +267,14 @@ def test_other_tables_with_versions_are_refused(mark, kind, within, tmp_path):
     saved(table(), tmp_path / "data")
     with pytest.raises(MorrowError, match=kind):
         morrow.read(tmp_path / within)
+
+
+def test_one_decimal_mark_holds_for_every_piece(tmp_path):
+    cells = ["1.250", "987"] * 150
+    rows = pd.DataFrame({"date": pd.date_range("2024-01-01", periods=301), "sales": ["1.5", *cells]})
+    rows.to_parquet(tmp_path / "shown.parquet")
+    found = load(tmp_path / "shown.parquet", ReadOptions()).panel.targets
+    assert found.ravel().tolist() == [1.5, *[1.25, 987] * 150]
+    rows[1:].to_parquet(tmp_path / "unclear.parquet")
+    with pytest.raises(MorrowError, match="decimals or thousands"):
+        load(tmp_path / "unclear.parquet", ReadOptions())

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,9 +21,11 @@ from morrow._core.panel import Schema
 from morrow._io.columns import Categories, add_once, find_categories, labels
 from morrow._io.parquet import Files
 from morrow._io.sentinels import find_sentinels, mask_sentinels, sample_extremes
+from morrow._io.stores.values import is_text
 from morrow._io.table_panel import roles_schema
 from morrow._tables import Roles, Rows, Table, read_rows, read_table
 from morrow._tables.flags import fill_flags
+from morrow._tables.numbers import TextColumn
 from morrow._tables.strays import find_stray_times
 from morrow._tables.timing import report_untimed, row_times, timed
 
@@ -211,9 +214,11 @@ class Survey:
 def survey(reading: Reading, calendar: Calendar | None, notes: list[Note]) -> Survey:
     options, roles, seen = reading.options, reading.roles, _Seen(reading)
     judged = roles.targets if options.aggregate or options.missing == "zero" or roles.known else ()
+    files = reading.files
+    numbers = [name for name in reading.values if name not in reading.texts]
+    if options.decimal is None:
+        reading.options = replace(options, decimal=_find_decimal(files, numbers, options))
     if options.na_values is None:
-        files = reading.files
-        numbers = [name for name in reading.values if name not in reading.texts]
         samples = (sample_extremes(files.frame([batch])) for batch in files.batches(numbers))
         reading.sentinels = find_sentinels(samples, notes)
     read = 0
@@ -239,6 +244,27 @@ def survey(reading: Reading, calendar: Calendar | None, notes: list[Note]) -> Su
     cuts = seen.cuts(calendar, valued[1].max(axis=1) if judged else None)
     complete_at = np.maximum.reduceat(seen.complete_at[: len(reading.series)], cuts[0])
     return Survey(schema, calendar, scope, valued, cuts, complete_at)
+
+
+def _find_decimal(files: Files, numbers: list[str], options: ReadOptions) -> Any:
+    """The decimal mark of those `numbers` that are stored as text, since a piece alone may not show it."""
+    names = [name for name in numbers if is_text(files.schema.field(name).type)]
+    marks = set()
+    unclear = None
+    for batch in files.batches(names) if names else ():
+        for name, column in files.frame([batch]).items():
+            text = TextColumn(column, options.na_values or ())
+            marks.add(text.decimal)
+            if text.needs_decimal and column.str.contains(".", regex=False).any():
+                unclear = name
+    marks.discard(None)
+    if unclear and len(marks) != 1:
+        raise MorrowError(
+            f"{unclear!r} is stored as text, in which a point may mark decimals or thousands.",
+            mend="Store it as numbers, or give --decimal.",
+            options=["decimal"],
+        )
+    return marks.pop() if len(marks) == 1 else None
 
 
 class _Seen:
