@@ -94,8 +94,14 @@ def test_of_a_hierarchy_the_series_are_scored(sales, forecast, tmp_path):
 def test_totals_are_not_compared_with_single_steps(sales, model, forecast):
     with pytest.raises(MorrowError, match="takes longer steps"):
         morrow.score(model.forecast(total=7), sales)
-    with pytest.warns(MorrowWarning, match="If it is a total"):
+    with pytest.raises(MorrowError, match="as a total over several"):
         morrow.score(model.forecast(total=28), sales)
+    first = forecast[forecast["date"] == forecast["date"].min()]
+    fallen = sales.assign(sales=sales["sales"].where(sales["date"] != first["date"].iloc[0], 1))
+    assert own(first, fallen)["bias"] == pytest.approx(first["mean"].mean() - 1)
+    assert own(first, fallen[fallen["sales"] == 1], freq="D")["bias"] == pytest.approx(
+        first["mean"].mean() - 1
+    )
     weeks = own(model.forecast(total="W", gap=4, horizon=21), sales, aggregate="sum")
     days = forecast.merge(sales)[lambda x: x["date"].between("2025-12-08", "2025-12-28")]
     assert weeks["bias"] == pytest.approx(7 * (days["mean"] - days["sales"]).mean())

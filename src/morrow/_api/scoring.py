@@ -39,7 +39,7 @@ def score(
     for data in (forecast, actuals):
         refuse_model_file(data)
     rows = read_forecast(forecast, reading)
-    past = outcome(rows, read_actuals(actuals, rows, reading))
+    past = outcome(rows, read_actuals(actuals, rows, reading), is_step_given=bool(reading.freq))
     tell(past.history.notes, progress)
     if report:
         from morrow._report.assessment import Assessment

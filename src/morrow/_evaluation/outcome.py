@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from morrow._core.calendar import DAY_SECONDS
 from morrow._core.forecast import DECILES, Forecast
 from morrow._core.messages import MorrowError, Note
 from morrow._core.policy import MAX_HORIZON
@@ -23,13 +24,17 @@ NAME = "forecast"
 _NAMED = 10
 _LIKE_A_TOTAL = 3
 _STEPS_THAT_TELL = 3
+_RECENT_STEPS = 60
+_ABOVE_RECENT = 1.5  # times the largest of those
 
 
-def outcome(rows: ForecastRows, actuals: Actuals) -> Hindcasts:
+def outcome(rows: ForecastRows, actuals: Actuals, is_step_given: bool) -> Hindcasts:
     """Each series' cutoff is the step before its first forecast. Steps past the last actual are left out."""
     history = actuals.history
     windows, forecast, actual = _aligned(rows, actuals)
     seen = replace(windows, origin=np.maximum(windows.origin, 0))
+    if not is_step_given:
+        _check_no_total(rows, seen, forecast.mean, actual)
     lengths = np.zeros(history.panel.items, np.int64)
     np.maximum.at(lengths, seen.item, seen.origin)
     taught = np.asarray(seen.age() > 1)  # a scale takes two values
@@ -51,7 +56,6 @@ def outcome(rows: ForecastRows, actuals: Actuals) -> Hindcasts:
         *rows.notes,
         *history.notes,
         *_extent_notes(rows, actuals, windows, actual, taught),
-        *_total_notes(rows, windows, forecast.mean, actual),
         *_departure_notes(history, windows, forecast.mean, actual),
     ]
     return Hindcasts(
@@ -122,14 +126,24 @@ def _extent_notes(
         yield Note("The forecast lacks the 0.1 or the 0.9 quantile, so it has no coverage.")
 
 
-def _total_notes(rows: ForecastRows, windows: Windows, mean: np.ndarray, actual: np.ndarray) -> list[Note]:
-    """Where either table has too few steps to show their length, only the sizes can tell that they differ."""
-    few = len(rows.mean) == len(rows.keys) or windows.panel.lengths.max() < _STEPS_THAT_TELL
+def _check_no_total(rows: ForecastRows, windows: Windows, mean: np.ndarray, actual: np.ndarray) -> None:
+    """Refuse what looks like a total over several steps, where too few steps show their length."""
+    panel = windows.panel
+    is_short = (
+        panel.lengths.max() < _STEPS_THAT_TELL and (panel.calendar.step_seconds or np.inf) > DAY_SECONDS
+    )
+    if not (is_short or len(rows.mean) == len(rows.keys)):
+        return
     seen = np.isfinite(actual)
-    if few and np.abs(mean[seen]).sum() > _LIKE_A_TOTAL * np.abs(actual[seen]).sum() > 0:
-        text = "The forecast is far above the actuals. If it is a total, sum them over the same steps."
-        return [Note(text, warning=True)]
-    return []
+    # A forecast of the size of recent steps has only missed a fall.
+    recent = np.nan_to_num(np.abs(windows.history(_RECENT_STEPS))).max(axis=1, keepdims=True)
+    usual = np.maximum(_LIKE_A_TOTAL * np.abs(actual), _ABOVE_RECENT * recent)[seen].sum()
+    if np.abs(mean[seen]).sum() > usual and np.abs(actual[seen]).sum() > 0:
+        raise MorrowError(
+            "The forecast is far above the actuals, as a total over several of their steps would be.",
+            mend="Give the forecast's step with --freq and, if it is a total, --aggregate sum.",
+            options=["freq", "aggregate"],
+        )
 
 
 def _departure_notes(history: History, windows: Windows, mean: np.ndarray, actual: np.ndarray) -> list[Note]:
