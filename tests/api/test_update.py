@@ -187,7 +187,7 @@ def test_a_mistyped_date_is_refused(sales, reading, typo):
     )
     new = sales[sales["date"] == CUT].assign(date=pd.to_datetime([CUT, CUT, typo]))
     for rows in (new, new[2:]):
-        with pytest.raises(MorrowError, match=f"(jump from 2025.* to |far from all the others ..){typo[:7]}"):
+        with pytest.raises(MorrowError, match=f"jump from 2025.* to {typo[:7]}"):
             model.update(rows)
 
 
