@@ -1,0 +1,60 @@
+"""Simulated series, which are all that the pretrained network learns from.
+
+A series is a sum of components, in units of its noise: `dynamics`, `seasons`, and the effects of `holidays`
+and `covariates`. A link from `observation` turns that sum into positive, bounded or signed values, which
+are then counted, accumulated, interrupted and recorded as real data are.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from morrow._simulation import dynamics, observation, seasons
+from morrow._simulation.covariates import simulate_covariates
+from morrow._simulation.draws import Draws
+from morrow._simulation.holidays import holiday_effects, simulate_holidays
+from morrow._simulation.timeline import Timeline, draw_timeline
+
+__all__ = ["Simulated", "Timeline", "draw_timeline", "simulate"]
+
+
+@dataclass(frozen=True)
+class Simulated:
+    """Series on one timeline, history and horizon together.
+
+    Attributes:
+        values: [series, steps], float64; NaN in gaps and before a series begins.
+        numbers, flags: [series, steps, covariates]; the known covariates, of which flags are 0 or 1.
+        holidays: [steps], coded as in `Schema`; None if there are none, or if they are not declared.
+    """
+
+    timeline: Timeline
+    values: np.ndarray
+    numbers: np.ndarray
+    flags: np.ndarray
+    holidays: np.ndarray | None
+
+
+def simulate(rng: np.random.Generator, timeline: Timeline, series: int) -> Simulated:
+    draws = Draws(rng, timeline, series)
+    is_steady = draws.chance(0.35)  # as the sum of many people's habits is: calm, and ruled by the calendar
+    emphasis = draws.log_uniform(1, 3) ** is_steady
+    is_level = draws.chance(0.14)  # it keeps to one mean
+    irregular = dynamics.irregular(draws, ~is_level * draws.uniform(0.2, 0.8) ** is_steady)
+    seasonal = emphasis * seasons.seasonal(draws)
+    latent = irregular + seasonal + ~is_level * dynamics.trend(draws) + ~is_steady * dynamics.events(draws)
+    is_traded = draws.chance(0.3 if timeline.calendar.season == 5 else 0.05)
+    latent = draws.alter(latent, is_traded, lambda some, _: dynamics.random_walk(some))
+    covariates = simulate_covariates(draws, irregular + seasonal)
+    latent += emphasis * covariates.effect
+    is_open = covariates.is_open
+
+    holidays = simulate_holidays(rng, timeline)
+    if holidays is not None:
+        effect, is_closed = holiday_effects(draws, holidays, seasonal / emphasis)
+        latent += emphasis * effect
+        is_open = is_open & ~is_closed
+    latent = draws.alter(latent, 0.04, dynamics.change_of_habit)
+    values = observation.observe(draws, latent, is_open, is_steady)
+    declared = holidays if rng.random() < 0.7 else None
+    return Simulated(timeline, values, covariates.numbers, covariates.flags, declared)
