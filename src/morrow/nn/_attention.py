@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from morrow.nn._layers import Activation, Dropout, FeedForward, Norm, make_norm
+from morrow.nn._layers import Activation, Dropout, FeedForward, Linear, Norm, make_norm
 
 _WIDEST_HEAD = 8
 _MOST_KEYS = 64
@@ -60,10 +60,10 @@ class Attention(nn.Module):
             raise ValueError(f"{heads} heads cannot share a width of {width} equally.")
         self.heads = heads
         self.causal = causal
-        self.query = nn.Linear(width, width, bias)
-        self.key = nn.Linear(width, width, bias)
-        self.value = nn.Linear(width, width, bias)
-        self.out = nn.Linear(width, width, bias)
+        self.query = Linear(width, width, bias)
+        self.key = Linear(width, width, bias)
+        self.value = Linear(width, width, bias)
+        self.out = Linear(width, width, bias)
         self.dropout = Dropout(dropout)
 
     def forward(

@@ -10,6 +10,7 @@ Activation = Literal["relu", "gelu"]
 Norm = Literal["layer", "batch"]
 
 _OFFSETS = 1 << 16
+_ONEDNN_VALUES = 1 << 14  # fewer do not repay preparing a kernel for their shape
 _FAR_DOWN = -1e9  # finite, since GELU multiplies it by zero
 
 
@@ -18,6 +19,17 @@ def _pool(rate: float, size: int, dtype: torch.dtype, kept: float, dropped: floa
     """It depends on the arguments alone, so that a resumed run finds the same one."""
     draws = torch.rand(size + _OFFSETS, generator=torch.Generator().manual_seed(size))
     return torch.where(draws >= rate, kept, dropped).to(dtype)
+
+
+class Linear(nn.Linear):
+    """`torch.nn.Linear`, through oneDNN in inference, where on AMD's processors MKL is half as fast."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        is_large = torch.is_inference_mode_enabled() and x.is_cpu and x.numel() >= _ONEDNN_VALUES
+        is_single = x.dtype == self.weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+        if is_large and is_single and torch.backends.mkldnn.is_available():
+            return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, "none", [], "")
+        return super().forward(x)
 
 
 class Dropout(nn.Module):
@@ -119,10 +131,10 @@ class FeedForward(nn.Module):
         self, width: int, hidden: int, activation: Activation = "gelu", dropout: float = 0.0
     ) -> None:
         super().__init__()
-        self.expand = nn.Linear(width, hidden)
+        self.expand = Linear(width, hidden)
         self.activation = {"relu": nn.ReLU(inplace=True), "gelu": nn.GELU()}[activation]
         self.dropout = Dropout(dropout)
-        self.contract = nn.Linear(hidden, width)
+        self.contract = Linear(hidden, width)
 
     def forward(self, x: Tensor) -> Tensor:
         # On a matrix the first map returns no view, so that ReLU in place costs autograd no copy.
