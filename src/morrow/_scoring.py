@@ -211,7 +211,7 @@ class Validation:
 
     def loss(self, forecast: Forecast) -> float:
         """The scaled quantile loss of a forecast of these windows. NaN if the forecast has a gap."""
-        terms = quantile_loss(self.actual, forecast.quantiles, forecast.levels) / self.scale[:, None]
+        terms = quantile_loss(self.actual, forecast.at(DECILES).quantiles, DECILES) / self.scale[:, None]
         return float(terms[np.isfinite(self.actual)].mean())
 
     def forecast(self, predictor: Predicts) -> Forecast:
@@ -223,7 +223,7 @@ class Validation:
         ]  # any other NaN is the predictor's fault
         if len(blank):
             plain = repeat_last(self.windows[blank], predictor.horizon)
-            forecast.mean[blank], forecast.quantiles[blank] = plain.mean, plain.quantiles
+            forecast.mean[blank], forecast.quantiles[blank] = plain.mean, plain.quantile(forecast.levels)
         return forecast
 
     def score(self, predictor: Predicts) -> float:

@@ -1,4 +1,4 @@
-"""From a predictor's deciles to intervals that held on validation windows, at any levels."""
+"""From a predictor's quantiles to intervals that held on validation windows, at any levels."""
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -10,7 +10,6 @@ from morrow._core.arrays import Array, interpolation, namespace, placed_like
 from morrow._core.forecast import DECILES, Forecast, from_median, normal_scores
 from morrow._scoring import Validation
 
-_MEDIAN = DECILES.index(0.5)
 _PRIOR_STRETCH = 1.1  # a model's own intervals come from data that it has seen, and run narrow
 _DECILE_RANGE = float(np.ptp(normal_scores(DECILES)))
 
@@ -82,8 +81,10 @@ class Calibration:
 
     def apply(self, forecast: Forecast, never_negative: Array | None) -> Forecast:
         """`never_negative` is [windows]."""
-        xp, median = namespace(forecast.mean), forecast.quantiles[..., _MEDIAN, None]
-        offsets = from_median(forecast.quantiles, DECILES, self.levels) * placed_like(self.stretch, median)
+        xp = namespace(forecast.mean)
+        median = forecast.quantiles[..., forecast.levels.index(0.5), None]
+        offsets = from_median(forecast.quantiles, forecast.levels, self.levels)
+        offsets = offsets * placed_like(self.stretch, median)
         quantiles = xp.sort(median + offsets, axis=-1, stable=False)
         if never_negative is None:
             return Forecast(forecast.mean, quantiles, self.levels)
@@ -164,11 +165,10 @@ def _stretches(
         kept = rng.permutation(len(window))[: policy.CALIBRATION_VALUES]
         window, step = window[kept], step[kept] + start
         if len(window):
-            deciles, scale = forecast.quantiles[window, step], validation.scale[window]
-            error, room = (
-                (x - deciles[:, _MEDIAN]) / scale for x in (validation.actual[window, step], floor[window])
-            )
-            pairs = [(tail, from_median(deciles, DECILES, (tail, 1 - tail)).T / scale) for tail in tails]
+            quantiles, scale = forecast.quantiles[window, step], validation.scale[window]
+            median = quantiles[:, forecast.levels.index(0.5)]
+            error, room = ((x - median) / scale for x in (validation.actual[window, step], floor[window]))
+            pairs = [(x, from_median(quantiles, forecast.levels, (x, 1 - x)).T / scale) for x in tails]
             found.append([_best_log_stretch(error, offsets, room, tail) for tail, offsets in pairs])
             centres.append((start + stop - 1) / 2)
     logs = np.array(found)

@@ -7,7 +7,7 @@ from itertools import zip_longest
 import numpy as np
 
 from morrow._core.arrays import Array
-from morrow._core.forecast import Forecast
+from morrow._core.forecast import DECILES, Forecast
 from morrow._core.panel import Panel
 from morrow._core.windows import Windows
 from morrow._engine.adjustment import Adjusted, Adjustment
@@ -68,6 +68,8 @@ class Ensemble(Predictor):
 
 def blend(forecasts: Sequence[Forecast], weights: Sequence[Array]) -> Forecast:
     """A member with nothing in its context gives NaN, and so does the blend. A weight may be [n, 1]."""
+    if len({forecast.levels for forecast in forecasts}) > 1:
+        forecasts = [forecast.at(DECILES) for forecast in forecasts]
     first, *others = forecasts
     by_level = [weight if isinstance(weight, float) else weight[..., None] for weight in weights]
     return Forecast(
@@ -227,7 +229,7 @@ class Forecaster:
 
     def _tracked(self, windows: Windows, replay: Replay, tracking: Tracking) -> Forecast:
         members, history = self.ensemble.members, windows.history(self._back)
-        replays = [replay(member, windows, (0, *tracking.backs)) for member in members]
+        replays = [[one.at(DECILES) for one in replay(x, windows, (0, *tracking.backs))] for x in members]
         blind = [not member.model.traits.memorises for member in members]
         shares = tracking.weights(self.ensemble.weights, replays, history, blind)
         now, *earlier = (blend(forecasts, shares) for forecasts in zip(*replays, strict=True))

@@ -163,7 +163,7 @@ class _Trials:
 
         They tell nothing of which is best, and would stretch every later interval to cover one such break.
         """
-        forecasts = [trial.forecast for trial in self.done if trial.forecast]
+        forecasts = [trial.forecast.at(DECILES) for trial in self.done if trial.forecast]
         if not (self.validation and forecasts):
             return
         actual = self.validation.actual
@@ -283,6 +283,7 @@ def _greedy_weights(
     The newer a stretch, the more it counts.
     """
     rng = np.random.default_rng(0)
+    forecasts = [forecast.at(DECILES) for forecast in forecasts]
     window, step = np.nonzero(np.isfinite(validation.actual))
     kept = rng.permutation(len(window))[: policy.WEIGHTING_VALUES]
     window, step = window[kept], step[kept]

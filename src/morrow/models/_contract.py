@@ -42,7 +42,7 @@ class Traits:
         literal: Whether it takes the history as it is, with its outliers and its holidays.
         exportable: Whether `predict` keeps to the array API, and so can be written as ONNX.
         blend: Whether it is only its `portfolio`, and has no `fit` of its own.
-        seconds: Its default time limit.
+        seconds: Its default time limit, if it needs one.
     """
 
     cost: Literal["closed-form", "trained", "pretrained"] = "closed-form"
@@ -53,7 +53,7 @@ class Traits:
     literal: bool = False
     exportable: bool = False
     blend: bool = False
-    seconds: float = DEFAULT_SECONDS
+    seconds: float | None = DEFAULT_SECONDS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -196,7 +196,10 @@ class Predictor(ABC):
 
     @abstractmethod
     def predict(self, windows: Windows) -> Forecast:
-        """The mean and the deciles, in float64 and in order: finite wherever the context holds a value."""
+        """The mean and the deciles, in float64 and in order: finite wherever the context holds a value.
+
+        It may give further levels. They are kept unless it is blended with a model that lacks them.
+        """
 
     def mean(self, windows: Windows) -> Array:
         """The mean alone, [windows, horizon], which some predictors can give far sooner."""
