@@ -264,7 +264,7 @@ def _narrow_attention(
     """
     if torch.compiler.is_compiling() or not x.is_cpu:
         return None
-    if any(type(layer) is not nn.Linear or layer._forward_hooks for layer in (*projections, out)):
+    if any(type(layer) is not Linear or layer._forward_hooks for layer in (*projections, out)):
         return None  # someone has wrapped or is watching a layer, which must then be called
     size = x.shape[2] // heads
     if size > _WIDEST_HEAD or x.shape[1] > _MOST_KEYS or x.dtype == torch.float16 or not x.numel():
