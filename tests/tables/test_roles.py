@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import morrow
 from morrow._core.messages import MorrowError
 from morrow._core.options import ReadOptions
 from morrow._tables import read_rows, read_table
@@ -161,12 +162,20 @@ def test_unnamed_things_get_names(read):
     assert read(pd.DataFrame(np.eye(6)[:, :3], DAYS), target=[0, 2]).roles.targets == ("0", "2")
 
 
-def test_the_callers_frame_is_left_alone(read):
+def test_the_callers_frame_is_left_alone():
     frame = panel(["a", "b"])
-    table = read(frame, na_values=0.5)
-    table.frame.loc[3, ["sales", "date"]] = -1, DAYS[0]
+    morrow.read(frame, na_values=0.5).loc[3, ["sales", "date"]] = -1, DAYS[0]
     pd.testing.assert_frame_equal(frame, panel(["a", "b"]))
     assert frame.attrs == {}
+
+
+@pytest.mark.filterwarnings("ignore::morrow.MorrowWarning")
+def test_a_model_shares_nothing_with_the_callers_frame():
+    frame = panel(["a", "b"])
+    model = morrow.fit(frame, 2, model="naive", progress=False)
+    before = model.forecast(progress=False)
+    frame.loc[:, ["sales", "date"]] = -1, DAYS[0]
+    pd.testing.assert_frame_equal(model.forecast(progress=False), before)
 
 
 def test_a_clean_table_remembers_its_roles_until_they_no_longer_fit(read):

@@ -45,7 +45,7 @@ def read(data: object, options: ReadOptions) -> tuple[Any, list[Note]]:
     """A clean pandas frame or, for a grid, an xarray Dataset."""
     table = None if is_grid(data) else whole_table(data, options)
     if table and not table.roles.lattice:
-        return table.frame, list(table.notes)
+        return table.frame.copy(), list(table.notes)  # it may share its columns with `data`
     from morrow._io.grids.guards import reading
     from morrow._io.grids.reading import read_grid
 

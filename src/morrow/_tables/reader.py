@@ -209,7 +209,7 @@ def _parsed(
         times = in_zone(times, series, found.options.timezone)
     values = columns.values([name for name in found.columns if name not in ids], guess)
     arrays = {name: column.array for name, column in (keys | {found.time: times} | values).items()}
-    frame = pd.DataFrame(arrays, copy=columns.typed)
+    frame = pd.DataFrame(arrays, copy=False)
     return Keyed(frame, series, pd.Index(times.array, copy=False), found.time)
 
 
