@@ -52,6 +52,7 @@ MOST_NETWORKS = 7  # averaging n seeds leaves 1/n of their variance, so more gai
 NEAR_TERM = 1 / 8  # of a season; so little ahead, the newest steps may say more than earlier cycles do
 CLOSE_LOSS = 1.04  # networks this near the best are trained again, as scores vary so much between runs
 IMPORTANCE_WINDOWS = 600  # they are forecast again for each covariate
+IMPORTANCE_FORECASTS = 1800  # over all the covariates, where there is no time limit
 
 # Scarce data.
 FEWEST_WINDOWS = 150  # with fewer to learn from, a network cannot beat the closed forms

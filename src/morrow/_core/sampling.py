@@ -95,8 +95,8 @@ def _stakes(panel: Panel) -> np.ndarray | float:
     return (_LEAST_STAKE + spread / np.where(typical > 0, typical, 1)).ravel()
 
 
-def hold_out(panel: Panel, horizon: int) -> tuple[Panel, Windows]:
-    """The panel without its newest rows, and rolling validation windows over those rows.
+def hold_out(panel: Panel, horizon: int, values: int = policy.VALIDATION_VALUES) -> tuple[Panel, Windows]:
+    """The panel without its newest rows, and rolling windows that cover about so many `values` of them.
 
     Items that end together share a cutoff, so that one cannot reveal another's future.
     """
@@ -111,7 +111,7 @@ def hold_out(panel: Panel, horizon: int) -> tuple[Panel, Windows]:
         return panel, Windows.at(panel, usable, usable)
 
     budget = min(
-        max(policy.VALIDATION_VALUES // horizon, min(500, policy.MOST_VALIDATION_VALUES // horizon)),
+        max(values // horizon, min(500, policy.MOST_VALIDATION_VALUES // horizon)),
         policy.VALIDATION_WINDOWS,
     )
     count = int(np.clip(budget // (len(usable) * panel.channels), 4, policy.VALIDATION_ORIGINS))

@@ -73,7 +73,9 @@ def fit(panel: Panel, request: FitRequest, interrupt: threading.Event | None = N
     if task.context and not request.init and request.model.traits.cost != "pretrained":
         task = replace(task, context=min(task.context, max(int(panel.lengths.max()), policy.ANY_CONTEXT)))
     adjustment, task, discounted = _adjusted(_screened(task), request)
-    held, budget = _with_validation(task), task.run.budget
+    # A closed form has nothing to choose or to stop, and calibration needs fewer windows than those do.
+    values = policy.KEPT_ERRORS if request.model.traits.cost == "closed-form" else policy.VALIDATION_VALUES
+    held, budget = _with_validation(task, values), task.run.budget
     update_steps = (budget.steps or 0) // 5 if held.validation else 0
     later = policy.UPDATE_SHARE + policy.RECONCILING_SHARE * bool(panel.rollup)
     first = budget.share(1 - later) if held.validation else budget
@@ -190,8 +192,8 @@ def _adjusted(task: Task, request: FitRequest) -> tuple[Adjustment | None, Task,
     return adjustment, replace(task, train=panel), discounted
 
 
-def _with_validation(task: Task) -> Task:
-    train, windows = hold_out(_until_ignored(task.train), task.horizon)
+def _with_validation(task: Task, values: int = policy.VALIDATION_VALUES) -> Task:
+    train, windows = hold_out(_until_ignored(task.train), task.horizon, values)
     validation = Validation.of(windows, task.horizon)
     return replace(task, train=train, validation=validation) if validation else task
 
@@ -286,7 +288,8 @@ def _reconciler(
     forecaster: Forecaster, panel: Panel, validation: Validation | None, budget: Budget
 ) -> Reconciler:
     """Chosen on all the items' forecasts from as many held-out origins as there is time for."""
-    if not validation or forecaster.ensemble.model.traits.literal:
+    traits = forecaster.ensemble.model.traits
+    if not validation or (traits.literal and not traits.reads):  # a baseline's forecasts add up as they are
         return Reconciler()
     cheap, ticks = forecaster.without_pretrained(), np.unique(validation.windows.ticks(0, 1))
     plain = replace(cheap or forecaster, adjustment=None)
@@ -317,7 +320,10 @@ def _with_importance(
     if not (validation and importance and cheap) or budget.remaining() <= 0:
         return forecaster
     joint = cheap.joint
-    sample = validation.thinned(policy.IMPORTANCE_WINDOWS, joint)
+    size = policy.IMPORTANCE_WINDOWS
+    if math.isinf(budget.remaining()):  # nothing else would bound the work
+        size = min(size, max(policy.IMPORTANCE_FORECASTS // len(importance), size // 50))
+    sample = validation.thinned(size, joint)
     windows = replace(sample.windows, panel=forecaster.grouped(panel))
     sample = replace(sample, windows=windows, actual=windows.labels(sample.actual.shape[1]))
     plain = replace(cheap, calibration=Calibration.assumed(forecaster.ensemble.horizon, ()))

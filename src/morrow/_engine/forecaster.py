@@ -38,6 +38,10 @@ class Ensemble(Predictor):
         self.members, self.weights = tuple(members), tuple(map(float, weights))
         self.joint = any(member.joint for member in members)
 
+    @property
+    def footprint(self) -> int:
+        return min(super().footprint, max(member.footprint for member in self.members))
+
     def predict(self, windows: Windows) -> Forecast:
         return blend([predict_all(member, windows) for member in self.members], self.weights)
 
