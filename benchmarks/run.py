@@ -30,6 +30,7 @@ def commands(data: Path) -> dict[str, list[object]]:
         "totals": [data.parent / "arena"],
         "hierarchy": [data.parent / "arena" / "wide"],
         "pretrained": [data.parent / "arena"],
+        "instant": [data.parent / "arena"],
         "imputation": [data],
     }
 

@@ -12,7 +12,7 @@ from morrow._cli import main
 from morrow._engine.forecaster import Ensemble
 from morrow._engine.tracking import Tracking
 from morrow.extend import TorchModel
-from morrow.models import Auto, Informer, PatchTST, Transformer, UniST
+from morrow.models import Auto, Informer, Instant, PatchTST, Transformer, UniST
 
 onnxruntime = pytest.importorskip("onnxruntime")
 pytest.importorskip("onnxscript")
@@ -124,6 +124,29 @@ def test_every_table_model_matches_forecast_at_any_batch_size(tmp_path):
         found = np.concatenate([mean[..., None], quantiles], axis=-1).swapaxes(1, 2)
         assert np.abs((found - expected[batch]) / scale[batch]).max() < 1e-4
     assert morrow.__path__[0].encode() not in (tmp_path / "shops.onnx").read_bytes()
+
+
+def test_instant_matches_forecast_with_its_own_tails_and_every_covariate(tmp_path):
+    table = shops()
+    table.loc[(table["shop"] == "s3") & table["b"].notna(), "b"] = 0.0
+    roles = {
+        "id": "shop",
+        "target": ["a", "b"],
+        "known": ["price", "offer"],
+        "past": "visits",
+        "static": "area",
+    }
+    options = {"quantiles": [0.01, 0.5, 0.99], "context": 400, "steps": 3, "progress": False}
+    model = morrow.fit(table, HORIZON, model=Instant(tune=True), **options, **roles)
+    session, about = exported(model, tmp_path / "shops.onnx")
+    inputs = table_inputs(table, about)
+
+    expected = model.forecast()[["mean", "0.01", "0.5", "0.99"]].to_numpy().reshape(5, 2, HORIZON, 4)
+    scale = np.nanstd(inputs["history"], axis=1)[..., None, None] + 1e-12
+    for batch in ([0], [4, 3, 2, 1]):
+        mean, quantiles = session.run(None, {name: array[batch] for name, array in inputs.items()})
+        found = np.concatenate([mean[..., None], quantiles], axis=-1).swapaxes(1, 2)
+        assert np.abs((found - expected[batch]) / scale[batch]).max() < 1e-4
 
 
 def test_a_tiled_grid_matches_forecast(tmp_path):

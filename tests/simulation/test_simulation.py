@@ -9,7 +9,7 @@ from morrow._simulation.timeline import FREQUENCIES
 
 def batch(seed, freq=None, series=32):
     rng = np.random.default_rng(seed)
-    return simulate(rng, draw_timeline(rng, freq), series)
+    return simulate(rng, draw_timeline(rng, freq), series, extremes=True)
 
 
 def days(history):

@@ -1,4 +1,4 @@
-"""Make the fixtures of a new format version from simulated data: python tests/storage/make_fixtures.py N
+"""Make the fixtures of a new format version from simulated data: make_fixtures.py N [NAME ...]
 
 A fixture is a model file, and a record of all that it gave when it was written. Neither is ever made again.
 """
@@ -7,12 +7,15 @@ import json
 import sys
 import warnings
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
+import torch
 
 import morrow
-from morrow.models import Auto, Best, Chronos2, Informer, LagNet, PatchTST, Transformer, UniST
+from morrow.models import Auto, Best, Chronos2, Informer, Instant, LagNet, PatchTST, Transformer, UniST
+from morrow.models._instant.network import InstantConfig, InstantNetwork
 
 FORMATS = Path(__file__).parent / "formats"
 HORIZON = 4
@@ -76,8 +79,26 @@ def city(frames):
     return morrow.example("city").isel(time=slice(frames), lat=slice(2), lon=slice(3))
 
 
+def small_instant(**options):
+    """Tuned from small random weights, in which every input counts."""
+    torch.manual_seed(0)
+    state = InstantNetwork(InstantConfig(width=32, layers=1, hidden=16, step_width=8)).state_dict()
+    weights = {f"pretrained.{name}": (x + 0.05 * torch.randn_like(x)).numpy() for name, x in state.items()}
+    with patch("morrow.models._instant.predictor.packaged_weights", lambda: weights):
+        return morrow.fit(shops(456), HORIZON, model=Instant(tune=True), **options, **QUICK)
+
+
 def fixtures():
     """The name, the model and some newer data of each."""
+    roles = {"target": "sales", "known": "promo", "past": "visits", "static": "kind", "holidays": "DE"}
+    yield "instant", small_instant(**roles), shops(490)
+    weeks = {"freq": "W", "aggregate": "sum", "model": "theta"}
+    yield "merged", morrow.fit(sales(130), HORIZON, **weeks, **QUICK), sales(140)
+    yield (
+        "day",
+        morrow.fit(zoned("2024-03-30 23:00"), "1d", model="naive", **QUICK),
+        zoned("2024-10-26 23:00"),
+    )
     papers = (PatchTST(width=8, layers=1), Informer(width=8), Transformer(width=8, layers=1))
     names = ("auto", "naive", "seasonal-naive", "theta", "linear", "arx", "gp")
     for model in (*names, LagNet(width=8), *papers, Chronos2(precision="float32")):
@@ -88,7 +109,6 @@ def fixtures():
     yield "grid", morrow.fit(city(200), HORIZON, model="linear", **QUICK), city(210)
     pretrained = morrow.pretrain([sales(100), zoned("2024-03-01")], HORIZON, model=papers[0], **QUICK)
     yield "pretrained", pretrained, counted(60)
-    roles = {"target": "sales", "known": "promo", "past": "visits", "static": "kind", "holidays": "DE"}
     yield "covariates", morrow.fit(shops(91), HORIZON, model=LagNet(width=8), **roles, **QUICK), shops(124)
     spring = morrow.fit(zoned("2024-03-30 23:00"), HORIZON, model="linear", **QUICK)
     yield "zone", spring, zoned("2024-10-27 00:00")
@@ -114,7 +134,7 @@ if __name__ == "__main__":
     folder = FORMATS / sys.argv[1]
     folder.mkdir(exist_ok=True)
     for name, model, newer in fixtures():
-        if not (file := folder / f"{name}.morrow").exists():
+        if name in (sys.argv[2:] or [name]) and not (file := folder / f"{name}.morrow").exists():
             model.save(file)
             if isinstance(newer, pd.DataFrame):
                 newer.to_parquet(folder / f"{name}.newer.parquet", index=False)

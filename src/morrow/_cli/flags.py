@@ -26,7 +26,7 @@ Horizon = Annotated[
     str, typer.Option(metavar="N", help="How far to forecast: steps, or a duration such as 2d.")
 ]
 ModelName = Annotated[
-    str | None, typer.Option(metavar="NAME", help="auto, best, linear, patchtst, informer, unist, …")
+    str | None, typer.Option(metavar="NAME", help="instant, auto, best, linear, patchtst, informer, unist, …")
 ]
 Settings = Annotated[
     list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="One of the model's own options.")

@@ -129,12 +129,18 @@ def sums_by_key(values: Array, keys: Array, count: int) -> Array:
 
 def solve(matrix: Array, vector: Array) -> Array:
     """[n, k], given positive definite matrices [n, k, k]."""
-    if isinstance(matrix, np.ndarray):
-        return np.linalg.solve(matrix, vector[..., None])[..., 0]
+    return solve_columns(matrix, vector[..., None])[..., 0]
+
+
+def solve_columns(matrix: Array, columns: Array) -> Array:
+    """As `solve`, for several right-hand sides [n, k, m]."""
+    xp = namespace(matrix)
+    if xp is np or not xp.compiler.is_exporting():
+        return xp.linalg.solve(matrix, columns)
     # ONNX has no solver. With a trace of 1, the inverse is (I + R)(I + R²)(I + R⁴)… for R = I − matrix.
-    xp, identity = namespace(matrix), placed_like(np.eye(matrix.shape[-1]), matrix)
+    identity = placed_like(np.eye(matrix.shape[-1]), matrix)
     unit = 1 / xp.sqrt(matrix.shape[-1] * xp.sum(matrix * identity, axis=-1, keepdims=True))
-    rest, solution = identity - unit * matrix * unit.mT, unit * vector[..., None]
+    rest, solution = identity - unit * matrix * unit.mT, unit * columns
     for _ in range(_SQUARINGS):
         solution, rest = solution + rest @ solution, rest @ rest
-    return (unit * solution)[..., 0]
+    return unit * solution

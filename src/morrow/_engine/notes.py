@@ -51,11 +51,8 @@ def fit_notes(forecaster: Forecaster, history: History, context: int | None) -> 
                 else "ignores"
             )
             text = f"{forecaster.name} {verb} the {role} covariates: {listed}."
-            notes.append(
-                Note(
-                    f"{text} The models linear, trees, lagnet and patchtst read them.", "model", warning=True
-                )
-            )
+            others = "The models linear, trees, lagnet and patchtst read them, and instant does if tuned."
+            notes.append(Note(f"{text} {others}", "model", warning=True))
     if all(row.loss is None for row in forecaster.leaderboard):
         notes.append(
             Note("The history is too short to validate on, so the intervals are rough.", warning=True)

@@ -241,6 +241,8 @@ def write_onnx(forecaster: Forecaster, path: str | os.PathLike[str]) -> None:
             verbose=False,
         )
     assert program is not None
+    # onnxruntime warns of each CastLike of a constant.
+    optimizer.fold_constants(program.model, should_fold=lambda node: node.op_type == "CastLike")
     optimizer.remove_unused_nodes(program.model)
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with the paths of the machine that exported

@@ -12,6 +12,7 @@ import numpy as np
 from morrow._simulation import dynamics, observation, seasons
 from morrow._simulation.covariates import simulate_covariates
 from morrow._simulation.draws import Draws
+from morrow._simulation.extremes import add_extremes
 from morrow._simulation.holidays import holiday_effects, simulate_holidays
 from morrow._simulation.timeline import Timeline, draw_timeline
 
@@ -35,7 +36,7 @@ class Simulated:
     holidays: np.ndarray | None
 
 
-def simulate(rng: np.random.Generator, timeline: Timeline, series: int) -> Simulated:
+def simulate(rng: np.random.Generator, timeline: Timeline, series: int, extremes: bool = False) -> Simulated:
     draws = Draws(rng, timeline, series)
     is_steady = draws.chance(0.35)  # as the sum of many people's habits is: calm, and ruled by the calendar
     emphasis = draws.log_uniform(1, 3) ** is_steady
@@ -56,5 +57,7 @@ def simulate(rng: np.random.Generator, timeline: Timeline, series: int) -> Simul
         is_open = is_open & ~is_closed
     latent = draws.alter(latent, 0.04, dynamics.change_of_habit)
     values = observation.observe(draws, latent, is_open, is_steady)
+    if extremes:
+        values = add_extremes(draws, values, latent)
     declared = holidays if rng.random() < 0.7 else None
     return Simulated(timeline, values, covariates.numbers, covariates.flags, declared)

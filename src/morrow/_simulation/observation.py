@@ -12,7 +12,7 @@ def observe(draws: Draws, latent: np.ndarray, is_open: np.ndarray, is_steady: np
     is_erratic = ~is_steady
     is_signed = draws.chance(0.08)
     values *= is_open
-    values = draws.alter(values, 0.12 if draws.timeline.step_days < 1 else 0.08, _closed_by_season)
+    values = draws.alter(values, 0.12 if draws.timeline.step_days < 1 else 0.08, close_by_season)
     values = draws.alter(values, 0.06 * is_erratic, _interrupted)
     values = draws.alter(values, 0.05 * is_erratic, _launched)
     values = draws.alter(values, 0.03 * is_erratic, _discontinued)
@@ -53,7 +53,7 @@ def _bounded(draws: Draws, shape: np.ndarray) -> np.ndarray:
     return np.select([kind < 0.3, kind < 0.65], [floored, share], capped)
 
 
-def _closed_by_season(draws: Draws, values: np.ndarray) -> np.ndarray:
+def close_by_season(draws: Draws, values: np.ndarray) -> np.ndarray:
     """Zero at night, on some weekdays, or for part of each year."""
     timeline = draws.timeline
     if not timeline.calendar.seasons:

@@ -10,6 +10,7 @@ from morrow.models._classical.structural import Structural
 from morrow.models._classical.theta import Theta
 from morrow.models._classical.trees import Trees
 from morrow.models._contract import Model
+from morrow.models._instant import Instant
 from morrow.models._networks.informer import Informer, Transformer
 from morrow.models._networks.lagnet import LagNet
 from morrow.models._networks.patchtst import PatchTST
@@ -25,6 +26,7 @@ __all__ = [
     "Best",
     "Chronos2",
     "Informer",
+    "Instant",
     "LagNet",
     "Linear",
     "Model",

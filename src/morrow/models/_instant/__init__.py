@@ -1,0 +1,92 @@
+"""Morrow's own pretrained network. This file holds its options, and loads no torch.
+
+A window goes through `inputs`, `features` (by way of `decomposition`), `network` and `distribution`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from morrow._core.arrays import Array
+from morrow._core.panel import Panel
+from morrow._core.sampling import Sampler
+from morrow._training.run import Recipe
+from morrow.models._contract import Predictor, Task, Traits, option
+from morrow.models._features import Shape
+from morrow.models._networks import NetworkModel
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from morrow.models._networks.predictor import NetworkPredictor
+
+_CONTEXT = (2208, 6048)  # the bounds of three long seasons: six years of days, three weeks of 5 minutes
+_STEPS = (60, 200)
+_BATCH_SIZE = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class Instant(NetworkModel):
+    """A small PatchTST that was pretrained on simulated series. Its weights are in the package."""
+
+    name: ClassVar[str] = "instant"
+
+    tune: bool = option(False, "Fine-tune on the data, and learn from past and static covariates too.")
+
+    @property
+    def traits(self) -> Traits:  # type: ignore[override]
+        return Traits(
+            cost="trained" if self.tune else "closed-form",
+            reads=("known", "past", "static") if self.tune else ("known",),
+            adaptive=not self.tune,
+            memorises=self.tune,
+            literal=True,
+            exportable=True,
+            seconds=None,
+        )
+
+    def fit(self, task: Task) -> Predictor:
+        start = self._start(task)
+        return start.trained([task]) if self.tune else start.on(task.run.device)
+
+    def _start(self, task: Task) -> "NetworkPredictor":
+        """A starting model gives its weights. Unless it is tuned as this one is, the rest is planned anew."""
+        from morrow.models._instant.predictor import InstantPredictor
+
+        if task.init is None:
+            return InstantPredictor.new(*self._plan(task), task.run)
+        if self.tune and task.init.model.traits == self.traits:
+            return super()._start(task)
+        return InstantPredictor.new(*self._plan(task), task.run, task.init.arrays())
+
+    def _plan(self, task: Task) -> tuple[Self, Shape]:
+        usual = int(np.clip(3 * max(task.train.calendar.seasons, default=1), *_CONTEXT))
+        return self, Shape.of(task.train, task.horizon, task.context or usual, self.traits.reads)
+
+    def _build(self, shape: Shape) -> "nn.Module":
+        from morrow.models._instant.predictor import build_network
+
+        return build_network(shape, self.tune)
+
+    def _inputs(self, shape: Shape, windows: Any) -> tuple[Any, Sequence[Array]]:
+        from morrow.models._instant.inputs import read_inputs
+
+        return read_inputs(windows, shape, self.tune)
+
+    def _recipe(self, shape: Shape, task: Task) -> Recipe:
+        """One pass over every second window, within bounds: 100 steps gave most of the gain."""
+        windows = self._sampler(shape, task.train).count / 2
+        steps = int(np.clip(windows / _BATCH_SIZE, *_STEPS))
+        return Recipe(
+            steps=steps, batch_size=_BATCH_SIZE, learning_rate=3e-4, weight_decay=0, checks=6, patience=3
+        )
+
+    def _sampler(self, shape: Shape, panel: Panel) -> Sampler:
+        return Sampler(panel, shape.context, shape.horizon, recency=1.0)
+
+    def _predictor_class(self) -> "type[NetworkPredictor]":
+        from morrow.models._instant.predictor import InstantPredictor
+
+        return InstantPredictor

@@ -1,0 +1,127 @@
+"""The pretrained network as a predictor: where its weights come from, and how it predicts and is tuned."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from functools import cache
+from importlib.resources import files
+from typing import Any, Self
+
+import numpy as np
+import safetensors.numpy
+import torch
+from torch import Tensor
+
+from morrow._core.arrays import Array
+from morrow._core.forecast import Forecast
+from morrow._core.windows import Frames, Windows
+from morrow._training.devices import private_randomness
+from morrow._training.run import Recipe, Run
+from morrow.models._contract import Predictor, Saved, Task
+from morrow.models._features import Shape
+from morrow.models._instant.adapter import AdaptedNetwork
+from morrow.models._instant.distribution import forecast_loss, mean_and_quantiles
+from morrow.models._instant.head import LEVELS
+from morrow.models._instant.inputs import is_traced
+from morrow.models._instant.network import InstantConfig
+from morrow.models._instant.transform import Transform
+from morrow.models._networks.predictor import NetworkPredictor, skeleton
+
+_PREFIX = "pretrained."
+
+# Once glibc has freed a block this large, it keeps as much for reuse (see M_MMAP_THRESHOLD in mallopt(3)).
+# Otherwise it returns each batch's memory to the system, and page faults take a third of a forecast.
+np.empty(31 << 20, np.uint8)
+
+
+@cache
+def packaged_weights() -> dict[str, np.ndarray]:
+    weights = safetensors.numpy.load(files(__package__).joinpath("weights.safetensors").read_bytes())
+    return {_PREFIX + name: array for name, array in weights.items()}
+
+
+def build_network(
+    shape: Shape, adapted: bool, weights: Mapping[str, np.ndarray] | None = None
+) -> AdaptedNetwork:
+    """An untrained network of the size of `weights`, so that a saved model outlives the packaged ones."""
+    sizes = {
+        name.removeprefix(_PREFIX): array.shape for name, array in (weights or packaged_weights()).items()
+    }
+    config = InstantConfig(
+        width=sizes["norm.weight"][0],
+        layers=sum(name.endswith(".attention.out.bias") for name in sizes),
+        hidden=sizes["layers.0.feed_forward.expand.bias"][0],
+        step_width=sizes["step.bias"][0],
+    )
+    return AdaptedNetwork(config, shape, adapted)
+
+
+class InstantPredictor(NetworkPredictor):
+    checked_windows = 1500
+
+    @classmethod
+    def new(cls, model: Any, shape: Shape, run: Run, weights: Mapping[str, np.ndarray] | None = None) -> Self:
+        """With the pretrained part of `weights`, which are the packaged ones by default."""
+        weights = {name: x for name, x in (weights or packaged_weights()).items() if name.startswith(_PREFIX)}
+        with private_randomness(run.seed, torch.device("cpu")):
+            network = build_network(shape, model.tune, weights)
+        network.load_state_dict(network.state_dict() | _as_tensors(weights))
+        return cls(model, shape, network)
+
+    @classmethod
+    def restored(cls, model: Any, saved: Saved) -> Self:
+        network = skeleton(lambda: build_network(saved.shape, model.tune, saved.arrays))
+        try:
+            network.load_state_dict(_as_tensors(saved.arrays), assign=True)
+        except RuntimeError as error:
+            raise ValueError(f"the weights do not fit {model.name}") from error
+        return cls(model, saved.shape, network)
+
+    @property
+    def footprint(self) -> int:
+        return self.shape.footprint // 2  # it computes in float32
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """In half precision where that is exact, as it is until they are tuned."""
+        return {
+            name: half if np.array_equal(half := array.astype("f2"), array) else array
+            for name, array in super().arrays().items()
+        }
+
+    def predict(self, windows: Windows) -> Forecast:
+        is_exported = is_traced(windows)
+        with torch.inference_mode(not is_exported):
+            transform, inputs = self.model._inputs(self.shape, windows)
+            outputs = self.network(*self.tensors(inputs))
+            mean, quantiles = mean_and_quantiles(outputs, Transform(*self.tensors(transform)))
+        if is_exported:
+            return Forecast(mean, quantiles, LEVELS)
+        return Forecast(mean.cpu().numpy(), quantiles.cpu().numpy(), LEVELS)
+
+    def mean(self, windows: Windows) -> Array:
+        return Predictor.mean(self, windows)
+
+    def trained(self, tasks: Sequence[Task], recipe: Recipe | None = None) -> Self:
+        """Train, and then go halfway back (WiSE-FT, Wortsman et al., 2022), for a future unlike the past."""
+        start = copy.deepcopy(self)
+        super().trained(tasks, recipe)
+        start.network.to(self.device)
+        with torch.no_grad():
+            for weight, before in zip(self.network.parameters(), start.network.parameters(), strict=True):
+                weight.lerp_(before, 0.5)
+        if self.useful_steps and (validation := tasks[0].validation):
+            return self if self.held_out_loss(validation) <= start.held_out_loss(validation) else start
+        return self
+
+    def examples(self, windows: Windows | Frames) -> list[Tensor]:
+        """The arguments of `loss`: normalised labels, the transform, and the network's inputs."""
+        transform, inputs = self.model._inputs(self.shape, windows)
+        labels = transform.normalise(torch.as_tensor(windows.labels(self.horizon)))
+        return self.tensors([labels, *transform, *inputs])
+
+    def loss(self, labels: Tensor, *inputs: Tensor) -> Tensor:
+        count = len(Transform._fields)
+        return forecast_loss(self.network(*inputs[count:]), labels, Transform(*inputs[:count]))
+
+
+def _as_tensors(arrays: Mapping[str, np.ndarray]) -> dict[str, Tensor]:
+    return {name: torch.tensor(array, dtype=torch.float32) for name, array in arrays.items()}
